@@ -1,0 +1,153 @@
+// Package api is the model of the Go that is generated: names and types are
+// settled here, so that the emitters only print. Go types are spelled as in source.
+package api
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/rules"
+)
+
+// Package is package verbs, and the aliases of package efa.
+type Package struct {
+	C         *cdecl.Unit
+	Enums     []*Enum
+	Constants []Constant // those of no enum's type
+	Structs   []*Struct
+	Funcs     []*Func
+	Macros    []Macro
+	Excluded  []Exclusion
+	Aliases   []Alias
+}
+
+// Enum is a named integer type.
+type Enum struct {
+	Name    string
+	C       *cdecl.Enum
+	Prefix  string // of the members' C names
+	Size    int64
+	Signed  bool
+	Flags   bool
+	Members []Constant
+}
+
+// Constant is a named value.
+type Constant struct {
+	Name  string
+	C     cdecl.Constant
+	Text  string // what String prints, for a member of an enum
+	Macro bool
+}
+
+// Struct is a C struct or union. A union has only its Storage as a field.
+type Struct struct {
+	Name      string
+	CPath     string // the tag, or for a nested record "tag.field"
+	C         *cdecl.Record
+	Fields    []Field
+	Accessors []Accessor
+}
+
+// Field is a field of a Go struct.
+type Field struct {
+	Name, Type string
+	CName      string // empty for a union's storage
+	Note       string
+	Offset     int64 // on amd64
+}
+
+// Accessor is a method that points at one member of a union.
+type Accessor struct {
+	Field
+	Storage string
+}
+
+// Func is a Go function. It sets one of Symbol, Slot, Extern and Hand.
+type Func struct {
+	Name       string
+	Public     string // the exported function that reaches an unexported one
+	C          *cdecl.Func
+	Params     []Param
+	Convention rules.Result
+	Result     string   // empty if there is only an error
+	Pure       bool     // returns no error
+	Guard      []string // expressions that must not be nil, a parameter first
+
+	Symbol *cdecl.Symbol
+	Slot   *Slot
+	Extern *Func  // the function that an inline passes its arguments to
+	Hand   string // the hand-written function that does the work
+	Args   []Arg
+	Since  int // the first release with the symbol or slot; 0 if no check is due
+}
+
+// Param is a parameter of a Go function.
+type Param struct {
+	Name, Type string
+	BigEndian  bool
+}
+
+// Arg is a value that a function passes on.
+type Arg struct {
+	Param
+	SizeOf bool
+}
+
+// Slot is a function pointer in a C object.
+type Slot struct {
+	Owner    string // the Go expression for the object, or with Extended its context
+	Field    string
+	CName    string // "tag.field"
+	Extended bool
+}
+
+// Macro is a function-like macro that hand-written Go stands for.
+type Macro struct {
+	C   cdecl.Decl
+	Via string
+}
+
+// Exclusion is a declaration that is not bound.
+type Exclusion struct {
+	C      cdecl.Decl
+	Reason string
+}
+
+// Alias is an enum under the name that package efa gives it.
+type Alias struct {
+	Name, Doc string
+	Enum      *Enum
+	Members   []AliasMember
+}
+
+// AliasMember is a constant under the name that package efa gives it.
+type AliasMember struct {
+	Name string
+	Of   Constant
+}
+
+// Integer returns the Go integer type with a size in bytes.
+func Integer(size int64, signed bool) string {
+	if signed {
+		return fmt.Sprint("int", 8*size)
+	}
+	return fmt.Sprint("uint", 8*size)
+}
+
+// Literal returns the constant's value as Go source.
+func (c Constant) Literal(hex bool) string {
+	switch v := c.C.Value; {
+	case c.C.Pointer && int64(v) < 0: // as wide as the platform's pointers
+		return fmt.Sprintf("^uintptr(%d)", ^v)
+	case c.C.Negative:
+		return fmt.Sprint(int64(v))
+	case hex && bits.OnesCount64(v) == 1:
+		return fmt.Sprint("1 << ", bits.TrailingZeros64(v))
+	case hex:
+		return fmt.Sprintf("%#x", v)
+	default:
+		return fmt.Sprint(v)
+	}
+}

@@ -1,0 +1,122 @@
+// Package bind decides, from the C declarations and the rules, what Go to generate.
+package bind
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/efa-go/verbs/gen/internal/api"
+	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/naming"
+	"github.com/efa-go/verbs/gen/internal/rules"
+)
+
+// handWritten holds the exported names of package verbs that no header gives.
+var handWritten = []string{"ErrNoLibrary", "FuncPtr", "GeneratedRelease", "Load", "LoadedRelease", "Release", "Timespec"}
+
+type binder struct {
+	unit    *cdecl.Unit
+	rules   *rules.Table
+	pkg     *api.Package
+	enums   map[string]*api.Enum // by tag
+	widths  map[*api.Enum]string // the field that fixed an enum's size
+	owners  map[string]string    // from a Go name to the C name that took it
+	matched map[string]bool      // the rules that applied
+	errs    []error
+}
+
+// Package binds every declaration of the unit. The error lists all that it could not.
+func Package(unit *cdecl.Unit, table *rules.Table) (*api.Package, error) {
+	b := &binder{
+		unit: unit, rules: table, pkg: &api.Package{C: unit},
+		enums:   map[string]*api.Enum{},
+		widths:  map[*api.Enum]string{},
+		owners:  map[string]string{},
+		matched: map[string]bool{},
+	}
+	for _, name := range handWritten {
+		b.owners[name] = "hand-written code"
+	}
+	b.bindEnums()
+	b.bindRecords()
+	b.bindFuncs()
+	b.bindMacros()
+	b.checkEnumWidths()
+	b.bindAliases()
+	if unit.Major >= table.Release {
+		b.checkRules()
+	}
+	return b.pkg, errors.Join(b.errs...)
+}
+
+func (b *binder) fail(d cdecl.Decl, format string, args ...any) {
+	b.errs = append(b.errs, d.Errorf(format, args...))
+}
+
+// claim reserves a package-level name: the derived one, unless a rule renames it.
+func (b *binder) claim(d cdecl.Decl, derived string) string {
+	name, ok := lookup(b, "Renamed", b.rules.Renamed, d.Name)
+	if !ok {
+		name = derived
+	}
+	if owner, taken := b.owners[name]; taken {
+		b.fail(d, "its Go name %s is taken by %s: give one of them another under Renamed in gen/internal/rules", name, owner)
+	}
+	b.owners[name] = d.Name
+	return name
+}
+
+// recordName is the Go name of a tagged record, which may be used before it is bound.
+func (b *binder) recordName(r *cdecl.Record) string {
+	if name, ok := b.rules.Renamed[r.Name]; ok {
+		return name
+	}
+	return naming.Declared(r.Name)
+}
+
+func (b *binder) excluded(d cdecl.Decl) bool {
+	reason, ok := lookup(b, "Excluded", b.rules.Excluded, d.Name)
+	if ok {
+		b.pkg.Excluded = append(b.pkg.Excluded, api.Exclusion{C: d, Reason: reason})
+	}
+	return ok
+}
+
+func ruleID(section, key string) string { return fmt.Sprintf("%s[%q]", section, key) }
+
+// lookup reads a rule, and notes that it matched.
+func lookup[V any](b *binder, section string, entries map[string]V, key string) (V, bool) {
+	v, ok := entries[key]
+	if ok {
+		b.matched[ruleID(section, key)] = true
+	}
+	return v, ok
+}
+
+func ruleIDs[V any](section string, entries map[string]V) (ids []string) {
+	for key := range entries {
+		ids = append(ids, ruleID(section, key))
+	}
+	return ids
+}
+
+// checkRules refuses the rules that matched nothing.
+func (b *binder) checkRules() {
+	t := b.rules
+	ids := slices.Concat(
+		ruleIDs("Excluded", t.Excluded), ruleIDs("Renamed", t.Renamed), ruleIDs("Joined", t.Joined),
+		ruleIDs("Texts", t.Texts), ruleIDs("Typed", t.Typed), ruleIDs("Results", t.Results),
+		ruleIDs("Hand", t.Hand), ruleIDs("Libc", t.Libc), ruleIDs("Versions", t.Versions),
+		ruleIDs("Appended", t.Appended), aliasRuleIDs(t.Aliases),
+	)
+	for _, e := range t.Enums {
+		ids = append(ids, ruleID("Enums", e.Prefix))
+	}
+	slices.Sort(ids)
+	for _, id := range ids {
+		if !b.matched[id] {
+			b.errs = append(b.errs, fmt.Errorf("the rule %s matches nothing in these headers: correct or remove it in gen/internal/rules", id))
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package bind
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/efa-go/verbs/gen/internal/api"
+	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/rules"
+)
+
+// use is a place where a type appears.
+type use struct {
+	cdecl.Decl        // named "record.field" or "function.param"
+	nested     string // the Go name for a record defined in place
+	inMemory   bool   // its size matters, unlike an argument's
+}
+
+func useOf(owner cdecl.Decl, member string) use {
+	owner.Name += "." + member
+	return use{Decl: owner}
+}
+
+// goType returns the Go type of a field, a parameter or a result.
+func (b *binder) goType(t *cdecl.Type, at use) string {
+	for _, pattern := range slices.Sorted(maps.Keys(b.rules.Typed)) {
+		if ok, _ := path.Match(pattern, at.Name); !ok {
+			continue
+		}
+		target := b.rules.Typed[pattern]
+		if target == rules.Address && t.Kind == cdecl.Pointer {
+			b.matched[ruleID("Typed", pattern)] = true
+			return "uintptr"
+		}
+		if b.enums[target] != nil && t.Kind == cdecl.Integer {
+			b.matched[ruleID("Typed", pattern)] = true
+			return b.enumType(target, t, at)
+		}
+	}
+	return b.plainType(t, at)
+}
+
+func (b *binder) plainType(t *cdecl.Type, at use) string {
+	switch t.Kind {
+	case cdecl.Bool:
+		return "bool"
+	case cdecl.Char:
+		return "byte"
+	case cdecl.EnumRef:
+		return b.enumType(t.Name, t, at)
+	case cdecl.RecordRef:
+		return b.recordType(t.Record, at)
+	case cdecl.Libc:
+		libc, ok := lookup(b, "Libc", b.rules.Libc, t.Name)
+		if !ok {
+			b.fail(at.Decl, "it uses %s from another header: declare that in libc.go and list it under Libc in gen/internal/rules", t.Name)
+		}
+		return libc.Go
+	case cdecl.Array:
+		return fmt.Sprintf("[%d]%s", t.Len, b.plainType(t.Elem, at))
+	case cdecl.Pointer:
+		return b.pointerType(t, at)
+	default:
+		return api.Integer(t.Size, t.Signed)
+	}
+}
+
+func (b *binder) pointerType(t *cdecl.Type, at use) string {
+	switch t.Elem.Kind {
+	case cdecl.Void:
+		return "unsafe.Pointer"
+	case cdecl.Function:
+		return "FuncPtr"
+	default:
+		at.inMemory = true
+		return "*" + b.plainType(t.Elem, at)
+	}
+}
+
+func (b *binder) enumType(tag string, t *cdecl.Type, at use) string {
+	e := b.enums[tag]
+	if e == nil { // excluded
+		return api.Integer(t.Size, false)
+	}
+	if at.inMemory {
+		b.fixWidth(e, t.Size, at.Decl)
+	}
+	return e.Name
+}
+
+func (b *binder) recordType(r *cdecl.Record, at use) string {
+	if r.Name == "" {
+		b.bindRecord(r, b.claim(at.Decl, at.nested), at.Decl)
+		return b.pkg.Structs[len(b.pkg.Structs)-1].Name
+	}
+	if _, excluded := b.rules.Excluded[r.Name]; excluded {
+		b.fail(at.Decl, "it uses %s, which is excluded: exclude this too in gen/internal/rules", r.Name)
+	}
+	return b.recordName(r)
+}

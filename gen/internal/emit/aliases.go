@@ -1,0 +1,21 @@
+package emit
+
+import (
+	"github.com/dave/jennifer/jen"
+
+	"github.com/efa-go/verbs/gen/internal/api"
+)
+
+func aliases(f *jen.File, p *api.Package) {
+	for _, a := range p.Aliases {
+		doc(f, "%s %s (%s). It prints, and marshals to text, by name.", a.Name, a.Doc, cEnum(a.Enum))
+		f.Type().Id(a.Name).Op("=").Qual(module, a.Enum.Name)
+		doc(f, "The values of %s.", a.Name)
+		f.Const().DefsFunc(func(g *jen.Group) {
+			for _, m := range a.Members {
+				g.Commentf("%s is %s.", m.Name, m.Of.C.Name)
+				g.Id(m.Name).Id(a.Name).Op("=").Qual(module, m.Of.Name)
+			}
+		})
+	}
+}

@@ -1,0 +1,100 @@
+package parse
+
+import (
+	"fmt"
+	"strings"
+
+	"modernc.org/cc/v4"
+
+	"github.com/efa-go/verbs/gen/internal/cdecl"
+)
+
+// typeOf converts a type that the declaration at uses.
+func (r *reader) typeOf(at cdecl.Decl, t cc.Type) *cdecl.Type {
+	t = t.Undecay()
+	out := &cdecl.Type{Size: t.Size(), Align: int64(t.Align()), Const: t.Attributes().IsConst()}
+	var typedef string
+	if d := t.Typedef(); d != nil {
+		typedef = d.Name()
+	}
+	switch t := t.(type) {
+	case *cc.PointerType:
+		out.Kind, out.Elem = cdecl.Pointer, r.typeOf(at, t.Elem())
+	case *cc.ArrayType:
+		out.Kind, out.Elem, out.Len = cdecl.Array, r.typeOf(at, t.Elem()), t.Len()
+	case *cc.FunctionType:
+		out.Kind, out.Elem, out.Params = cdecl.Function, r.typeOf(at, t.Result()), r.params(at, t)
+	case *cc.EnumType:
+		tag := t.Tag()
+		d, bound := r.decl(tag.SrcStr(), tag)
+		out.Kind, out.Name = cdecl.EnumRef, d.Name
+		if !bound || d.Name == "" {
+			out.Kind, out.Name, out.Signed = cdecl.Integer, "", t.Min() < 0
+		}
+	case aggregate:
+		r.resolveRecord(at, t, typedef, out)
+	default:
+		out.Kind = r.scalarKind(at, t)
+		out.Signed, out.BigEndian = cc.IsSignedInteger(t), strings.HasPrefix(typedef, "__be")
+		if typedef == "size_t" || typedef == "ssize_t" {
+			out.Name = typedef
+		}
+	}
+	return out
+}
+
+func (r *reader) scalarKind(at cdecl.Decl, t cc.Type) cdecl.Kind {
+	switch {
+	case t.Kind() == cc.Void:
+		return cdecl.Void
+	case t.Kind() == cc.Bool:
+		return cdecl.Bool
+	case t.Kind() == cc.Char:
+		return cdecl.Char
+	case !cc.IsIntegerType(t) || t.Size() > 8:
+		r.fail(at, "the type "+t.String())
+	}
+	return cdecl.Integer
+}
+
+func (r *reader) resolveRecord(at cdecl.Decl, t aggregate, typedef string, out *cdecl.Type) {
+	tag := t.Tag()
+	d, bound := r.decl(tag.SrcStr(), tag)
+	out.Kind = cdecl.RecordRef
+	switch {
+	case d.Name == "" && typedef != "":
+		out.Kind, out.Name = cdecl.Libc, typedef
+	case d.Name == "":
+		out.Record = &cdecl.Record{Decl: at}
+		r.readRecord(out.Record, t)
+		out.Record.Name = ""
+	case bound:
+		out.Record = r.record(d)
+	default:
+		out.Kind, out.Name = cdecl.Libc, "struct "+d.Name
+	}
+}
+
+func (r *reader) params(at cdecl.Decl, t *cc.FunctionType) (params []cdecl.Param) {
+	if t.IsVariadic() {
+		r.fail(at, "a variadic function")
+	}
+	for i, p := range t.Parameters() {
+		if p.Type().Kind() == cc.Void {
+			continue
+		}
+		param := cdecl.Param{Name: p.Name(), Type: r.typeOf(at, p.Type())}
+		if param.Name == "" {
+			param.Name = fmt.Sprint("arg", i)
+		}
+		if param.Type.Kind == cdecl.Array { // passed by address
+			elem := param.Type
+			if elem.Len <= 0 {
+				elem = elem.Elem
+			}
+			param.Type = &cdecl.Type{Kind: cdecl.Pointer, Elem: elem}
+		}
+		params = append(params, param)
+	}
+	return params
+}

@@ -1,0 +1,3 @@
+/* What the generator parses. Every declaration of these headers is bound. */
+#include <infiniband/verbs.h>
+#include <infiniband/efadv.h>

@@ -1,0 +1,3 @@
+package verbs
+
+const pthreadMutexWords = 6
