@@ -1,31 +1,46 @@
+// Command gen regenerates package verbs from rdma-core's headers, and prints
+// what changed. Run it through go generate, from the module's root.
+//
+// RDMA_CORE names a release other than the pinned one, which headers/fetch
+// installs. RDMA_CORE_PREFIX names an installed tree instead.
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 
-	"github.com/efa-go/verbs/gen/internal/bind"
-	"github.com/efa-go/verbs/gen/internal/emit"
-	"github.com/efa-go/verbs/gen/internal/parse"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-func ck(err error) {
+func main() {
+	prefix, err := input(os.Getenv("RDMA_CORE"), os.Getenv("RDMA_CORE_PREFIX"))
+	if err == nil {
+		err = generate(os.Stdout, ".", prefix, &rules.RDMACore)
+	}
 	if err != nil {
-		fmt.Println(err)
+		fmt.Fprintf(os.Stderr, "gen: %v\n", err)
 		os.Exit(1)
 	}
 }
-func main() {
-	u, err := parse.Tree(os.Getenv("RDMA_CORE_PREFIX"), "headers/umbrella.h")
-	ck(err)
-	p, err := bind.Package(u, &rules.RDMACore)
-	ck(err)
-	fs, err := emit.Files(p)
-	ck(err)
-	for n, b := range fs {
-		os.MkdirAll(filepath.Dir(n), 0o777)
-		ck(os.WriteFile(n, b, 0o666))
+
+// input returns the tree to generate from.
+func input(release, prefix string) (string, error) {
+	release, prefix = strings.TrimSpace(release), strings.TrimSpace(prefix)
+	if release != "" && prefix != "" {
+		return "", errors.New("RDMA_CORE and RDMA_CORE_PREFIX are both set: keep one")
 	}
+	if prefix == "" {
+		fetch := exec.Command("./headers/fetch", release)
+		fetch.Stderr = os.Stderr
+		out, err := fetch.Output()
+		if err != nil {
+			return "", fmt.Errorf("no headers to generate from: %w", err)
+		}
+		prefix = strings.TrimSpace(string(out))
+	}
+	return filepath.Abs(prefix)
 }

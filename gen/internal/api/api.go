@@ -10,6 +10,9 @@ import (
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
+// ExtendedContext is the struct that holds the extended slots, in front of a context.
+const ExtendedContext = "verbs_context"
+
 // Package is package verbs, and the aliases of package efa.
 type Package struct {
 	C         *cdecl.Unit
@@ -46,6 +49,7 @@ type Struct struct {
 	Name      string
 	CPath     string // the tag, or for a nested record "tag.field"
 	C         *cdecl.Record
+	Size      int64 // on amd64
 	Fields    []Field
 	Accessors []Accessor
 }
@@ -67,7 +71,6 @@ type Accessor struct {
 // Func is a Go function. It sets one of Symbol, Slot, Extern and Hand.
 type Func struct {
 	Name       string
-	Public     string // the exported function that reaches an unexported one
 	C          *cdecl.Func
 	Params     []Param
 	Convention rules.Result

@@ -92,7 +92,7 @@ func (b *binder) bindExtern(fn *api.Func) {
 	name := naming.Exported(c.Name)
 	// Callers reach these through an inline, which takes the exported name.
 	if strings.HasPrefix(c.Name, "_") || slices.ContainsFunc(b.unit.Macros, func(m cdecl.Macro) bool { return m.Name == c.Name }) {
-		fn.Public, name = name, "extern"+name
+		name = "extern" + name
 	}
 	fn.Name, fn.Symbol = b.claim(c.Decl, name), c.Symbol
 	switch {

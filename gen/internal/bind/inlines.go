@@ -85,7 +85,7 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 			return false
 		}
 	}
-	fn.Slot = &api.Slot{Owner: owner, Field: naming.Exported(fw.Slot), CName: "verbs_context." + fw.Slot, Extended: fw.Extended}
+	fn.Slot = &api.Slot{Owner: owner, Field: naming.Exported(fw.Slot), CName: api.ExtendedContext + "." + fw.Slot, Extended: fw.Extended}
 	if !fw.Extended {
 		fn.Slot.CName, fn.Since = t.Record.Name+"."+fw.Slot, b.slotSince(t.Record, fw.Slot)
 	}

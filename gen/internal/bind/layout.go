@@ -56,9 +56,9 @@ func (b *binder) checkLayout(r *cdecl.Record, at cdecl.Decl) {
 		same = same && l.offsets[i] == f.Offset
 	}
 	if !same {
-		b.fail(at, "it is packed or over-aligned, which Go cannot copy: list it under Excluded in gen/internal/rules")
+		b.fail(at, "it is packed or over-aligned, which Go cannot copy: %s", cureExclude)
 	}
 	if r.Union && naturalLayout(r, func(t *cdecl.Type) int64 { return t.Size + r.Size }).size != l.size {
-		b.fail(at, "this union holds a type whose size may vary with the architecture: list its record under Excluded in gen/internal/rules")
+		b.fail(at, "this union holds a type whose size may vary with the architecture: for its record, %s", cureExclude)
 	}
 }

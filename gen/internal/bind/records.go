@@ -23,28 +23,28 @@ func (b *binder) bindRecords() {
 
 // bindRecord appends the record's struct, after those of the records nested in it.
 func (b *binder) bindRecord(r *cdecl.Record, name string, at cdecl.Decl) {
-	s := &api.Struct{Name: name, CPath: at.Name, C: r}
+	s := &api.Struct{Name: name, CPath: at.Name, C: r, Size: naturalLayout(r, b.amd64Size).size}
 	switch {
 	case r.Opaque:
 	case r.Union:
 		b.addUnion(s, r, at, "union", 0)
 	default:
-		b.addFields(s, r, at, 0)
+		b.addFields(s, r, at)
 	}
 	b.pkg.Structs = append(b.pkg.Structs, s)
 }
 
-func (b *binder) addFields(s *api.Struct, r *cdecl.Record, at cdecl.Decl, base int64) {
+func (b *binder) addFields(s *api.Struct, r *cdecl.Record, at cdecl.Decl) {
 	b.checkLayout(r, at)
 	offsets := naturalLayout(r, b.amd64Size).offsets
 	for i, f := range r.Fields {
-		switch offset := base + offsets[i]; {
+		switch offset := offsets[i]; {
 		case f.Name != "":
 			s.Fields = append(s.Fields, b.field(s, f, at, offset))
 		case f.Type.Record.Union:
 			b.addUnion(s, f.Type.Record, at, naming.Unexported(f.Type.Record.Fields[0].Name+"_union"), offset)
 		default:
-			b.fail(at, "it has a struct as an anonymous member: list it under Excluded in gen/internal/rules")
+			b.fail(at, "it has a struct as an anonymous member: %s", cureExclude)
 		}
 	}
 }
@@ -55,7 +55,7 @@ func (b *binder) addUnion(s *api.Struct, r *cdecl.Record, at cdecl.Decl, storage
 	var members []string
 	for _, f := range r.Fields {
 		if f.Name == "" {
-			b.fail(at, "its union has an anonymous member: list it under Excluded in gen/internal/rules")
+			b.fail(at, "its union has an anonymous member: %s", cureExclude)
 		} else if field := b.field(s, f, at, offset); field.Name != "_" {
 			s.Accessors = append(s.Accessors, api.Accessor{Field: field, Storage: storage})
 			members = append(members, field.Name)

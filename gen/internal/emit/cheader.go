@@ -9,7 +9,7 @@ import (
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 )
 
-const cPreamble = `// ` + Banner + `
+const cPreamble = `// ` + banner + `
 
 // The values, layouts and slots of the verbs, for C that must build where
 // rdma-core's headers are not installed. The forwarders check nothing.
@@ -29,9 +29,7 @@ const cPreamble = `// ` + Banner + `
 func cHeader(u *cdecl.Unit) []byte {
 	out := bytes.NewBufferString(cPreamble)
 	for _, c := range u.Constants {
-		if !c.Pointer {
-			fmt.Fprintf(out, "#define %s %s\n", c.Name, cValue(c))
-		}
+		fmt.Fprintf(out, "#define %s %s\n", c.Name, cValue(c))
 	}
 	for _, e := range u.Enums {
 		fmt.Fprintf(out, "\n%s {\n", strings.TrimSpace("enum "+e.Name))
@@ -58,10 +56,14 @@ func cHeader(u *cdecl.Unit) []byte {
 }
 
 func cValue(c cdecl.Constant) string {
-	if c.Negative {
+	switch {
+	case c.Pointer:
+		return fmt.Sprintf("((void *)%d)", int64(c.Value))
+	case c.Negative:
 		return fmt.Sprintf("(%d)", int64(c.Value))
+	default:
+		return fmt.Sprintf("%#x", c.Value)
 	}
-	return fmt.Sprintf("%#x", c.Value)
 }
 
 func cFields(r *cdecl.Record) string {

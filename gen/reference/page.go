@@ -1,0 +1,140 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/doc"
+	"go/doc/comment"
+	"go/format"
+	"go/printer"
+	"slices"
+	"strings"
+)
+
+// page is a package's Markdown as it is being written.
+type page struct {
+	*source
+	bytes.Buffer
+	err error
+}
+
+func (s *source) page() ([]byte, error) {
+	p := &page{source: s}
+	fmt.Fprintf(p, "%s# Package %s\n\n```go\nimport %q\n```\n\n", banner, s.pkg.Name, s.pkg.ImportPath)
+	p.prose(s.pkg.Doc)
+	p.examples(s.pkg.Examples)
+	p.index()
+	if values := slices.Concat(s.pkg.Consts, s.pkg.Vars); len(values) > 0 {
+		p.WriteString("## Constants and variables\n\n")
+		p.values(values)
+	}
+	p.funcs("##", s.pkg.Funcs)
+	for _, t := range s.pkg.Types {
+		p.heading("##", t.Name, "type "+t.Name)
+		p.code(t.Decl)
+		p.prose(t.Doc)
+		p.examples(t.Examples)
+		p.values(slices.Concat(t.Consts, t.Vars))
+		p.funcs("###", slices.Concat(t.Funcs, t.Methods))
+	}
+	return append(bytes.TrimSpace(p.Bytes()), '\n'), p.err
+}
+
+func (p *page) index() {
+	var funcs, types []string
+	link := func(name string) string { return fmt.Sprintf("[%s](#%s)", name, name) }
+	all := slices.Clone(p.pkg.Funcs)
+	for _, t := range p.pkg.Types {
+		types, all = append(types, link(t.Name)), append(all, t.Funcs...)
+	}
+	for _, fn := range all {
+		funcs = append(funcs, link(fn.Name))
+	}
+	slices.Sort(funcs)
+	p.WriteString("## Index\n\n")
+	p.list("Functions", funcs)
+	p.list("Types", types)
+}
+
+func (p *page) list(title string, links []string) {
+	if len(links) > 0 {
+		fmt.Fprintf(p, "%s:\n%s\n\n", title, strings.Join(links, ",\n"))
+	}
+}
+
+func anchor(name string) string { return fmt.Sprintf(`<a id="%s"></a>`, name) }
+
+func (p *page) heading(level, id, title string) {
+	fmt.Fprintf(p, "%s %s%s\n\n", level, anchor(id), title)
+}
+
+func (p *page) values(values []*doc.Value) {
+	for _, v := range values {
+		for _, name := range v.Names {
+			p.WriteString(anchor(name))
+		}
+		p.WriteString("\n\n")
+		p.code(v.Decl)
+		p.prose(v.Doc)
+	}
+}
+
+func (p *page) funcs(level string, funcs []*doc.Func) {
+	for _, fn := range funcs {
+		name := fn.Name
+		if fn.Recv != "" {
+			receiver, _, _ := strings.Cut(strings.TrimPrefix(fn.Recv, "*"), "[")
+			name = receiver + "." + name
+		}
+		p.heading(level, name, "func "+name)
+		p.code(fn.Decl)
+		p.prose(fn.Doc)
+		p.examples(fn.Examples)
+	}
+}
+
+func (p *page) examples(examples []*doc.Example) {
+	for _, ex := range examples {
+		fmt.Fprintf(p, "**%s**\n\n", strings.TrimSpace("Example "+ex.Suffix))
+		p.prose(ex.Doc)
+		text := p.gofmt(&printer.CommentedNode{Node: ex.Code, Comments: ex.Comments})
+		if _, isBody := ex.Code.(*ast.BlockStmt); isBody {
+			text = strings.TrimSpace(strings.ReplaceAll(text[1:len(text)-1], "\n\t", "\n"))
+		}
+		p.fence(text)
+	}
+}
+
+func (p *page) code(decl ast.Decl) { p.fence(p.gofmt(decl)) }
+
+func (p *page) fence(text string) { fmt.Fprintf(p, "```go\n%s\n```\n\n", text) }
+
+// gofmt prints a node of the kinds that format.Node takes.
+func (p *page) gofmt(node any) string {
+	var text strings.Builder
+	p.err = errors.Join(p.err, format.Node(&text, p.fset, node))
+	return text.String()
+}
+
+func (p *page) prose(text string) {
+	if text == "" {
+		return
+	}
+	markdown := p.pkg.Printer()
+	markdown.HeadingID = func(*comment.Heading) string { return "" }
+	markdown.DocLinkURL = linkURL
+	p.Write(markdown.Markdown(p.pkg.Parser().Parse(text)))
+	p.WriteString("\n")
+}
+
+// linkURL leads to a sibling page for this module's packages.
+func linkURL(link *comment.DocLink) string {
+	dir, ours := strings.CutPrefix(link.ImportPath, module)
+	if !ours {
+		return link.DefaultURL("https://pkg.go.dev")
+	}
+	local := comment.DocLink{Recv: link.Recv, Name: link.Name}
+	return strings.TrimSuffix(pageName(strings.TrimPrefix(dir, "/"))+local.DefaultURL(""), "#")
+}
