@@ -1,0 +1,121 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/efa-go/verbs/efasim"
+)
+
+// The statuses that shells give.
+const (
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusSignaled  = 128
+)
+
+type simOptions struct {
+	config  efasim.Config
+	profile string
+	devices int
+	trace   bool
+}
+
+func newSimCommand() *cobra.Command {
+	var o simOptions
+	cmd := &cobra.Command{
+		Use:   "sim [flags] -- program [arguments]",
+		Short: "Run a program on emulated EFA devices",
+		Long: `Run a program on emulated EFA devices, with no hardware and no root.
+
+The program and all that it starts share one fabric, under the real libibverbs
+and libefa. The exit status is the program's, or 128 plus the signal that killed
+it. Timing on the emulator says nothing about EFA's.`,
+		Example: `  efa sim -- ibv_devinfo -v
+  efa sim --profile p4d --devices 4 --trace -- ./my-program`,
+		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+	}
+	names := efasim.ProfileNames()
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.profile, "profile", names[len(names)-1], "instance type to emulate: "+strings.Join(names, ", "))
+	flags.IntVar(&o.devices, "devices", 2, fmt.Sprintf("number of devices, up to %d", efasim.MaxDevices))
+	flags.Uint64Var(&o.config.Seed, "seed", 0, "seed of the shuffle (default: $EFASIM_SEED, or random)")
+	flags.BoolVar(&o.config.InOrder, "in-order", false, "deliver and complete in the order posted, which SRD does not promise")
+	flags.BoolVar(&o.config.EnforceRLimit, "memlock", false, "enforce the locked-memory limit (ulimit -l), as the kernel does")
+	flags.BoolVar(&o.trace, "trace", false, "print each command, request and completion on stderr")
+	return cmd
+}
+
+func (o *simOptions) run(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("sim needs a program to run, as in: efa sim -- ibv_devinfo")
+	}
+	if o.devices < 1 || o.devices > efasim.MaxDevices {
+		return fmt.Errorf("--devices is %d, and must be from 1 to %d", o.devices, efasim.MaxDevices)
+	}
+	profile, err := efasim.ProfileNamed(o.profile)
+	if err != nil {
+		return err
+	}
+	o.config.Devices = slices.Repeat([]efasim.Profile{profile}, o.devices)
+	if o.trace {
+		o.config.Trace = cmd.ErrOrStderr()
+	}
+	fabric, err := efasim.StartDetached(o.config)
+	if err != nil {
+		return err
+	}
+	defer fabric.Close()
+
+	program := exec.Command(args[0], args[1:]...)
+	program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	if program.Env, err = fabric.Environ(); err != nil {
+		return err
+	}
+	status := runForwardingSignals(program)
+	if seed := fabric.Seed(); status != 0 && program.Process != nil && seed != 0 && !o.config.InOrder {
+		cmd.PrintErrf("efa sim: to shuffle the same way again, add --seed %d\n", seed)
+	}
+	if err := fabric.Close(); err != nil {
+		cmd.PrintErrln(err)
+		status = max(status, 1)
+	}
+	if status != 0 {
+		return status
+	}
+	return nil
+}
+
+func runForwardingSignals(program *exec.Cmd) exitStatus {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	defer close(signals)
+	defer signal.Stop(signals)
+	if err := program.Start(); err != nil {
+		fmt.Fprintln(program.Stderr, "efa sim:", err)
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			return statusNotFound
+		}
+		return statusCannotRun
+	}
+	go func() {
+		for sig := range signals {
+			_ = program.Process.Signal(sig) // fails only if the program has just ended
+		}
+	}()
+	_ = program.Wait() // the status says it all
+	if status, ok := program.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return statusSignaled + exitStatus(status.Signal())
+	}
+	return exitStatus(program.ProcessState.ExitCode())
+}

@@ -1,0 +1,97 @@
+package efasim
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/efa-go/verbs/efasim/internal/spec"
+)
+
+// MaxDevices is the most devices that a fabric can have.
+const MaxDevices = 32
+
+const (
+	envSwitch = "EFASIM"
+	envSeed   = "EFASIM_SEED"
+)
+
+// Config describes a fabric. The zero value is two p6 devices that shuffle. The
+// struct may gain fields.
+type Config struct {
+	// Devices are named efa_0, efa_1 and so on. Each reaches every other, and itself.
+	Devices []Profile
+
+	// Seed decides how delivery and completions are shuffled. Zero takes it from
+	// the environment variable EFASIM_SEED, or else at random.
+	Seed uint64
+
+	// InOrder turns shuffling off: a QP's requests to one peer then arrive and
+	// complete in the order posted, which SRD does not promise.
+	InOrder bool
+
+	// FlushAtDestroy leaves a QP's work outstanding when it moves to ERR, and
+	// flushes it only when the QP is destroyed. By default the work is flushed at
+	// ERR, and a destroy drops it silently. Amazon's documents describe both.
+	FlushAtDestroy bool
+
+	// LockedMemory is the most host memory, in bytes, that a process may register,
+	// whatever its privileges. Zero is no limit.
+	LockedMemory int
+
+	// EnforceRLimit holds each process to its RLIMIT_MEMLOCK, as the kernel does,
+	// unless it has CAP_IPC_LOCK. It is off by default because the usual limit of
+	// 8 MiB is far below that of a host set up for EFA.
+	EnforceRLimit bool
+
+	// Trace receives a line for each command, request, completion and event.
+	Trace io.Writer
+}
+
+// resolve checks the configuration and fills in its defaults.
+func (c Config) resolve() (spec.Config, error) {
+	cfg := spec.Config{
+		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy,
+		LockedMemory: c.LockedMemory, EnforceRLimit: c.EnforceRLimit, Trace: c.Trace != nil,
+	}
+	if all := profiles(); len(c.Devices) == 0 {
+		c.Devices = []Profile{all[len(all)-1], all[len(all)-1]}
+	}
+	if len(c.Devices) > MaxDevices {
+		return cfg, fmt.Errorf("%d devices: a fabric has %d at most", len(c.Devices), MaxDevices)
+	}
+	if c.LockedMemory < 0 {
+		return cfg, fmt.Errorf("LockedMemory is %d: give a number of bytes, or 0 for no limit", c.LockedMemory)
+	}
+	for i, p := range c.Devices {
+		if err := p.check(); err != nil {
+			return cfg, fmt.Errorf("device %s: %w", spec.DeviceName(i), err)
+		}
+		cfg.Devices = append(cfg.Devices, spec.Profile(p))
+	}
+	if text := strings.TrimSpace(os.Getenv(envSeed)); cfg.Seed == 0 && text != "" {
+		var err error
+		if cfg.Seed, err = strconv.ParseUint(text, 10, 64); err != nil {
+			return cfg, fmt.Errorf("%s is %q, and must be a decimal number", envSeed, text)
+		}
+	}
+	if cfg.Seed == 0 {
+		cfg.Seed = uint64(rand.Uint32()) + 1
+	}
+	return cfg, nil
+}
+
+// switchedOff reports whether the environment asks for real hardware.
+func switchedOff() (bool, error) {
+	switch text := os.Getenv(envSwitch); strings.ToLower(strings.TrimSpace(text)) {
+	case "off", "0", "false", "no":
+		return true, nil
+	case "", "on", "1", "true", "yes":
+		return false, nil
+	default:
+		return false, fmt.Errorf("efasim: %s is %q: set it to off for real hardware, or unset it", envSwitch, text)
+	}
+}

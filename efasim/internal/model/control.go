@@ -1,0 +1,155 @@
+//go:build linux
+
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/efasim/internal/ring"
+	"github.com/efa-go/verbs/efasim/internal/spec"
+)
+
+// Control carries out a request from package efasim.
+func (f *Fabric) Control(req spec.Request) (reply spec.Reply) {
+	switch req.Op {
+	case spec.OpSeed, spec.OpEnd:
+		reply.Value = f.cfg.Seed
+	case spec.OpPause:
+		f.paused = true
+		f.Look()
+	case spec.OpResume:
+		f.paused = false
+	case spec.OpDrain:
+		reply.Value = uint64(f.drain())
+	case spec.OpObjects:
+		reply.Objects = f.objects()
+	case spec.OpChanged:
+		f.changed = slices.DeleteFunc(f.changed, func(c spec.ChangedSource) bool {
+			wanted := req.Value == 0 || req.Value == c.PID
+			if wanted {
+				reply.Changed = append(reply.Changed, c)
+			}
+			return wanted
+		})
+	default:
+		if err := f.inject(req); err != nil {
+			reply.Err = err.Error()
+		}
+	}
+	return reply
+}
+
+func (f *Fabric) inject(req spec.Request) error {
+	d, q, err := f.locate(req.Device, req.QP)
+	if err != nil {
+		return err
+	}
+	f.Look() // so that "the next request" is one posted from now on
+	switch req.Op {
+	case spec.OpCut, spec.OpHeal:
+		d.cut = req.Op == spec.OpCut
+		f.unblock()
+	case spec.OpDelay:
+		d.delay = req.Delay
+	case spec.OpDropUD:
+		d.dropUD = req.Value
+	case spec.OpFailNext:
+		failures := &d.failures
+		if q != nil {
+			failures = &q.failures
+		}
+		*failures = append(*failures, ring.Status(req.Value))
+	case spec.OpRaise:
+		return d.raise(q, verbs.EventType(req.Value))
+	}
+	return nil
+}
+
+// locate finds a device, and one of its QPs unless qpn is spec.AnyQP.
+func (f *Fabric) locate(name string, qpn uint32) (*device, *qp, error) {
+	i := slices.IndexFunc(f.devices, func(d *device) bool { return d.name == name })
+	if i < 0 {
+		return nil, nil, fmt.Errorf("no device %q: this fabric has %s to %s", name, f.devices[0].name, f.devices[len(f.devices)-1].name)
+	}
+	d := f.devices[i]
+	if qpn == spec.AnyQP {
+		return d, nil, nil
+	}
+	if q := d.qps.get(uint16(qpn)); q != nil && qpn <= math.MaxUint16 {
+		return d, q, nil
+	}
+	return nil, nil, fmt.Errorf("%s has no QP %d", name, qpn)
+}
+
+var (
+	qpEvents = []verbs.EventType{
+		verbs.EventCQErr, verbs.EventQPFatal, verbs.EventQPReqErr, verbs.EventQPAccessErr, verbs.EventCommEst,
+		verbs.EventSQDrained, verbs.EventPathMig, verbs.EventPathMigErr, verbs.EventQPLastWQEReached,
+	}
+	foreignEvents = []verbs.EventType{verbs.EventSRQErr, verbs.EventSRQLimitReached, verbs.EventWQFatal}
+)
+
+func (d *device) raise(q *qp, event verbs.EventType) error {
+	switch aboutQP := slices.Contains(qpEvents, event); {
+	case slices.Contains(foreignEvents, event):
+		return fmt.Errorf("event %v is about a kind of object that EFA lacks", event)
+	case aboutQP && q == nil:
+		return fmt.Errorf("event %v needs a QP number", event)
+	case !aboutQP && q != nil:
+		return fmt.Errorf("event %v is about a whole device: give AnyQP", event)
+	case event == verbs.EventCQErr:
+		q.sq.cq.raise(q.context, event)
+	case aboutQP:
+		q.raise(q.context, event)
+	default:
+		port := eventSource{userHandle: when[uint64](event != verbs.EventDeviceFatal, onlyPort)}
+		for ctx := range d.contexts.all {
+			if ctx.async != nil {
+				port.raise(ctx, event)
+			}
+		}
+	}
+	return nil
+}
+
+func describe(o object) spec.Object {
+	switch o := o.(type) {
+	case *pd:
+		return spec.Object{Kind: spec.KindPD, Num: uint32(o.num)}
+	case *ah:
+		return spec.Object{Kind: spec.KindAH, Num: uint32(o.path.num)}
+	case *region:
+		return spec.Object{Kind: spec.KindMR, Num: o.key}
+	case *cq:
+		return spec.Object{Kind: spec.KindCQ, Num: uint32(o.num)}
+	case *qp:
+		return spec.Object{Kind: spec.KindQP, Num: uint32(o.num)}
+	default:
+		return spec.Object{Kind: spec.KindCounter, Num: uint32(o.(*counter).num)}
+	}
+}
+
+func (f *Fabric) objects() (list []spec.Object) {
+	add := func(ctx *context, o spec.Object) {
+		o.Device, o.PID = ctx.dev.name, ctx.client.proc.PID()
+		list = append(list, o)
+	}
+	for _, p := range f.pipes {
+		if p != p.ctx.async {
+			add(p.ctx, spec.Object{Kind: spec.KindChannel, Num: uint32(p.ctx.num)})
+			continue
+		}
+		add(p.ctx, spec.Object{Kind: spec.KindContext, Num: uint32(p.ctx.num)})
+		for _, o := range p.ctx.objects {
+			add(p.ctx, describe(o))
+		}
+	}
+	slices.SortFunc(list, func(a, b spec.Object) int {
+		return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Num, b.Num), cmp.Compare(a.PID, b.PID))
+	})
+	return list
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+// Package model is the EFA kernel driver, the card and the network between
+// cards. It runs on one goroutine at a time, and trusts nothing that a client
+// gives it.
+package model
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/efa-go/verbs/efasim/internal/spec"
+)
+
+// Fabric is a set of devices that reach each other.
+type Fabric struct {
+	cfg     spec.Config
+	devices []*device
+	trace   io.Writer    // nil for none
+	watch   func(fd int) // asks for Hangup when the pipe's reader closes
+	pipes   map[int]*eventPipe
+	changed []spec.ChangedSource
+
+	paused bool
+	start  time.Time
+	now    time.Duration // since start, as of this step
+
+	// A fetched request is in held, its QP's ready list or its target's waiters.
+	qps     []*qp        // every QP, whose doorbells each step reads
+	held    []*request   // waiting for a time
+	active  []*qp        // with ready requests
+	blocked []*qp        // with waiters
+	done    []completion // not yet in a CQ
+	unread  []*cq        // with a channel, and perhaps unread completions
+
+	batch []*request
+	spare []*request
+	buf   []byte
+}
+
+// New returns an idle fabric. It calls watch with each event pipe that it makes.
+func New(cfg spec.Config, trace io.Writer, watch func(fd int)) *Fabric {
+	f := &Fabric{cfg: cfg, watch: watch, pipes: map[int]*eventPipe{}, start: time.Now(), buf: make([]byte, pieceSize)}
+	if cfg.Trace {
+		f.trace = trace
+	}
+	for i, profile := range cfg.Devices {
+		f.devices = append(f.devices, newDevice(i, profile))
+	}
+	return f
+}
+
+// Paused reports whether the devices have been told to stand still.
+func (f *Fabric) Paused() bool { return f.paused }
+
+// HasQueues reports whether any doorbell exists. Without one, only a command
+// can make work.
+func (f *Fabric) HasQueues() bool { return len(f.qps)+len(f.unread) > 0 }
+
+// Step does a bounded amount of work. It reports whether there was any, and
+// whether some is due within microseconds.
+func (f *Fabric) Step() (worked, soon bool) {
+	f.tick()
+	worked = f.fetchAll()
+	f.release(false)
+	worked = f.retry(false) || worked || len(f.active) > 0
+	f.serve()
+	worked = f.publish(false) > 0 || worked
+	f.notify()
+	return worked, len(f.done) > 0 || f.dueSoon()
+}
+
+// Look notes what has been posted or armed, and moves no data.
+func (f *Fabric) Look() {
+	f.tick()
+	f.fetchAll()
+	f.rememberAll()
+	f.notify()
+}
+
+// drain does all posted work that can be done, and counts the requests.
+func (f *Fabric) drain() int {
+	f.tick()
+	f.fetchAll()
+	f.release(true)
+	for f.retry(true) || len(f.active) > 0 {
+		f.serve()
+	}
+	n := f.publish(true)
+	f.notify()
+	return n
+}
+
+func (f *Fabric) tick() { f.now = time.Since(f.start) }
+
+func (f *Fabric) tracef(d *device, format string, args ...any) {
+	if f.trace != nil {
+		fmt.Fprintf(f.trace, "efasim: %s: %s\n", d.name, fmt.Sprintf(format, args...))
+	}
+}

@@ -1,0 +1,193 @@
+//go:build linux
+
+package model
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/efa-go/verbs/efasim/internal/ring"
+)
+
+const (
+	maxHold      = 32 * time.Microsecond // that shuffling adds to a request or a completion
+	holdOdds     = 8                     // one in so many is held
+	turnRequests = 64                    // a QP's turn ends after so many, or after pieceSize bytes
+	rnrForever   = 7
+	rnrInterval  = time.Millisecond
+)
+
+// mix is the finalizer of SplitMix64.
+func mix(x uint64) uint64 {
+	x += 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// roll returns the next request's dice. They depend on the seed and on which
+// request of which QP it is, and not on timing, so that a seed replays.
+func (q *qp) roll() uint64 {
+	q.fetched++
+	return mix(mix(q.cfg.Seed) ^ uint64(q.dev.index)<<56 ^ uint64(q.num)<<40 ^ q.fetched)
+}
+
+// hold is how long the shuffle keeps something back, so that even work posted
+// one request at a time is overtaken.
+func (f *Fabric) hold(dice uint64) time.Duration {
+	return when(!f.cfg.InOrder && dice%holdOdds == 0, time.Duration(dice/holdOdds%uint64(maxHold)))
+}
+
+// due is when a request's link lets it through.
+func (r *request) due() time.Duration {
+	if r.path == nil || r.path.handles == 0 {
+		return r.seen
+	}
+	return r.seen + max(r.qp.dev.delay, r.path.to.delay)
+}
+
+func (f *Fabric) dueSoon() bool {
+	return slices.ContainsFunc(f.held, func(r *request) bool { return r.due() <= f.now+maxHold })
+}
+
+// release makes ready, in shuffled order, the held requests whose time has come.
+func (f *Fabric) release(hurry bool) {
+	f.held = slices.DeleteFunc(f.held, func(r *request) bool {
+		if r.due()+when(!hurry, f.hold(r.dice)) > f.now {
+			r.remember()
+			return false
+		}
+		f.batch = append(f.batch, r)
+		return true
+	})
+	if !f.cfg.InOrder {
+		slices.SortFunc(f.batch, func(a, b *request) int { return cmp.Compare(a.dice, b.dice) })
+	}
+	for _, r := range f.batch {
+		r.qp.activate()
+		r.qp.ready.push(r)
+	}
+	f.batch = f.batch[:0]
+}
+
+func (q *qp) activate() {
+	if q.ready.head == nil {
+		q.active = append(q.active, q)
+	}
+}
+
+// serve gives each QP with ready requests one turn.
+func (f *Fabric) serve() {
+	f.active = slices.DeleteFunc(f.active, func(q *qp) bool {
+		q.takeTurn()
+		return q.ready.head == nil
+	})
+}
+
+func (q *qp) takeTurn() {
+	var bytes uint64
+	for n := 0; q.ready.head != nil && n < turnRequests && bytes < pieceSize; n++ {
+		r := q.ready.pop()
+		bytes += r.Length()
+		if q.cfg.InOrder && r.wouldOvertake() {
+			r.wait()
+			continue
+		}
+		switch r.advance() {
+		case unfinished:
+			q.ready.pushFront(r)
+		case starved:
+			r.wait()
+		}
+	}
+}
+
+// wouldOvertake reports whether an earlier request of this QP waits at r's target.
+func (r *request) wouldOvertake() bool {
+	if r.status != ring.OK {
+		return false
+	}
+	if target := r.path.to.qps.get(r.DestQP); target != nil {
+		for other := target.waiters.head; other != nil; other = other.next {
+			if other.qp == r.qp {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// wait parks a request at its target until a receive is posted there.
+func (r *request) wait() {
+	target := r.path.to.qps.get(r.DestQP)
+	if target.waiters.head == nil {
+		target.blocked = append(target.blocked, target)
+	}
+	target.waiters.push(r)
+	r.remember()
+}
+
+// retry runs the waiters that now have a receive, fails those that are out of
+// retries, and reports whether there were any. In a hurry, all retries count as spent.
+func (f *Fabric) retry(hurry bool) (progress bool) {
+	f.blocked = slices.DeleteFunc(f.blocked, func(target *qp) bool {
+		progress = target.admitWaiters() || progress
+		progress = target.expireWaiters(hurry) || progress
+		return target.waiters.head == nil
+	})
+	return progress
+}
+
+func (q *qp) admitWaiters() (progress bool) {
+	for q.waiters.head != nil && (q.hasReceive() || q.broken || !q.waiters.head.needsReceive(q)) {
+		r := q.waiters.pop()
+		result := r.advance()
+		if result != finished {
+			q.waiters.pushFront(r)
+			return progress || result == unfinished
+		}
+		progress = true
+	}
+	return progress
+}
+
+func (q *qp) expireWaiters(hurry bool) (progress bool) {
+	var kept fifo
+	for q.waiters.head != nil {
+		if r := q.waiters.pop(); r.giveUp != 0 && (hurry || q.now >= r.giveUp) && !q.hasReceive() {
+			r.finish(ring.NoReceive)
+			progress = true
+		} else {
+			kept.push(r)
+		}
+	}
+	q.waiters = kept
+	return progress
+}
+
+// unblock sends all waiters back to the front of their own QPs, to be checked
+// afresh, since something that they depend on has changed.
+func (f *Fabric) unblock() {
+	for _, target := range f.blocked {
+		for target.waiters.head != nil {
+			f.batch = append(f.batch, target.waiters.pop())
+		}
+	}
+	for _, r := range slices.Backward(f.batch) {
+		r.qp.activate()
+		r.qp.ready.pushFront(r)
+	}
+	f.blocked, f.batch = f.blocked[:0], f.batch[:0]
+}
+
+// turnAway fails the requests that wait for a receive on this QP.
+func (q *qp) turnAway(status ring.Status) {
+	if q.waiters.head == nil {
+		return
+	}
+	for r := q.waiters.head; r != nil; r = r.next {
+		r.status = status
+	}
+	q.unblock()
+}

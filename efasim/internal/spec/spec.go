@@ -1,0 +1,110 @@
+// Package spec holds what package efasim and the device process say to each
+// other. The types that efasim mirrors are documented there.
+package spec
+
+import (
+	"fmt"
+	"time"
+)
+
+// The environment through which a process finds its fabric.
+const (
+	EnvFabric = "EFASIM_FABRIC" // the fabric's folder; the shim reads it too
+	EnvSysfs  = "SYSFS_PATH"    // read by libibverbs
+	SysfsDir  = "sys"
+
+	FolderPrefix = "efasim-" // of a fabric's folder, under TMPDIR
+)
+
+// AnyQP stands for every QP of a device.
+const AnyQP = ^uint32(0)
+
+// DeviceName is the name of a fabric's i-th device.
+func DeviceName(i int) string { return fmt.Sprintf("efa_%d", i) }
+
+// Profile converts from efasim.Profile.
+type Profile struct {
+	Name, Zone                                   string
+	PartID                                       uint16
+	RDMARead, RDMAWrite, UnsolicitedWriteRecv    bool
+	Notifications, WideRequests, RequestID64     bool
+	Counters, DataInOrder                        bool
+	LinkGbps, SubCQs                             int
+	MaxQP, MaxCQ, MaxPD, MaxAH, MaxMR, MaxCQE    int
+	MinSQDepth, MaxSQDepth, MaxRQDepth, MaxBatch int
+	MaxMsgSize, MaxRDMASize, MaxMRSize, MaxPages int
+}
+
+// Config is the first message to a device process.
+type Config struct {
+	Dir                                           string
+	Devices                                       []Profile
+	Seed                                          uint64
+	InOrder, FlushAtDestroy, Trace, EnforceRLimit bool
+	LockedMemory                                  int
+	LastWords                                     string // printed if the owner goes without an OpEnd
+}
+
+// Op is a control operation.
+type Op uint8
+
+// The control operations.
+const (
+	OpSeed Op = iota
+	OpEnd
+	OpPause
+	OpResume
+	OpDrain
+	OpCut
+	OpHeal
+	OpDelay
+	OpFailNext
+	OpDropUD
+	OpRaise
+	OpObjects
+	OpChanged
+)
+
+// Request is a control operation with its arguments.
+type Request struct {
+	Op     Op
+	Device string
+	QP     uint32
+	Value  int // a count, a vendor error, an event type, or a process (0 for all)
+	Delay  time.Duration
+}
+
+// Reply answers a Config or a Request.
+type Reply struct {
+	Err     string
+	Value   uint64
+	Objects []Object
+	Changed []ChangedSource
+}
+
+// Object is an open verbs object.
+type Object struct {
+	Kind, Device string
+	Num          uint32
+	PID          int
+}
+
+// ChangedSource converts to efasim.ChangedSource.
+type ChangedSource struct {
+	Device       string
+	QPN          uint32
+	PID          int
+	Addr, Length uint64
+}
+
+// The values of Object.Kind.
+const (
+	KindContext = "context"
+	KindChannel = "channel"
+	KindPD      = "PD"
+	KindMR      = "MR"
+	KindAH      = "AH"
+	KindCQ      = "CQ"
+	KindQP      = "QP"
+	KindCounter = "counter"
+)

@@ -1,0 +1,114 @@
+package efasim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"strings"
+)
+
+// Profile describes one emulated device. Get one from [ProfileNamed], and change
+// what a test needs. The struct may gain fields.
+type Profile struct {
+	Name   string // the instance type
+	Zone   string // devices with different zones cannot make address handles for each other
+	PartID uint16 // the PCI device id, such as 0xefa1
+
+	RDMARead             bool // can read, and be read
+	RDMAWrite            bool // can write, and be written
+	UnsolicitedWriteRecv bool // can take a write with immediate without a posted receive
+	Notifications        bool // has completion channels, and a doorbell on each CQ
+	WideRequests         bool // takes 128-byte requests: 80 inline bytes, and inline RDMA write
+	RequestID64          bool // carries 64-bit request ids, for libraries that ask
+	Counters             bool // has completion counters
+	DataInOrder          bool // reports that aligned 128-byte blocks land in order
+
+	LinkGbps int // the speed that the port reports; it limits nothing
+	SubCQs   int // rings in each CQ
+
+	MaxQP  int // QPs, for all processes together
+	MaxCQ  int // CQs, likewise
+	MaxPD  int // PDs, likewise
+	MaxAH  int // AHs, likewise; those of one PD for one GID count once
+	MaxMR  int // MRs, likewise
+	MaxCQE int // entries in a CQ
+
+	MinSQDepth int // libefa grants at least this depth; 0 for no minimum
+	MaxSQDepth int // in 64-byte requests; a power of two
+	MaxRQDepth int // in SGEs; a power of two
+	MaxBatch   int // 64-byte requests between two doorbells; 0 for no limit
+
+	MaxMsgSize  int // bytes in a send
+	MaxRDMASize int // bytes in a read or a write
+	MaxMRSize   int // bytes in an MR
+	MaxPages    int // the page budget: registered pages, for all processes together
+}
+
+// ProfileNames lists the names that [ProfileNamed] knows, oldest first.
+func ProfileNames() []string {
+	var names []string
+	for _, p := range profiles() {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// ProfileNamed returns the profile "c5n", "p4d", "p5", "p5en" or "p6". Letter
+// case and surrounding spaces do not matter.
+func ProfileNamed(name string) (Profile, error) {
+	for _, p := range profiles() {
+		if strings.EqualFold(strings.TrimSpace(name), p.Name) {
+			return p, nil
+		}
+	}
+	return Profile{}, fmt.Errorf("efasim: no profile %q: choose one of %s", name, strings.Join(ProfileNames(), ", "))
+}
+
+// profiles builds each generation on the one before.
+func profiles() []Profile {
+	c5n := Profile{
+		Name: "c5n", PartID: 0xefa0, Notifications: true, LinkGbps: 100, SubCQs: 2,
+		MaxQP: 256, MaxCQ: 512, MaxPD: 256, MaxAH: 1024, MaxMR: 1 << 18, MaxCQE: 1 << 15,
+		MaxSQDepth: 4096, MaxRQDepth: 1 << 15,
+		MaxMsgSize: 8928, MaxRDMASize: 1 << 30, MaxMRSize: min(96<<30, math.MaxInt), MaxPages: 24 << 20,
+	}
+	p4d := c5n
+	p4d.Name, p4d.RDMARead = "p4d", true
+	p5 := p4d
+	p5.Name, p5.PartID, p5.RDMAWrite, p5.DataInOrder = "p5", 0xefa1, true, true
+	p5.SubCQs, p5.MinSQDepth, p5.MaxBatch = 1, 16, 16
+	p5en := p5
+	p5en.Name, p5en.PartID, p5en.LinkGbps, p5en.UnsolicitedWriteRecv, p5en.WideRequests = "p5en", 0xefa2, 200, true, true
+	p6 := p5en
+	p6.Name, p6.PartID, p6.LinkGbps, p6.RequestID64, p6.Counters = "p6", 0xefa3, 400, true, true
+	return []Profile{c5n, p4d, p5, p5en, p6}
+}
+
+// check holds each limit to what the descriptors' fields can express.
+func (p *Profile) check() error {
+	const max15, max16 = 1 << 15, math.MaxUint16
+	for _, limit := range []struct {
+		name             string
+		value, low, high int
+	}{
+		{"SubCQs", p.SubCQs, 1, 16}, {"LinkGbps", p.LinkGbps, 0, max16},
+		{"MaxQP", p.MaxQP, 1, max16}, {"MaxCQ", p.MaxCQ, 1, max16}, {"MaxPD", p.MaxPD, 1, max16},
+		{"MaxAH", p.MaxAH, 1, max16}, {"MaxMR", p.MaxMR, 1, 1 << 23}, {"MaxCQE", p.MaxCQE, 1, max15},
+		{"MaxSQDepth", p.MaxSQDepth, 2, max15}, {"MaxRQDepth", p.MaxRQDepth, 1, max15},
+		{"MinSQDepth", p.MinSQDepth, 0, p.MaxSQDepth}, {"MaxBatch", p.MaxBatch, 0, max16},
+		{"MaxMsgSize", p.MaxMsgSize, 1, max15}, {"MaxRDMASize", p.MaxRDMASize, 1, math.MaxInt32},
+		{"MaxMRSize", p.MaxMRSize, 1, math.MaxInt}, {"MaxPages", p.MaxPages, 1, math.MaxInt},
+	} {
+		if limit.value < limit.low || limit.value > limit.high {
+			return fmt.Errorf("%s is %d, and must be from %d to %d (start from ProfileNamed)", limit.name, limit.value, limit.low, limit.high)
+		}
+	}
+	if bits.OnesCount(uint(p.MaxSQDepth)) != 1 || bits.OnesCount(uint(p.MaxRQDepth)) != 1 {
+		return errors.New("MaxSQDepth and MaxRQDepth must be powers of two")
+	}
+	if p.MinSQDepth == 1 || p.MaxBatch == 1 {
+		return errors.New("MinSQDepth and MaxBatch may not be 1, on which libefa loops for ever")
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package efasim
+
+import (
+	"fmt"
+
+	"github.com/efa-go/verbs/efasim/internal/spec"
+)
+
+// Kind is a kind of verbs object.
+type Kind string
+
+// The kinds of [Object].
+const (
+	KindContext Kind = spec.KindContext
+	KindChannel Kind = spec.KindChannel
+	KindPD      Kind = spec.KindPD
+	KindMR      Kind = spec.KindMR
+	KindAH      Kind = spec.KindAH
+	KindCQ      Kind = spec.KindCQ
+	KindQP      Kind = spec.KindQP
+	KindCounter Kind = spec.KindCounter
+)
+
+// Object is a verbs object that is open on an emulated device.
+type Object struct {
+	Kind   Kind
+	Device string
+	Num    uint32 // the device's number for it; an MR's key; a channel's context's number
+	PID    int    // of the process that has it
+}
+
+// String names the object, its device and its process.
+func (o Object) String() string {
+	return fmt.Sprintf("%s %d on %s, in process %d", o.Kind, o.Num, o.Device, o.PID)
+}
+
+// Objects lists what all processes have open, sorted by device, kind and number,
+// so that two lists can be compared. Closing a context frees its objects, and the
+// end of a process frees all that it had.
+func (f *Fabric) Objects() ([]Object, error) {
+	reply, err := f.call(spec.Request{Op: spec.OpObjects})
+	var objects []Object
+	for _, o := range reply.Objects {
+		objects = append(objects, Object{Kind(o.Kind), o.Device, o.Num, o.PID})
+	}
+	return objects, err
+}
+
+// ChangedSource is a send or a write whose local buffer changed after the device
+// saw the request and before it moved the data.
+type ChangedSource struct {
+	Device       string
+	QPN          uint32
+	PID          int
+	Addr, Length uint64 // of the request's first SGE, and of the whole request
+}
+
+// String describes the mistake.
+func (c ChangedSource) String() string {
+	return fmt.Sprintf("%d bytes at %#x changed while QP %d on %s, in process %d, was sending them",
+		c.Length, c.Addr, c.QPN, c.Device, c.PID)
+}
+
+// ChangedSources returns the changes found since the last call, and forgets them;
+// [Main] fails the run for any that are left. The device checks the requests that
+// wait in it: for the shuffle, a Pause, a Delay or a receive. To be sure that it
+// has seen a request, call Pause after posting, even if the fabric is paused. Of
+// a buffer over 64 KiB it checks the first and last 32.
+func (f *Fabric) ChangedSources() ([]ChangedSource, error) { return f.changedSources(0) }
+
+func (f *Fabric) changedSources(pid int) ([]ChangedSource, error) {
+	reply, err := f.call(spec.Request{Op: spec.OpChanged, Value: pid})
+	var changed []ChangedSource
+	for _, c := range reply.Changed {
+		changed = append(changed, ChangedSource(c))
+	}
+	return changed, err
+}
