@@ -1,0 +1,90 @@
+package efa
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/efa-go/verbs"
+)
+
+// CompChannel tells which of several CQs has a completion (struct
+// ibv_comp_channel). A program that waits on one CQ needs none: see [CQ.Wait].
+type CompChannel struct {
+	res    resource
+	raw    *verbs.CompChannel
+	ctx    *Context
+	events *eventFile
+}
+
+// CreateCompChannel makes a channel for CQConfig.Channel (ibv_create_comp_channel).
+func (c *Context) CreateCompChannel() (*CompChannel, error) {
+	ch := &CompChannel{ctx: orClosed(c)}
+	if err := ch.res.create("create completion channel", "completion channel", []*resource{&ch.ctx.res}, ch.open); err != nil {
+		return nil, err
+	}
+	return ch, nil
+}
+
+func (ch *CompChannel) open() (err error) {
+	if ch.raw, err = verbs.CreateCompChannel(ch.ctx.raw); err != nil {
+		return err
+	}
+	if ch.events, err = newEventFile(ch.raw.FD); err != nil {
+		_ = verbs.DestroyCompChannel(ch.raw) // the first error says more
+	}
+	return err
+}
+
+// Context returns the device that ch was made on.
+func (ch *CompChannel) Context() *Context { return orClosed(ch).ctx }
+
+// FD returns the descriptor that is readable while an event waits, for a program
+// with a poller of its own, or -1 after Close. It stays ch's: read it only through
+// Next.
+func (ch *CompChannel) FD() int {
+	ch = orClosed(ch)
+	return ch.res.descriptor(func() int32 { return ch.raw.FD })
+}
+
+// Next waits until a CQ that [CQ.Notify] armed has an event, acknowledges it, and
+// returns that CQ (ibv_get_cq_event). Call Notify again and then Poll until the CQ is
+// empty, which it may be at once.
+func (ch *CompChannel) Next(ctx context.Context) (cq *CQ, err error) {
+	ch = orClosed(ch)
+	err = ch.res.await(ctx, "wait on completion channel", ch.events, func() (_ bool, err error) {
+		cq, err = ch.take()
+		return cq != nil, err
+	})
+	return cq, err
+}
+
+// take reads one event, and returns nil if there is none.
+func (ch *CompChannel) take() (*CQ, error) {
+	for {
+		var raw *verbs.CQ
+		var cookie unsafe.Pointer
+		if err := verbs.GetCQEvent(ch.raw, &raw, &cookie); noEvent(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		// Until the acknowledgement, the CQ cannot be freed and its address reused.
+		cq := ch.ctx.cqs.find(raw)
+		verbs.AckCQEvents(raw, 1)
+		if cq != nil {
+			cq.countEvent()
+			return cq, nil
+		}
+	}
+}
+
+// Close frees the channel (ibv_destroy_comp_channel), once its CQs are closed.
+func (ch *CompChannel) Close() error {
+	ch = orClosed(ch)
+	return ch.res.close(ch.destroy)
+}
+
+func (ch *CompChannel) destroy() error {
+	ch.events.close()
+	return verbs.DestroyCompChannel(ch.raw)
+}

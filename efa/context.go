@@ -1,0 +1,130 @@
+package efa
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/efa-go/verbs"
+)
+
+// Context is an open device (struct ibv_context).
+type Context struct {
+	res    resource
+	raw    *verbs.Context
+	device Device
+	events *eventFile
+
+	// What the device said of itself when it was opened.
+	isEFA      bool
+	attr       DeviceAttr
+	efa        EFADeviceAttr
+	maxMessage int
+	vectors    int
+
+	// numbering is held while a QP is made or destroyed, so that no QP gets the
+	// number of one whose completions are still in a CQ.
+	numbering sync.Mutex
+
+	// Events name their object by its raw pointer.
+	qps registry[verbs.QP, QP]
+	cqs registry[verbs.CQ, CQ]
+}
+
+// onlyPort is the one port of an EFA device.
+const onlyPort = 1
+
+func openDevice(d Device, raw *verbs.Device) (*Context, error) {
+	c := &Context{device: d}
+	err := c.res.create(opOpen, "device", []*resource{&process}, func() (err error) {
+		if c.raw, err = verbs.OpenDevice(raw); err != nil {
+			return err
+		}
+		if err = c.learn(); err == nil {
+			c.events, err = newEventFile(c.raw.AsyncFD)
+		}
+		if err != nil {
+			_ = verbs.CloseDevice(c.raw) // the first error says more
+		}
+		return err
+	})
+	if err != nil {
+		if refusal, ok := errors.AsType[*Error](err); ok {
+			refusal.Op += " " + d.Name
+		}
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Context) learn() (err error) {
+	c.vectors = int(c.raw.NumCompVectors)
+	if c.attr, err = queryDevice(c.raw); err != nil {
+		return err
+	}
+	c.efa, err = queryEFADevice(c.raw)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	port, err := queryPort(c.raw, onlyPort)
+	c.isEFA, c.maxMessage = true, port.MaxMsgSize
+	return err
+}
+
+// Name returns the device's name.
+func (c *Context) Name() string { return orClosed(c).device.Name }
+
+// Device returns the device that c was opened from.
+func (c *Context) Device() Device { return orClosed(c).device }
+
+// IsEFA reports whether the device is EFA. Another kind can be queried, but gets
+// no CQs, QPs or AHs from this package.
+func (c *Context) IsEFA() bool { return orClosed(c).isEFA }
+
+// NumCompVectors returns how many interrupt vectors CQConfig.Vector may choose from.
+func (c *Context) NumCompVectors() int { return orClosed(c).vectors }
+
+// Control runs f on the raw context, and holds off Close meanwhile.
+func (c *Context) Control(f func(*verbs.Context) error) error {
+	c = orClosed(c)
+	return lend(&c.res, c.raw, f)
+}
+
+// Close closes the device (ibv_close_device), once all that was made from it is
+// closed.
+func (c *Context) Close() error {
+	c = orClosed(c)
+	return c.res.close(func() error {
+		c.events.close()
+		// libibverbs frees the context whatever it answers, so this cannot be tried again.
+		_ = verbs.CloseDevice(c.raw)
+		return nil
+	})
+}
+
+// owns refuses an object that was made on another Context than c, which is owner.
+// A nil or zero object has none, and is refused as closed when it is used.
+func (c *Context) owns(op, what string, owner *Context) error {
+	if owner != nil && c != nil && owner != c {
+		return invalid(op, "%s was made on another Context, of device %s; make it on this one", what, owner.Name())
+	}
+	return nil
+}
+
+// registry finds our object from libibverbs'.
+type registry[Raw, Object any] struct{ objects sync.Map }
+
+func (r *registry[Raw, Object]) add(raw *Raw, object *Object) { r.objects.Store(raw, object) }
+func (r *registry[Raw, Object]) remove(raw *Raw)              { r.objects.Delete(raw) }
+
+func (r *registry[Raw, Object]) find(raw *Raw) *Object {
+	value, _ := r.objects.Load(raw)
+	object, _ := value.(*Object)
+	return object
+}
+
+func (r *registry[Raw, Object]) all(yield func(*Object) bool) {
+	r.objects.Range(func(_, value any) bool { return yield(value.(*Object)) })
+}

@@ -1,0 +1,289 @@
+package efa
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"runtime"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/hand"
+	"github.com/efa-go/verbs/internal/work"
+)
+
+// CQ is a completion queue, classic (struct ibv_cq) or extended (struct ibv_cq_ex).
+type CQ struct {
+	mu       sync.Mutex
+	pollable bool // open, and in memory that the host can read
+	alive    bool
+	// backlog holds completions that were read on another's behalf. Poll serves it first.
+	backlog []WC
+	queue   hand.CQ
+
+	res     resource
+	raw     *verbs.CQ
+	ctx     *Context
+	config  CQExConfig   // as granted
+	own     *CompChannel // what Wait sleeps on, if the device sends notifications
+	closing chan struct{}
+	pinner  runtime.Pinner
+	// haunted is set, under Context.numbering, when a dead QP's completions may be
+	// left in the ring. See QP.destroy.
+	haunted bool
+}
+
+// CQConfig describes a classic CQ, whose completions have the standard fields.
+type CQConfig struct {
+	// Entries is how many completions the CQ holds, 1024 by default, rounded up to a
+	// power of two. A full CQ loses completions, so make it as deep as all the queues
+	// that feed it, unless the program keeps fewer requests in flight.
+	Entries int
+	// Channel, if set, gets the CQ's events, and the CQ has no Wait.
+	Channel *CompChannel
+	// Vector chooses the interrupt, below [Context.NumCompVectors].
+	Vector int
+}
+
+// CQExConfig describes an extended CQ. The first three fields are as in [CQConfig].
+type CQExConfig struct {
+	Entries int
+	Channel *CompChannel
+	Vector  int
+	// Fields chooses what completions report, WCFieldsStandard by default. The QP's
+	// number is always reported.
+	Fields WCFields
+	// SGID has receives report the GID of a sender that has no AH here.
+	SGID bool
+	// Unsolicited has the device mark unsolicited writes. See QPConfig.UnsolicitedWriteRecv.
+	Unsolicited bool
+	// Direct drives this CQ and its QPs from Go, with no call into libefa for a post or
+	// a poll. Both CQs of a QP are direct, or neither. It needs rdma-core 60 and a device
+	// newer than part 0xefa0, and has never run on hardware.
+	Direct bool
+	// DMABuf, if set, is the memory that the device writes completions to.
+	DMABuf *CQMemory
+}
+
+// CQMemory is a zeroed range of a dma-buf that holds a CQ's ring, with 32 bytes for
+// each entry.
+type CQMemory struct {
+	FD     int
+	Offset uint64
+	Length int
+	// Mapping is the same range in this process, which must stay mapped until the CQ is
+	// closed. Without one, as when a GPU reads the completions, Poll and Wait are errors.
+	Mapping []byte
+}
+
+const (
+	defaultCQEntries = 1024
+	// firstPart is the only part that spreads a CQ over several rings.
+	firstPart = 0xefa0
+)
+
+// CreateCQ makes a classic CQ (ibv_create_cq), which every release of rdma-core has.
+func (c *Context) CreateCQ(cfg CQConfig) (*CQ, error) {
+	return c.createCQ(CQExConfig{Entries: cfg.Entries, Channel: cfg.Channel, Vector: cfg.Vector}, (*CQ).createClassic)
+}
+
+// CreateCQEx makes an extended CQ (efadv_create_cq), from rdma-core 43 on.
+func (c *Context) CreateCQEx(cfg CQExConfig) (*CQ, error) {
+	return c.createCQ(cfg, (*CQ).createExtended)
+}
+
+// cqVerb makes the raw CQ on a channel, which may be nil, and fills in how to read it.
+type cqVerb func(*CQ, *verbs.CompChannel, *work.CQ) error
+
+func (c *Context) createCQ(cfg CQExConfig, verb cqVerb) (*CQ, error) {
+	cq := &CQ{ctx: orClosed(c), config: cfg, closing: make(chan struct{})}
+	parents := []*resource{&cq.ctx.res}
+	if cfg.Channel != nil {
+		if err := c.owns(opCreateCQ, "the channel", cfg.Channel.ctx); err != nil {
+			return nil, err
+		}
+		parents = append(parents, &cfg.Channel.res)
+	}
+	err := cq.res.create(opCreateCQ, "CQ", parents, func() error {
+		err := cq.settleConfig()
+		if err == nil {
+			err = cq.open(verb)
+		}
+		if err != nil {
+			_ = cq.destroy() // the first error says more
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return cq, nil
+}
+
+// settleConfig fills in the defaults, and refuses what the device or libefa would.
+func (cq *CQ) settleConfig() error {
+	c, cfg := cq.ctx, &cq.config
+	cfg.Entries = cmp.Or(cfg.Entries, min(defaultCQEntries, c.attr.MaxCQE))
+	cfg.Fields = cmp.Or(cfg.Fields, WCFieldsStandard) | WCFieldQPNum
+	err := cmp.Or(
+		c.requireAll(opCreateCQ, need{cfg.Channel != nil, &featureChannels}, need{cfg.SGID, &featureSGID},
+			need{cfg.Unsolicited, &featureUnsolicited}, need{cfg.Direct, &featureDirect}, need{cfg.DMABuf != nil, &featureDMABufCQ}),
+		within(opCreateCQ, bound{"Entries", cfg.Entries, 1, c.attr.MaxCQE}, bound{"Vector", cfg.Vector, 0, max(c.vectors-1, 0)}))
+	switch {
+	case err != nil:
+		return err
+	case cfg.Fields&^WCFieldsStandard != 0:
+		return unsupported(opCreateCQ, "EFA's completions have no %v; choose Fields from WCFieldsStandard", cfg.Fields&^WCFieldsStandard)
+	case cfg.Direct && c.attr.VendorPartID == firstPart:
+		return unsupported(opCreateCQ, "the direct path needs a device newer than %s, part %#x, "+
+			"whose sub-CQs libefa does not describe; leave Direct unset", c.Name(), firstPart)
+	case cfg.DMABuf == nil:
+		return nil
+	case cfg.Channel != nil: // the driver gives it no doorbell, and libefa would arm through a null pointer
+		return unsupported(opCreateCQ, "a CQ in dma-buf memory raises no events; leave Channel unset, and use Wait")
+	}
+	mem := *cfg.DMABuf
+	cfg.DMABuf = &mem
+	if (mem.Mapping != nil || cfg.Direct) && len(mem.Mapping) < mem.Length {
+		return invalid(opCreateCQ, "DMABuf.Mapping has %d bytes, and Length is %d; map the whole range", len(mem.Mapping), mem.Length)
+	}
+	return within(opCreateCQ, bound{"DMABuf.FD", mem.FD, 0, math.MaxInt32}, bound{"DMABuf.Length", mem.Length, 1, math.MaxInt})
+}
+
+func (cq *CQ) open(verb cqVerb) error {
+	desc := work.CQ{Fields: cq.config.Fields, MaxQP: uint32(cq.ctx.attr.MaxQP)}
+	if err := cq.createOnChannel(verb, &desc); err != nil {
+		return err
+	}
+	cq.config.Entries, desc.Raw = int(cq.raw.CQE), cq.raw
+	if cq.config.Direct {
+		desc.Ring = new(verbs.EFACQAttr)
+		if err := verbs.EFAQueryCQ(cq.raw, desc.Ring, sizeOf(desc.Ring)); err != nil {
+			return err
+		}
+	}
+	if err := cq.queue.Init(&desc); err != nil {
+		return err
+	}
+	cq.alive, cq.pollable = true, cq.config.DMABuf == nil || cq.config.DMABuf.Mapping != nil
+	cq.ctx.cqs.add(cq.raw, cq)
+	return nil
+}
+
+// createOnChannel uses the program's channel, or else one of the CQ's own. Only a
+// refusal tells that a device sends no notifications.
+func (cq *CQ) createOnChannel(verb cqVerb, desc *work.CQ) error {
+	if ch := cq.config.Channel; ch != nil {
+		err := verb(cq, ch.raw, desc)
+		if errors.Is(err, syscall.EOPNOTSUPP) {
+			return unsupported(opCreateCQ, "device %s sends no completion notifications; leave Channel unset, and use Wait", cq.ctx.Name())
+		}
+		return err
+	}
+	if cq.config.DMABuf != nil || cq.ctx.require(opCreateCQ, &featureChannels) != nil {
+		return verb(cq, nil, desc)
+	}
+	own := &CompChannel{ctx: cq.ctx}
+	if err := own.open(); err != nil {
+		return err
+	}
+	err := verb(cq, own.raw, desc)
+	if err == nil {
+		cq.own = own
+		return nil
+	}
+	_ = own.destroy() // no CQ is on it
+	if errors.Is(err, errors.ErrUnsupported) {
+		return verb(cq, nil, desc)
+	}
+	return err
+}
+
+func (cq *CQ) createClassic(channel *verbs.CompChannel, _ *work.CQ) (err error) {
+	cq.raw, err = verbs.CreateCQ(cq.ctx.raw, int32(cq.config.Entries), nil, channel, int32(cq.config.Vector))
+	return err
+}
+
+func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err error) {
+	cfg := &cq.config
+	attr := verbs.CQInitAttrEx{CQE: uint32(cfg.Entries), Channel: channel, CompVector: uint32(cfg.Vector), WCFlags: cfg.Fields}
+	if featureSingleThreaded.inLibrary() { // our own lock covers every poll
+		attr.CompMask, attr.Flags = verbs.CQInitAttrMaskFlags, verbs.CreateCQAttrSingleThreaded
+	}
+	var efaAttr verbs.EFACQInitAttr
+	if cfg.SGID {
+		efaAttr.WCFlags |= verbs.EFAWCExWithSGID
+	}
+	if cfg.Unsolicited {
+		efaAttr.WCFlags |= verbs.EFAWCExWithIsUnsolicited
+	}
+	if mem := cfg.DMABuf; mem != nil {
+		efaAttr.Flags = verbs.EFACQInitFlagsExtMemDMABuf
+		ext := &efaAttr.ExtMemDMABuf
+		ext.FD, ext.Offset, ext.Length, ext.Buffer = int32(mem.FD), mem.Offset, uint64(mem.Length), unsafe.SliceData(mem.Mapping)
+		if mem.Mapping != nil {
+			cq.pinner.Pin(ext.Buffer)
+		}
+	}
+	// Releases 43 to 60 misread a length shorter than their own struct, so pass all of ours.
+	if desc.Ex, err = verbs.EFACreateCQ(cq.ctx.raw, &attr, &efaAttr, sizeOf(&efaAttr)); err != nil {
+		return err
+	}
+	cq.raw = verbs.CQExToCQ(desc.Ex)
+	if desc.SGID, desc.Unsolicited = cfg.SGID, cfg.Unsolicited; cfg.SGID || cfg.Unsolicited {
+		desc.EFA, err = verbs.EFACQFromCQEx(desc.Ex)
+	}
+	return err
+}
+
+// Context returns the device that cq was made on.
+func (cq *CQ) Context() *Context { return orClosed(cq).ctx }
+
+// Config returns what cq was made with, as granted: Entries is its true size, and
+// Fields all that it reports.
+func (cq *CQ) Config() CQExConfig {
+	cfg := orClosed(cq).config
+	if cfg.DMABuf != nil {
+		cfg.DMABuf = new(*cfg.DMABuf)
+	}
+	return cfg
+}
+
+// Control runs f on the raw CQ, and holds off Close meanwhile.
+func (cq *CQ) Control(f func(*verbs.CQ) error) error {
+	cq = orClosed(cq)
+	return lend(&cq.res, cq.raw, f)
+}
+
+// Close frees the CQ (ibv_destroy_cq), once its QPs are closed, and wakes its waiters.
+func (cq *CQ) Close() error {
+	cq = orClosed(cq)
+	return cq.res.close(cq.destroy)
+}
+
+// destroy also undoes a part of open, and takes up where an earlier call failed.
+func (cq *CQ) destroy() error {
+	cq.mu.Lock()
+	if cq.alive {
+		close(cq.closing)
+	}
+	cq.alive, cq.pollable, cq.backlog = false, false, nil
+	cq.mu.Unlock()
+
+	if cq.own != nil {
+		cq.own.events.close()
+	}
+	if cq.raw != nil {
+		cq.ctx.cqs.remove(cq.raw)
+		if err := verbs.DestroyCQ(cq.raw); err != nil {
+			return err
+		}
+	}
+	cq.pinner.Unpin()
+	if cq.own != nil {
+		_ = cq.own.destroy() // it fails only while a CQ is on it
+	}
+	return nil
+}

@@ -1,0 +1,29 @@
+// Package efa programs AWS's Elastic Fabric Adapter through rdma-core's
+// libibverbs and libefa, which it loads on first use.
+//
+// [Open] a device, make a protection domain ([PD]), a completion queue ([CQ]) and
+// a queue pair ([QP]), register memory ([MR]), and post requests. Package helpers
+// finds the peer, and package efasim runs all of it with no hardware.
+//
+// These rules hold for every type:
+//
+//   - A zero field in a config means the default, and defaults follow the device.
+//   - Every method is safe for concurrent use, Close included. A second Close
+//     returns nil. Use after Close gives [ErrClosed], and a nil argument or an
+//     object of another device gives an error too.
+//   - A parent with open children refuses to close, with EBUSY, and stays usable.
+//   - The garbage collector frees nothing, as a peer may still be writing. An object
+//     that is never closed is leaked, with the memory that it holds.
+//   - Whatever blocks takes a context, holds no thread, and is woken by Close.
+//   - What the device or the loaded rdma-core lacks matches [errors.ErrUnsupported].
+//     Other refusals match their [syscall.Errno].
+//   - Integers are in host order, and structs may gain fields.
+//
+// The Control methods lend the raw object of package verbs, for a call that this
+// package lacks. Close waits for the function to return, so the function must not
+// close the object. It must not keep the object either, nor post, poll or change a
+// QP's state: this package counts on being alone in that.
+//
+// On systems other than Linux on amd64 and arm64, and without cgo, the package
+// compiles and [Open] returns [errors.ErrUnsupported].
+package efa

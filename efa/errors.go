@@ -1,0 +1,116 @@
+package efa
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/efa-go/verbs"
+)
+
+var (
+	// ErrNoLibrary matches the error that every first call gives when rdma-core is
+	// not installed.
+	ErrNoLibrary = verbs.ErrNoLibrary
+
+	// ErrNoDevice matches the error of [Open] when the device is not there.
+	ErrNoDevice = errors.New("efa: no such device")
+
+	// ErrClosed matches the error for an object that is closed or nil.
+	ErrClosed = errors.New("efa: use of a closed object")
+
+	// ErrQueueFull is the error of a post that does not fit now. Nothing was posted.
+	// It is returned as it is, and costs no allocation.
+	ErrQueueFull = errors.New("efa: the queue is full; poll its CQ to free slots, and post again")
+)
+
+// Error is a refusal by the device, by rdma-core or by this package's own checks.
+// It matches its Errno, as in errors.Is(err, syscall.EINVAL), and so matches
+// [errors.ErrUnsupported] when that is EOPNOTSUPP.
+type Error struct {
+	// Op is what was tried, such as "create QP".
+	Op    string
+	Errno syscall.Errno
+	// Cause is the likely cause and its cure, if one is known.
+	Cause string
+}
+
+func (e *Error) Error() string {
+	text := "efa: " + e.Op + ": " + e.Errno.Error()
+	if e.Cause != "" {
+		text += ": " + e.Cause
+	}
+	return text
+}
+
+// Unwrap returns e.Errno.
+func (e *Error) Unwrap() error { return e.Errno }
+
+// PostError names the request that made a batch fail. None of the batch was posted.
+type PostError struct {
+	// Index is the request's place in the batch.
+	Index int
+	Err   error
+}
+
+func (e *PostError) Error() string {
+	return fmt.Sprintf("efa: request at index %d: %s", e.Index, strings.TrimPrefix(fmt.Sprint(e.Err), "efa: "))
+}
+
+// Unwrap returns e.Err.
+func (e *PostError) Unwrap() error { return e.Err }
+
+// CompletionError is a request that the device completed with a failure.
+type CompletionError struct{ WC WC }
+
+func (e *CompletionError) Error() string {
+	return fmt.Sprintf("efa: request %d failed: %s (vendor error %d): %s",
+		e.WC.ID, e.WC.StatusText(), e.WC.VendorErr, explainCompletion(&e.WC))
+}
+
+// sentinelError matches a sentinel, and says more than it does.
+type sentinelError struct {
+	sentinel  error
+	op, cause string
+}
+
+func (e *sentinelError) Error() string { return "efa: " + e.op + ": " + e.cause }
+func (e *sentinelError) Unwrap() error { return e.sentinel }
+
+// invalid is a refusal by this package's own checks.
+func invalid(op, format string, args ...any) error {
+	return &Error{Op: op, Errno: syscall.EINVAL, Cause: fmt.Sprintf(format, args...)}
+}
+
+// unsupported is a refusal that matches errors.ErrUnsupported.
+func unsupported(op, format string, args ...any) error {
+	return &Error{Op: op, Errno: syscall.EOPNOTSUPP, Cause: fmt.Sprintf(format, args...)}
+}
+
+// failed turns the error of a verb into one of ours. Nil, and ours, stay as they are.
+func failed(op string, err error) error {
+	switch cause := err.(type) { //nolint:errorlint // an error that wraps another has its own words
+	case nil, *Error, *sentinelError:
+		return err
+	case syscall.Errno:
+		return &Error{Op: op, Errno: cause, Cause: explain(op, cause)}
+	}
+	return fmt.Errorf("efa: %s: %w", op, err)
+}
+
+// bound is the allowed range of one argument.
+type bound struct {
+	name             string
+	value, low, high int
+}
+
+// within refuses the first argument that is out of its range.
+func within(op string, bounds ...bound) error {
+	for _, b := range bounds {
+		if b.value < b.low || b.value > b.high {
+			return invalid(op, "%s is %d; use %d to %d", b.name, b.value, b.low, b.high)
+		}
+	}
+	return nil
+}

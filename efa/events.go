@@ -1,0 +1,167 @@
+package efa
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/sys"
+)
+
+// eventFile parks goroutines in Go's poller until a descriptor of libibverbs has
+// an event to read.
+type eventFile struct {
+	file *os.File
+	conn syscall.RawConn
+	// A file has one deadline, so its waiters take turns.
+	turn   chan struct{}
+	closed chan struct{}
+	once   sync.Once
+}
+
+// errWoken is what wait returns when the file is closed.
+var errWoken = errors.New("closed while waiting")
+
+func newEventFile(fd int32) (*eventFile, error) {
+	file, err := sys.Pollable(int(fd))
+	if err != nil {
+		return nil, err
+	}
+	conn, err := file.SyscallConn()
+	return &eventFile{file: file, conn: conn, turn: make(chan struct{}, 1), closed: make(chan struct{})}, err
+}
+
+// wait calls try at once, and again whenever the descriptor becomes readable, until
+// try is done or fails. Only one try runs at a time.
+func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error)) error {
+	if e == nil {
+		return errWoken
+	}
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+	case <-e.closed:
+		return errWoken
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer context.AfterFunc(ctx, func() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) })()
+
+	// The deadline of an earlier waiter may strike late, which costs only a lap.
+	for {
+		if e.file.SetReadDeadline(time.Time{}) != nil {
+			return errWoken
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var tryErr error
+		err := e.conn.Read(func(uintptr) (done bool) {
+			done, tryErr = try()
+			return done || tryErr != nil
+		})
+		if err == nil {
+			return tryErr
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return errWoken
+		}
+	}
+}
+
+// close wakes the waiters, and returns once no try is running.
+func (e *eventFile) close() {
+	e.once.Do(func() {
+		close(e.closed)
+		_ = e.file.Close() // our own duplicate, which was never written
+	})
+}
+
+// await is eventFile.wait for a method of r. The context's error is returned bare.
+func (r *resource) await(ctx context.Context, op string, e *eventFile, try func() (bool, error)) error {
+	if ctx == nil {
+		return invalid(op, causeNilContext)
+	}
+	err := e.wait(ctx, try)
+	switch {
+	case errors.Is(err, errWoken):
+		return r.closedError(op)
+	case err != nil && errors.Is(err, ctx.Err()):
+		return err
+	}
+	return failed(op, err)
+}
+
+const causeNilContext = "the context is nil; pass context.Background() to wait with no limit"
+
+// noEvent reports whether a read of events only found none.
+func noEvent(err error) bool { return errors.Is(err, syscall.EAGAIN) }
+
+// AsyncEvent is something that happened to the device outside any request (struct
+// ibv_async_event). EFA's driver is not known to raise any but the kernel's own, when
+// the device is removed.
+type AsyncEvent struct {
+	Type EventType
+	// One of these is set, for an event of a QP, a CQ or a port. QP and CQ stay nil
+	// for an object that is being closed.
+	QP   *QP `json:"-"`
+	CQ   *CQ `json:"-"`
+	Port int
+}
+
+// String returns the type in libibverbs' words (ibv_event_type_str).
+func (e AsyncEvent) String() string {
+	if text, err := verbs.EventTypeStr(e.Type); err == nil {
+		return text
+	}
+	return e.Type.String()
+}
+
+// NextAsyncEvent waits for the device's next event, and acknowledges it
+// (ibv_get_async_event).
+func (c *Context) NextAsyncEvent(ctx context.Context) (event AsyncEvent, err error) {
+	c = orClosed(c)
+	err = c.res.await(ctx, "wait for async event", c.events, func() (bool, error) {
+		var raw verbs.AsyncEvent
+		if err := verbs.GetAsyncEvent(c.raw, &raw); noEvent(err) {
+			return false, nil
+		} else if err != nil {
+			return false, err
+		}
+		defer verbs.AckAsyncEvent(&raw)
+		event.Type = raw.EventType
+		switch raw.EventType {
+		case verbs.EventCQErr:
+			event.CQ = c.cqs.find(*raw.Element.CQ())
+		case verbs.EventQPFatal, verbs.EventQPReqErr, verbs.EventQPAccessErr, verbs.EventCommEst, verbs.EventSQDrained,
+			verbs.EventPathMig, verbs.EventPathMigErr, verbs.EventQPLastWQEReached:
+			event.QP = c.qps.find(*raw.Element.QP())
+		case verbs.EventPortActive, verbs.EventPortErr, verbs.EventLIDChange, verbs.EventPKeyChange, verbs.EventSMChange,
+			verbs.EventClientReregister, verbs.EventGIDChange:
+			event.Port = int(*raw.Element.PortNum())
+		}
+		return true, nil
+	})
+	return event, err
+}
+
+// AsyncFD returns the descriptor that is readable while an async event waits, for a
+// program with a poller of its own, or -1 after Close. It stays c's: read it only
+// through NextAsyncEvent.
+func (c *Context) AsyncFD() int {
+	c = orClosed(c)
+	return c.res.descriptor(func() int32 { return c.raw.AsyncFD })
+}
+
+func (r *resource) descriptor(get func() int32) int {
+	fd := -1
+	_ = r.use("get descriptor", func() error { // -1 says that it is closed
+		fd = int(get())
+		return nil
+	})
+	return fd
+}

@@ -1,0 +1,39 @@
+package efa
+
+import "github.com/efa-go/verbs"
+
+// PD is a protection domain (struct ibv_pd): a QP can use only the regions and
+// address handles of its own.
+type PD struct {
+	res resource
+	raw *verbs.PD
+	ctx *Context
+}
+
+// AllocPD makes a protection domain (ibv_alloc_pd).
+func (c *Context) AllocPD() (*PD, error) {
+	pd := &PD{ctx: orClosed(c)}
+	err := pd.res.create(opAllocPD, "PD", []*resource{&pd.ctx.res}, func() (err error) {
+		pd.raw, err = verbs.AllocPD(pd.ctx.raw)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pd, nil
+}
+
+// Context returns the device that pd was made on.
+func (pd *PD) Context() *Context { return orClosed(pd).ctx }
+
+// Control runs f on the raw PD, and holds off Close meanwhile.
+func (pd *PD) Control(f func(*verbs.PD) error) error {
+	pd = orClosed(pd)
+	return lend(&pd.res, pd.raw, f)
+}
+
+// Close frees the domain (ibv_dealloc_pd), once its MRs, AHs and QPs are closed.
+func (pd *PD) Close() error {
+	pd = orClosed(pd)
+	return pd.res.close(func() error { return verbs.DeallocPD(pd.raw) })
+}

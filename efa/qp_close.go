@@ -1,0 +1,180 @@
+package efa
+
+// libefa crashes, or corrupts another QP, when it polls a completion of a QP that was
+// reset, or destroyed and its number reused. So no QP is reset or replaced while a
+// CQ's ring may hold a completion of it.
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/work"
+)
+
+const (
+	// How long a flush may make no progress. Close can afford to give up early, as it
+	// sweeps the CQs afterwards; a reset has to refuse.
+	closePatience = 20 * time.Millisecond
+	resetPatience = time.Second
+
+	// maxSubCQs is more rings than part 0xefa0 spreads a CQ over.
+	maxSubCQs = 8
+
+	causeHaunted = "the CQ may hold completions of a closed QP, which this rdma-core cannot pass over safely; " +
+		"use a new CQ, or rdma-core 59 or later"
+)
+
+// Close frees the QP (ibv_destroy_qp). Once it returns nil, the device no longer
+// touches the buffers of the QP's requests. Those in flight are abandoned, and the QP's
+// unread completions are discarded; its CQs keep those of other QPs, and stay usable.
+func (qp *QP) Close() error {
+	qp = orClosed(qp)
+	return qp.res.close(func() error {
+		qp.mu.Lock()
+		defer qp.mu.Unlock()
+		qp.alive, qp.canSend, qp.canRecv = false, false, false
+		// Whatever a failed flush leaves behind, destroy sweeps up.
+		left, _ := qp.flush(closePatience)
+		return qp.destroy(left)
+	})
+}
+
+func (qp *QP) reset(attr QPAttr, mask QPAttrMask) error {
+	if err := qp.checkAttr(attr, mask); err != nil {
+		return err
+	}
+	if mask&^QPAttrCurState != QPAttrState {
+		return invalid(opModifyQP, "a move to RESET takes no other attribute; use the mask QPAttrState")
+	}
+	left, err := qp.flush(resetPatience)
+	if err != nil {
+		return err
+	}
+	if left > 0 {
+		return &Error{Op: opModifyQP, Errno: syscall.EBUSY, Cause: fmt.Sprintf("%d requests cannot be flushed, because the device does that "+
+			"only when a QP is destroyed or because a CQ is too small for them; close the QP and create another", left)}
+	}
+	if err := qp.modify(attr, QPAttrState); err != nil {
+		return err
+	}
+	qp.queues.Rewind()
+	for _, cq := range qp.cqs() {
+		cq.mu.Lock()
+		cq.forget(qp.num)
+		cq.mu.Unlock()
+	}
+	return nil
+}
+
+// flush moves the QP to ERR and reads its CQs into their backlogs, until all its
+// requests have completed or none has for patience. It returns how many are left.
+func (qp *QP) flush(patience time.Duration) (left uint32, err error) {
+	if qp.raw.State == QPStateReset {
+		return 0, nil
+	}
+	sends, recvs := qp.sendCQ.gather(&qp.queues.Sends), qp.recvCQ.gather(&qp.queues.Recvs)
+	left = sends + recvs
+	if qp.sendCQ == qp.recvCQ {
+		sends = left
+	}
+	// A flush that overflowed a CQ would cost other QPs their completions.
+	overflows := int(sends) > qp.sendCQ.config.Entries || int(recvs) > qp.recvCQ.config.Entries
+	if overflows || left == 0 && !qp.queues.Recvs.Unsolicited {
+		return left, nil
+	}
+	if err := qp.modify(QPAttr{State: QPStateErr}, QPAttrState); err != nil {
+		return left, err
+	}
+	for progress := time.Now(); ; time.Sleep(20 * time.Microsecond) {
+		expired := time.Since(progress) > patience
+		now := qp.sendCQ.gather(&qp.queues.Sends) + qp.recvCQ.gather(&qp.queues.Recvs)
+		if now == 0 || now == left && expired {
+			return now, nil
+		}
+		if now < left {
+			left, progress = now, time.Now()
+		}
+	}
+}
+
+// gather empties the ring, and counts the requests of ledger that are still outstanding.
+func (cq *CQ) gather(ledger *work.Ledger) uint32 {
+	cq.mu.Lock()
+	defer cq.mu.Unlock()
+	if !cq.pollable {
+		return 0
+	}
+	cq.sweep()
+	return ledger.Outstanding()
+}
+
+// sweep stashes all that the ring held when it was called, even under a flood.
+func (cq *CQ) sweep() (dropped uint32) { return cq.stash(cq.config.Entries * maxSubCQs) }
+
+// forget drops a QP's completions from the backlog.
+func (cq *CQ) forget(qpn uint32) {
+	cq.backlog = slices.DeleteFunc(cq.backlog, func(wc WC) bool { return wc.QPN == qpn })
+}
+
+// destroy frees the raw QP, which has left requests that the device may flush only
+// now. Their completions are swept out before anyone else polls, or gets its number.
+func (qp *QP) destroy(left uint32) error {
+	qp.ctx.numbering.Lock()
+	defer qp.ctx.numbering.Unlock()
+	watched := true
+	if left > 0 && !featureSubCQSweep.inLibrary() {
+		var dismiss func()
+		watched, dismiss = qp.watchSubCQs()
+		defer dismiss()
+	}
+
+	defer qp.lockCQs()()
+	qp.ctx.qps.remove(qp.raw)
+	if err := verbs.DestroyQP(qp.raw); err != nil {
+		return err
+	}
+	qp.sendCQ.queue.Detach(&qp.queues.Sends, work.Sends)
+	qp.recvCQ.queue.Detach(&qp.queues.Recvs, work.Recvs)
+	qp.sendBatch, qp.recvBatch = nil, nil
+
+	var swept uint32
+	for _, cq := range qp.cqs() {
+		if left > 0 {
+			swept += cq.sweep()
+		}
+		cq.forget(qp.num)
+	}
+	if !watched && swept < left {
+		qp.sendCQ.haunted, qp.recvCQ.haunted = true, true
+	}
+	return nil
+}
+
+// watchSubCQs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
+// ring that no QP reports to, so a dead QP's completions would lie in wait for the next
+// QP. It reports whether the device had QPs enough.
+func (qp *QP) watchSubCQs() (ok bool, dismiss func()) {
+	wanted := 1
+	if qp.ctx.attr.VendorPartID == firstPart {
+		wanted = maxSubCQs
+	}
+	idle := QPConfig{
+		SendCQ: qp.sendCQ, RecvCQ: qp.recvCQ, Type: QPTypeUD, SendOps: SendOpSend,
+		MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1,
+	}
+	var watchers []*verbs.QP
+	for range wanted {
+		if raw, _, err := createRawQP(qp.rules.pd, &idle); err == nil {
+			watchers = append(watchers, raw)
+		}
+	}
+	return len(watchers) == wanted, func() {
+		defer qp.lockCQs()()
+		for _, raw := range watchers {
+			_ = verbs.DestroyQP(raw) // if the device is failing, closing the PD will say so
+		}
+	}
+}

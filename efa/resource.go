@@ -1,0 +1,210 @@
+package efa
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// resource is the lifetime of one object: who may use it, whom it depends on, and
+// when it may be destroyed. The zero value is closed.
+type resource struct {
+	kind     string
+	state    lifeState
+	users    int
+	parents  []*resource
+	children map[*resource]struct{}
+}
+
+type lifeState uint8
+
+const (
+	closed  lifeState = iota
+	opening           // holds its parents while its verb runs
+	open
+	closing
+	stuck // unusable, but its destruction failed and may be tried again
+)
+
+// lives guards every resource. It is never held across a call into C.
+var (
+	lives        sync.Mutex
+	livesChanged = sync.NewCond(&lives)
+)
+
+// process is the parent of every Context. Through it each open object stays
+// reachable, with the memory that it has pinned, whatever the program drops.
+var process = resource{state: open}
+
+// create runs build, and on success opens r as a child of parents. None of them
+// can close in the meantime.
+func (r *resource) create(op, kind string, parents []*resource, build func() error) error {
+	lives.Lock()
+	err := r.link(op, parents...)
+	if err == nil {
+		r.kind, r.state = kind, opening
+	}
+	lives.Unlock()
+	if err != nil {
+		return err
+	}
+
+	err = build()
+
+	lives.Lock()
+	defer lives.Unlock()
+	r.state = open
+	if err != nil {
+		r.end()
+	}
+	return failed(op, err)
+}
+
+// dependOn makes the open r a child of parent too, if attach succeeds.
+func (r *resource) dependOn(op string, parent *resource, attach func() error) error {
+	lives.Lock()
+	var err error
+	added := !slices.Contains(r.parents, parent)
+	if added {
+		err = r.link(op, parent)
+	}
+	lives.Unlock()
+	if err != nil {
+		return err
+	}
+	if err = attach(); err != nil && added {
+		lives.Lock()
+		defer lives.Unlock()
+		delete(parent.children, r)
+		r.parents = slices.DeleteFunc(r.parents, func(p *resource) bool { return p == parent })
+	}
+	return err
+}
+
+func (r *resource) link(op string, parents ...*resource) error {
+	for _, p := range parents {
+		if p.state != open {
+			return p.closedError(op)
+		}
+	}
+	for _, p := range parents {
+		if p.children == nil {
+			p.children = map[*resource]struct{}{}
+		}
+		p.children[r] = struct{}{}
+	}
+	r.parents = append(r.parents, parents...)
+	return nil
+}
+
+func (r *resource) end() {
+	for _, p := range r.parents {
+		delete(p.children, r)
+	}
+	r.state, r.parents = closed, nil
+}
+
+// use runs f while holding off Close.
+func (r *resource) use(op string, f func() error) error {
+	lives.Lock()
+	if r.state != open {
+		defer lives.Unlock()
+		return r.closedError(op)
+	}
+	r.users++
+	lives.Unlock()
+
+	defer func() {
+		lives.Lock()
+		defer lives.Unlock()
+		if r.users--; r.users == 0 {
+			livesChanged.Broadcast()
+		}
+	}()
+	return f()
+}
+
+// query is use for a verb with a result.
+func query[T any](r *resource, op string, f func() (T, error)) (result T, err error) {
+	err = r.use(op, func() (err error) {
+		result, err = f()
+		return err
+	})
+	return result, failed(op, err)
+}
+
+// lend is the body of every Control method.
+func lend[T any](r *resource, raw *T, f func(*T) error) error {
+	if f == nil {
+		return invalid("control", "the function is nil")
+	}
+	return r.use("control", func() error { return f(raw) })
+}
+
+// close refuses new uses, waits for those in progress, and runs destroy. If that
+// fails, r stays unusable and holds its parents, and a later close tries again.
+func (r *resource) close(destroy func() error) error {
+	lives.Lock()
+	defer lives.Unlock()
+	for r.state == closing {
+		livesChanged.Wait()
+	}
+	if r.state == closed {
+		return nil
+	}
+	op := "close " + r.kind
+	if len(r.children) > 0 {
+		return &Error{Op: op, Errno: syscall.EBUSY, Cause: "still in use by " + r.census() + "; close those first"}
+	}
+	r.state = closing
+	for r.users > 0 {
+		livesChanged.Wait()
+	}
+
+	lives.Unlock()
+	err := destroy()
+	lives.Lock()
+
+	r.state = stuck
+	if err == nil {
+		r.end()
+	}
+	livesChanged.Broadcast()
+	return failed(op, err)
+}
+
+// census names r's children, as in "1 CQ, 2 QPs".
+func (r *resource) census() string {
+	counts := map[string]int{}
+	for child := range r.children {
+		counts[child.kind]++
+	}
+	var parts []string
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		part := fmt.Sprintf("%d %s", counts[kind], kind)
+		if counts[kind] > 1 {
+			part += "s"
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// closedError needs no lock: kind is fixed before an object is handed out.
+func (r *resource) closedError(op string) error {
+	if r.kind == "" {
+		return &sentinelError{ErrClosed, op, "the object is nil, or was not made by this package"}
+	}
+	return &sentinelError{ErrClosed, op, "the " + r.kind + " is closed"}
+}
+
+// orClosed lets a method treat a nil object as a closed one.
+func orClosed[T any](object *T) *T {
+	if object == nil {
+		return new(T)
+	}
+	return object
+}

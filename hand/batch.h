@@ -1,0 +1,65 @@
+// The provider path: each function does a whole batch in one call from Go.
+// libefa's objects arrive as integers, which spares cgo its pointer checks.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The records of internal/work, as C sees them.
+
+enum hand_kind {
+	HAND_SEND = 0,
+	HAND_READ = 1,
+	HAND_WRITE = 2,
+	HAND_IMM = 1 << 4,
+	HAND_INLINE = 1 << 5,
+	HAND_KIND_MASK = 0x3f,
+};
+
+struct hand_buffer {
+	uint32_t length, key;
+	uint64_t addr;
+};
+
+struct hand_send {
+	uint64_t id;
+	uintptr_t ah;
+	uint16_t ticket;
+	uint8_t kind, phase;
+	uint16_t qpn, count;
+	uint32_t imm;
+	uint16_t ahn;
+	uint8_t hints;
+	uint32_t qkey;
+	uint64_t wide_ticket;
+	struct hand_buffer buffers[6]; // inline bytes overlay these
+};
+
+struct hand_recv {
+	uint64_t id;
+	uint32_t count;
+	uint64_t sges[6]; // three struct ibv_sge
+};
+
+struct hand_completion {
+	uint64_t id;
+	uint32_t status, opcode, flags, vendor_err, byte_len, imm, qpn, src_qpn;
+	uint16_t src_ahn;
+	uint8_t sgid[16];
+	bool has_sgid, unsolicited;
+};
+
+// Which of an extended CQ's optional readers exist. The others are null.
+struct hand_readers {
+	uintptr_t cq_ex, efa_cq;
+	uint64_t fields;
+	bool sgid, unsolicited;
+};
+
+// These return 0 or an errno.
+int hand_post_send(uintptr_t qp_ex, uintptr_t efa_qp, struct hand_send *batch, size_t n);
+int hand_post_recv(uintptr_t qp, struct hand_recv *batch, size_t n);
+
+// These return a count of completions, or a negated errno.
+ptrdiff_t hand_poll(uintptr_t cq, struct hand_completion *dst, size_t n);
+ptrdiff_t hand_poll_ex(struct hand_readers *readers, struct hand_completion *dst, size_t n);

@@ -1,0 +1,92 @@
+package hand
+
+import (
+	"syscall"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/hand/internal/ring"
+	"github.com/efa-go/verbs/internal/work"
+)
+
+// CQ is the polling end of a completion queue.
+type CQ struct {
+	ledgers    work.Ledgers
+	ring       *ring.CQ // nil on the provider path
+	provider   providerCQ
+	raw        *verbs.CQ
+	generation uint16
+}
+
+// Init readies c, in place, for the queue in cfg. Its error matches
+// errors.ErrUnsupported.
+func (c *CQ) Init(cfg *work.CQ) (err error) {
+	*c = CQ{ledgers: work.NewLedgers(cfg.MaxQP), provider: newProviderCQ(cfg), raw: cfg.Raw}
+	if cfg.Ring != nil {
+		c.ring, err = ring.NewCQ(cfg)
+	}
+	return err
+}
+
+// Attach has Poll enter the completions of one work queue in its ledger.
+func (c *CQ) Attach(ledger *work.Ledger, dir work.Direction) {
+	if c.ring != nil {
+		c.generation++
+		ledger.IssueTickets(c.generation)
+	}
+	c.ledgers.Set(ledger.QPN, dir, ledger)
+}
+
+// Detach undoes Attach.
+func (c *CQ) Detach(ledger *work.Ledger, dir work.Direction) { c.ledgers.Set(ledger.QPN, dir, nil) }
+
+// Poll reads up to len(dst) completions, which is not zero.
+//
+// libefa answers EINVAL, and drops the completion, when it meets one of a QP that
+// is gone. Older releases then corrupt another QP if the same call had already
+// read a completion, so while such completions may exist, read one at a time.
+func (c *CQ) Poll(dst []work.Completion) (int, syscall.Errno) {
+	if c.ring != nil {
+		return c.ring.Poll(c.ledgers, dst), 0
+	}
+	n := c.provider.poll(dst)
+	if n < 0 {
+		return 0, syscall.Errno(-n)
+	}
+	for i := range dst[:n] {
+		c.enter(&dst[i])
+	}
+	return n, 0
+}
+
+// enter counts a completion that libefa read.
+func (c *CQ) enter(wc *work.Completion) {
+	dir := work.Sends
+	if wc.Opcode&verbs.WCRecv != 0 {
+		dir = work.Recvs
+	}
+	ledger := c.ledgers.Find(wc.QPN, dir)
+	switch {
+	case ledger == nil: // a QP made through Control
+	case ledger.Unsolicited && wc.Opcode == verbs.WCRecvRDMAWithImm && wc.ID == 0:
+		// No receive was used. A CQ that lacks the flag's reader cannot say so itself.
+		wc.Unsolicited = true
+	default:
+		ledger.Done++
+	}
+}
+
+// Arm asks for an event at the next completion.
+func (c *CQ) Arm() error {
+	if c.ring == nil {
+		return verbs.ReqNotifyCQ(c.raw, 0)
+	}
+	c.ring.Arm()
+	return nil
+}
+
+// CountEvent notes that an event of this CQ was read from its channel.
+func (c *CQ) CountEvent() {
+	if c.ring != nil {
+		c.ring.CountEvent()
+	}
+}

@@ -1,0 +1,66 @@
+package ring
+
+import (
+	"unsafe"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/work"
+)
+
+// recvDesc is one buffer of a receive.
+type recvDesc struct {
+	addr uint64
+	rest uint64 // request id:16  length:16  lkey:24  unused:6  first:1  last:1
+}
+
+const (
+	recvFirst = 1 << 62
+	recvLast  = 1 << 63
+)
+
+// RQ is a receive queue's ring, which lies in host memory.
+type RQ struct {
+	descs    []recvDesc
+	doorbell *uint32
+	produced uint32
+}
+
+// NewRQ takes over the ring that attr describes.
+func NewRQ(attr *verbs.EFAWQAttr) (RQ, error) {
+	known := uintptr(attr.EntrySize) == unsafe.Sizeof(recvDesc{}) && countable(attr.NumEntries) &&
+		attr.MaxBatch >= attr.NumEntries && attr.Caps == 0 && attr.Buffer != nil && attr.Doorbell != nil
+	if !known {
+		return RQ{}, unknownLayout("receive queue", attr.NumEntries, attr.EntrySize)
+	}
+	return RQ{
+		descs:    unsafe.Slice((*recvDesc)(unsafe.Pointer(attr.Buffer)), attr.NumEntries),
+		doorbell: attr.Doorbell,
+	}, nil
+}
+
+// Post hands batch to the device, and enters it in ledger, which must have room.
+func (q *RQ) Post(ledger *work.Ledger, batch []work.Recv) {
+	descs, produced := q.descs, q.produced
+	for i := range batch {
+		r := &batch[i]
+		marks := uint64(ledger.Take(r.ID)) | recvFirst // only the first buffer has the id
+		for j := range r.Count {
+			if j == r.Count-1 {
+				marks |= recvLast
+			}
+			sge := &r.SGEs[j]
+			descs[produced&uint32(len(descs)-1)] = recvDesc{
+				addr: sge.Addr,
+				rest: marks | uint64(sge.Length)<<16 | uint64(sge.LKey)<<32,
+			}
+			produced++
+			marks = 0
+		}
+	}
+	q.produced = produced
+	publish()
+	ringAfterWrites(q.doorbell, uint32(uint16(produced)))
+}
+
+// Rewind follows the QP's move to RESET.
+func (q *RQ) Rewind() { q.produced = 0 }

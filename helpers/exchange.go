@@ -1,0 +1,95 @@
+package helpers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/efa-go/verbs/efa"
+)
+
+// Exchange sends local over conn and returns what the other side sent, 24 bytes each
+// way. It reads no further, so conn stays usable after a success. If ctx ends or the
+// exchange fails, conn's deadline is left in the past: close it.
+func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote EndpointInfo, err error) {
+	record, err := local.MarshalBinary()
+	if err != nil {
+		return remote, err
+	}
+	if record, err = swap(ctx, "exchange endpoints", conn, record); err != nil {
+		return remote, err
+	}
+	err = remote.UnmarshalBinary(record)
+	return remote, err
+}
+
+// connectReady is the byte by which each side of Connect says that it holds its AH.
+const connectReady = 0x06
+
+// Connect makes a Peer for the QP at the other end of conn, where Connect is called too.
+// It returns once both sides hold an address handle, so either may start RDMA at once.
+// qp must be prepared. Each way go the 24 bytes of [Exchange] and then the byte 6; a
+// failure leaves conn as it does there.
+func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
+	const op = "connect"
+	local, err := LocalEndpointInfo(qp)
+	if err != nil {
+		return nil, err
+	}
+	remote, err := Exchange(ctx, conn, local)
+	if err != nil {
+		return nil, err
+	}
+	peer, err := remote.Peer(qp.PD())
+	if err != nil {
+		// Any other byte spares the other side its wait. Our own error says more than this one's.
+		_, _ = swap(ctx, op, conn, []byte{0})
+		return nil, err
+	}
+	answer, err := swap(ctx, op, conn, []byte{connectReady})
+	if err == nil && answer[0] != connectReady {
+		err = invalid(op, "the other side could not make an address handle for %v, or did not call Connect; see its error", local.GID)
+	}
+	if err != nil {
+		return nil, errors.Join(err, peer.Close())
+	}
+	return peer, nil
+}
+
+// swap writes out while it reads as many bytes, so that it works on a conn with no buffer.
+func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, error) {
+	if ctx == nil || conn == nil {
+		return nil, invalid(op, "the context or the connection is nil")
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, fmt.Errorf("efa: %s: %w", op, err)
+	}
+	abort := func() { _ = conn.SetDeadline(time.Unix(1, 0)) } // it fails only on a closed conn
+	stop := context.AfterFunc(ctx, abort)
+
+	written := make(chan error, 1)
+	go func() {
+		_, err := conn.Write(out)
+		written <- err
+	}()
+	in := make([]byte, len(out))
+	n, err := io.ReadFull(conn, in)
+	if err != nil {
+		abort()
+	}
+	writeErr := <-written
+
+	switch {
+	case !stop():
+		return nil, fmt.Errorf("efa: %s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
+			op, n, len(in), ctx.Err())
+	case err != nil:
+		return nil, fmt.Errorf("efa: %s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
+	case writeErr != nil:
+		return nil, fmt.Errorf("efa: %s: %w", op, writeErr)
+	}
+	return in, nil
+}

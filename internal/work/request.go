@@ -1,0 +1,93 @@
+// Package work holds the records that pass between packages efa and hand:
+// checked requests going down, completions coming up, and the count of what is
+// in between. No record holds a pointer, so C may read and write them in place.
+package work
+
+import "unsafe"
+
+// What the device's descriptors can hold.
+const (
+	MaxSendSGEs   = 2
+	MaxRecvSGEs   = 3
+	MaxInline     = 80
+	MaxQPN        = 1<<16 - 1
+	MaxLKey       = 1<<24 - 1
+	MaxRecvLength = 1<<16 - 1
+)
+
+// Kind says what a send request does. It is the descriptor's first control
+// byte: one operation, with or without the two modifiers.
+type Kind uint8
+
+// The operations and their modifiers. hand/batch.h repeats them for C.
+const (
+	KindSend   Kind = 0
+	KindRead   Kind = 1
+	KindWrite  Kind = 2
+	KindImm    Kind = 1 << 4
+	KindInline Kind = 1 << 5
+)
+
+// SGE is a piece of a registered region, laid out as struct ibv_sge.
+type SGE struct {
+	Addr         uint64
+	Length, LKey uint32
+}
+
+// Send is one checked send request.
+//
+// Desc has the layout of the device's own descriptor, so that one pass over a
+// batch serves both paths: the direct path stamps Desc and copies it to the
+// ring, and the provider path reads the fields back for libefa. The setters
+// write whole words, which keeps that copy free of store-forwarding stalls.
+//
+//	word 0     request id:16  kind:8  phase and flags:8  QP number:16  count:16
+//	word 1     immediate:32  AH number:16  hints:8
+//	word 2     qkey:32
+//	word 3     the upper 48 bits of a wide request id, which stay zero
+//	words 4-   a send's SGEs or inline bytes; for RDMA, the remote buffer and
+//	           then the local SGE or inline bytes
+//
+// A buffer takes two words: length:32 key:32, then the address.
+type Send struct {
+	ID   uint64
+	AH   uintptr // the struct ibv_ah, for the provider path
+	Desc [16]uint64
+}
+
+// SetHeader fills the words that every request has. count is the number of
+// SGEs or, with KindInline, of bytes.
+func (s *Send) SetHeader(kind Kind, count, qpn, ahn uint16, qkey, imm uint32, hints uint8) {
+	// Marks a request's only descriptor, and asks for a completion.
+	const whole = 0x1c80 << 16
+	s.Desc[0] = whole | uint64(kind)<<16 | uint64(qpn)<<32 | uint64(count)<<48
+	s.Desc[1] = uint64(imm) | uint64(ahn)<<32 | uint64(hints)<<48
+	s.Desc[2] = uint64(qkey)
+}
+
+// SetBuffer fills the first or the second buffer, as slot is 0 or 1.
+func (s *Send) SetBuffer(slot uint8, addr uint64, length, key uint32) {
+	s.Desc[4+2*slot] = uint64(length) | uint64(key)<<32
+	s.Desc[5+2*slot] = addr
+}
+
+// ClearWide zeroes the half that only a 128-byte descriptor has.
+func (s *Send) ClearWide() { *(*[8]uint64)(s.Desc[8:]) = [8]uint64{} }
+
+// SetCount replaces the header's count.
+func (s *Send) SetCount(count uint16) { s.Desc[0] = s.Desc[0]&(1<<48-1) | uint64(count)<<48 }
+
+// SetInline copies data, MaxInline bytes at most, over the buffers from slot on,
+// and marks the header.
+func (s *Send) SetInline(slot uint8, data []byte) {
+	s.Desc[0] |= uint64(KindInline) << 16
+	s.SetCount(uint16(len(data)))
+	copy((*[MaxInline]byte)(unsafe.Pointer(&s.Desc[4+2*slot]))[:], data)
+}
+
+// Recv is one checked receive request.
+type Recv struct {
+	ID    uint64
+	Count uint32
+	SGEs  [MaxRecvSGEs]SGE
+}
