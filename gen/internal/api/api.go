@@ -5,6 +5,7 @@ package api
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/gen/internal/rules"
@@ -23,6 +24,11 @@ type Package struct {
 	Macros    []Macro
 	Excluded  []Exclusion
 	Aliases   []Alias
+}
+
+// Excludes reports whether the declaration with a C name is left out.
+func (p *Package) Excludes(name string) bool {
+	return slices.ContainsFunc(p.Excluded, func(x Exclusion) bool { return x.C.Name == name })
 }
 
 // Enum is a named integer type.

@@ -5,15 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
-	"github.com/efa-go/verbs/gen/internal/naming"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 // handWritten holds the exported names of package verbs that no header gives.
 var handWritten = []string{"ErrNoLibrary", "FuncPtr", "GeneratedRelease", "Load", "LoadedRelease", "Release", "Timespec"}
+
+const cureExclude = "list it under Excluded in gen/internal/rules"
 
 type binder struct {
 	unit    *cdecl.Unit
@@ -38,6 +40,9 @@ func Package(unit *cdecl.Unit, table *rules.Table) (*api.Package, error) {
 	for _, name := range handWritten {
 		b.owners[name] = "hand-written code"
 	}
+	if b.refuseOddities(); len(b.errs) > 0 {
+		return nil, errors.Join(b.errs...)
+	}
 	b.bindEnums()
 	b.bindRecords()
 	b.bindFuncs()
@@ -50,34 +55,50 @@ func Package(unit *cdecl.Unit, table *rules.Table) (*api.Package, error) {
 	return b.pkg, errors.Join(b.errs...)
 }
 
+// refuseOddities fails for what Go cannot express, unless it is excluded.
+func (b *binder) refuseOddities() {
+	for _, v := range b.unit.Variables {
+		if !b.excluded(v) {
+			b.fail(v, "a variable cannot be bound: %s", cureExclude)
+		}
+	}
+	for _, odd := range b.unit.Oddities {
+		owner := odd.Decl
+		if owner.Name, _, _ = strings.Cut(odd.Name, "."); !b.excluded(owner) {
+			b.fail(odd.Decl, "%s cannot be bound: for %s, %s", odd.What, owner.Name, cureExclude)
+		}
+	}
+}
+
 func (b *binder) fail(d cdecl.Decl, format string, args ...any) {
 	b.errs = append(b.errs, d.Errorf(format, args...))
 }
 
-// claim reserves a package-level name: the derived one, unless a rule renames it.
-func (b *binder) claim(d cdecl.Decl, derived string) string {
-	name, ok := lookup(b, "Renamed", b.rules.Renamed, d.Name)
-	if !ok {
-		name = derived
+// renamed returns the derived Go name for a C name, unless a rule gives another.
+func (b *binder) renamed(c, derived string) string {
+	if name, ok := lookup(b, "Renamed", b.rules.Renamed, c); ok {
+		return name
 	}
+	return derived
+}
+
+// claim reserves a package-level name.
+func (b *binder) claim(d cdecl.Decl, derived string) string {
+	name := b.renamed(d.Name, derived)
+	b.reserve(d, name)
+	return name
+}
+
+func (b *binder) reserve(d cdecl.Decl, name string) {
 	if owner, taken := b.owners[name]; taken {
 		b.fail(d, "its Go name %s is taken by %s: give one of them another under Renamed in gen/internal/rules", name, owner)
 	}
 	b.owners[name] = d.Name
-	return name
-}
-
-// recordName is the Go name of a tagged record, which may be used before it is bound.
-func (b *binder) recordName(r *cdecl.Record) string {
-	if name, ok := b.rules.Renamed[r.Name]; ok {
-		return name
-	}
-	return naming.Declared(r.Name)
 }
 
 func (b *binder) excluded(d cdecl.Decl) bool {
 	reason, ok := lookup(b, "Excluded", b.rules.Excluded, d.Name)
-	if ok {
+	if ok && !b.pkg.Excludes(d.Name) {
 		b.pkg.Excluded = append(b.pkg.Excluded, api.Exclusion{C: d, Reason: reason})
 	}
 	return ok

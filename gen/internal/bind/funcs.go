@@ -11,8 +11,6 @@ import (
 	"github.com/efa-go/verbs/internal/dl"
 )
 
-const cureExclude = "list it under Excluded in gen/internal/rules"
-
 func (b *binder) bindFuncs() {
 	for _, c := range b.unit.Funcs {
 		if b.excluded(c.Decl) {

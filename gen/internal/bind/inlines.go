@@ -76,7 +76,7 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	for i := range fw.Path {
 		if i > 0 {
 			field := t.Record.Fields[fieldIndex(t.Record, fw.Path[i])]
-			owner, t = owner+"."+naming.Exported(field.Name), field.Type
+			owner, t = owner+"."+b.fieldName(t.Record.Name, field.Name), field.Type
 		}
 		if t.Kind == cdecl.Pointer {
 			fn.Guard, t = append(fn.Guard, owner), t.Elem
@@ -85,10 +85,11 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 			return false
 		}
 	}
-	fn.Slot = &api.Slot{Owner: owner, Field: naming.Exported(fw.Slot), CName: api.ExtendedContext + "." + fw.Slot, Extended: fw.Extended}
+	holder := api.ExtendedContext
 	if !fw.Extended {
-		fn.Slot.CName, fn.Since = t.Record.Name+"."+fw.Slot, b.slotSince(t.Record, fw.Slot)
+		holder, fn.Since = t.Record.Name, b.slotSince(t.Record, fw.Slot)
 	}
+	fn.Slot = &api.Slot{Owner: owner, Field: b.fieldName(holder, fw.Slot), CName: holder + "." + fw.Slot, Extended: fw.Extended}
 	return !unusedField.MatchString(fw.Slot)
 }
 
@@ -99,10 +100,7 @@ func fieldIndex(r *cdecl.Record, name string) int {
 // slotSince returns the release that appended a slot to its record, or 0 if
 // the record always had it.
 func (b *binder) slotSince(r *cdecl.Record, slot string) int {
-	stages, ok := lookup(b, "Appended", b.rules.Appended, r.Name)
-	if !ok {
-		return 0
-	}
+	stages, _ := lookup(b, "Appended", b.rules.Appended, r.Name)
 	for _, stage := range stages {
 		if last := fieldIndex(r, stage.Last); last < 0 || fieldIndex(r, slot) <= last {
 			return stage.Release

@@ -70,7 +70,7 @@ func (b *binder) addUnion(s *api.Struct, r *cdecl.Record, at cdecl.Decl, storage
 func (b *binder) field(s *api.Struct, f cdecl.Field, owner cdecl.Decl, offset int64) api.Field {
 	at := useOf(owner, f.Name)
 	at.inMemory, at.nested = true, s.Name+naming.Exported(f.Name)
-	field := api.Field{Name: naming.Exported(f.Name), Type: b.goType(f.Type, at), CName: f.Name, Offset: offset}
+	field := api.Field{Name: b.fieldName(owner.Name, f.Name), Type: b.goType(f.Type, at), CName: f.Name, Offset: offset}
 	switch {
 	case unusedField.MatchString(f.Name):
 		field.Name = "_"
@@ -79,5 +79,12 @@ func (b *binder) field(s *api.Struct, f cdecl.Field, owner cdecl.Decl, offset in
 	case f.Type.BigEndian:
 		field.Note = "big-endian"
 	}
+	if field.Name != "_" {
+		b.reserve(at.Decl, s.Name+"."+field.Name)
+	}
 	return field
+}
+
+func (b *binder) fieldName(record, field string) string {
+	return b.renamed(record+"."+field, naming.Exported(field))
 }

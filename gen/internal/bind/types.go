@@ -8,6 +8,7 @@ import (
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/naming"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
@@ -92,11 +93,14 @@ func (b *binder) enumType(tag string, t *cdecl.Type, at use) string {
 
 func (b *binder) recordType(r *cdecl.Record, at use) string {
 	if r.Name == "" {
-		b.bindRecord(r, b.claim(at.Decl, at.nested), at.Decl)
-		return b.pkg.Structs[len(b.pkg.Structs)-1].Name
+		typeOf := at.Decl
+		typeOf.Name = "typeof " + at.Name
+		name := b.claim(typeOf, at.nested)
+		b.bindRecord(r, name, at.Decl)
+		return name
 	}
 	if _, excluded := b.rules.Excluded[r.Name]; excluded {
 		b.fail(at.Decl, "it uses %s, which is excluded: exclude this too in gen/internal/rules", r.Name)
 	}
-	return b.recordName(r)
+	return b.renamed(r.Name, naming.Declared(r.Name))
 }

@@ -11,6 +11,15 @@ type Unit struct {
 	Records      []*Record
 	Funcs        []*Func
 	Macros       []Macro
+	Variables    []Decl
+	Oddities     []Oddity
+}
+
+// Oddity is a part of a declaration that this model cannot describe. Its name
+// starts with the declaration's, as in "record.field".
+type Oddity struct {
+	Decl
+	What string
 }
 
 // Decl is the name and place of a declaration.

@@ -26,7 +26,8 @@ const cPreamble = `// ` + banner + `
 `
 
 // cHeader prints the header that package hand's C includes.
-func cHeader(u *cdecl.Unit) []byte {
+func cHeader(p *api.Package) []byte {
+	u := p.C
 	out := bytes.NewBufferString(cPreamble)
 	for _, c := range u.Constants {
 		fmt.Fprintf(out, "#define %s %s\n", c.Name, cValue(c))
@@ -43,13 +44,13 @@ func cHeader(u *cdecl.Unit) []byte {
 		fmt.Fprintf(out, "%s %s;\n", r.Keyword(), r.Name)
 	}
 	for _, r := range u.Records {
-		if !r.Opaque {
+		if !r.Opaque && !p.Excludes(r.Name) {
 			fmt.Fprintf(out, "\n%s %s %s;\n", r.Keyword(), r.Name, cFields(r))
 		}
 	}
-	for _, fn := range u.Funcs {
-		if fw := fn.Forward; fw != nil && fw.Slot != "" && !fw.Extended {
-			out.WriteString(cForwarder(fn))
+	for _, fn := range p.Funcs {
+		if fn.Slot != nil && !fn.Slot.Extended {
+			out.WriteString(cForwarder(fn.C))
 		}
 	}
 	return out.Bytes()

@@ -32,7 +32,7 @@ var goFiles = []struct {
 
 // Files returns the generated sources, by their paths from the module's root.
 func Files(p *api.Package) (map[string][]byte, error) {
-	files := map[string][]byte{"hand/zz_generated_verbs.h": cHeader(p.C)}
+	files := map[string][]byte{"hand/zz_generated_verbs.h": cHeader(p)}
 	for _, file := range goFiles {
 		f := jen.NewFile(file.pkg)
 		f.HeaderComment(banner)

@@ -94,8 +94,8 @@ func (r *reader) readRecord(rec *cdecl.Record, t cc.Type) {
 		f := agg.FieldByIndex(i)
 		at := rec.Decl
 		at.Name += "." + f.Name()
-		if f.IsBitfield() || f.IsFlexibleArrayMember() {
-			r.fail(at, "a bit-field or flexible array")
+		if f.IsBitfield() || f.IsFlexibleArrayMember() || f.Type().Size() == 0 {
+			r.odd(at, "a bit-field or flexible array")
 		}
 		rec.Fields = append(rec.Fields, cdecl.Field{Name: f.Name(), Type: r.typeOf(at, f.Type()), Offset: f.Offset()})
 	}
@@ -106,11 +106,17 @@ func (r *reader) readRecord(rec *cdecl.Record, t cc.Type) {
 
 func (r *reader) readFunc(declarator *cc.Declarator, body *cc.CompoundStatement) {
 	d, bound := r.decl(declarator.Name(), declarator)
-	if !bound || declarator.IsTypename() { // a typedef is resolved where it is used
+	if !bound {
+		return
+	}
+	if declarator.IsTypename() { // resolved where it is used, if it names something that has a name
+		if agg, ok := declarator.Type().(aggregate); ok && spell([]cc.Token{agg.Tag()}) == "" {
+			r.odd(d, "a typedef of a struct with no tag")
+		}
 		return
 	}
 	if declarator.Type().Kind() != cc.Function {
-		r.fail(d, "a variable")
+		r.unit.Variables = append(r.unit.Variables, d)
 		return
 	}
 	t := r.typeOf(d, declarator.Type())

@@ -2,7 +2,6 @@
 package parse
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -27,7 +26,6 @@ type reader struct {
 	public      map[string]string // from a kernel name to its public one
 	enumerators map[string]cdecl.Constant
 	records     map[string]*cdecl.Record
-	errs        []error
 }
 
 // Tree parses the umbrella header against the rdma-core installed under prefix.
@@ -54,9 +52,6 @@ func Tree(prefix, umbrella string) (*cdecl.Unit, error) {
 	r.readAliases()
 	r.readDeclarations()
 	r.readMacros()
-	if err := errors.Join(r.errs...); err != nil {
-		return nil, err
-	}
 	return r.unit, readLibraries(prefix, r.unit)
 }
 
@@ -89,6 +84,6 @@ func (r *reader) decl(name string, at cc.Node) (cdecl.Decl, bool) {
 	return d, filepath.Dir(pos.Filename) == r.dir && r.sources[d.Header] != nil
 }
 
-func (r *reader) fail(d cdecl.Decl, what string) {
-	r.errs = append(r.errs, d.Errorf("%s cannot be bound: teach gen/internal/parse and gen/internal/bind about it", what))
+func (r *reader) odd(d cdecl.Decl, what string) {
+	r.unit.Oddities = append(r.unit.Oddities, cdecl.Oddity{Decl: d, What: what})
 }

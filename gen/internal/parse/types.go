@@ -28,6 +28,9 @@ func (r *reader) typeOf(at cdecl.Decl, t cc.Type) *cdecl.Type {
 		tag := t.Tag()
 		d, bound := r.decl(tag.SrcStr(), tag)
 		out.Kind, out.Name = cdecl.EnumRef, d.Name
+		if members := t.Enumerators(); len(members) > 0 && r.enumerators[members[0].Token.SrcStr()].Name == "" {
+			r.odd(at, "an enum defined in place")
+		}
 		if !bound || d.Name == "" {
 			out.Kind, out.Name, out.Signed = cdecl.Integer, "", t.Min() < 0
 		}
@@ -52,7 +55,7 @@ func (r *reader) scalarKind(at cdecl.Decl, t cc.Type) cdecl.Kind {
 	case t.Kind() == cc.Char:
 		return cdecl.Char
 	case !cc.IsIntegerType(t) || t.Size() > 8:
-		r.fail(at, "the type "+t.String())
+		r.odd(at, "the type "+t.String())
 	}
 	return cdecl.Integer
 }
@@ -77,7 +80,7 @@ func (r *reader) resolveRecord(at cdecl.Decl, t aggregate, typedef string, out *
 
 func (r *reader) params(at cdecl.Decl, t *cc.FunctionType) (params []cdecl.Param) {
 	if t.IsVariadic() {
-		r.fail(at, "a variadic function")
+		r.odd(at, "a variadic function")
 	}
 	for i, p := range t.Parameters() {
 		if p.Type().Kind() == cc.Void {

@@ -8,7 +8,8 @@ type Table struct {
 
 	// Excluded gives, by C name, the reason why a declaration is not bound.
 	Excluded map[string]string
-	// Renamed gives, by C name, a Go name other than the derived one.
+	// Renamed gives, by C name, a Go name other than the derived one. A field
+	// is "record.field", and a record defined there is "typeof record.field".
 	Renamed map[string]string
 	// Enums adjusts enums.
 	Enums []Enum
@@ -28,14 +29,14 @@ type Table struct {
 	Libc map[string]Libc
 	// Versions gives the first release that has each symbol version.
 	Versions map[string]int
-	// Appended lists, by record, when its slots came. A slot after the last
-	// stage is taken to be as new as the headers.
+	// Appended lists, by record, when its slots came. A slot that no stage
+	// covers is taken to be as new as the headers.
 	Appended map[string][]Stage
 	// Aliases lists the enums that package efa re-exports.
 	Aliases []Alias
 }
 
-// Address, in [Table.Typed], makes a pointer a uintptr: it need not be one that
+// Address makes a pointer a uintptr in [Table.Typed]: it need not be one that
 // the CPU can follow.
 const Address = "uintptr"
 

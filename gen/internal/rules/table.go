@@ -10,8 +10,8 @@ var RDMACore = Table{
 	},
 
 	Renamed: map[string]string{
-		"IBV_PORT_LINK_SPEED_HDR_SUP":  "PortLinkSpeedHDRSup",
-		"efadv_memory_location.dmabuf": "EFADMABufLocation",
+		"IBV_PORT_LINK_SPEED_HDR_SUP":         "PortLinkSpeedHDRSup",
+		"typeof efadv_memory_location.dmabuf": "EFADMABufLocation",
 	},
 
 	Enums: []Enum{
@@ -74,9 +74,9 @@ var RDMACore = Table{
 	Aliases:  aliases,
 
 	Libc: map[string]Libc{
-		"pthread_mutex_t": {"pthreadMutex", 40},
-		"pthread_cond_t":  {"pthreadCond", 48},
-		"struct timespec": {"Timespec", 16},
+		"pthread_mutex_t": {Go: "pthreadMutex", Size: 40},
+		"pthread_cond_t":  {Go: "pthreadCond", Size: 48},
+		"struct timespec": {Go: "Timespec", Size: 16},
 	},
 
 	Appended: map[string][]Stage{

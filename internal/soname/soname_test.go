@@ -1,0 +1,26 @@
+package soname
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestReleaseFollowsLinks(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.WriteFile("libibverbs.so.1.8.28.9", nil, 0o666))
+	require.NoError(t, os.Symlink("libibverbs.so.1.8.28.9", "libibverbs.so.1"))
+	major, minor, err := Release("libibverbs.so.1")
+	require.NoError(t, err)
+	assert.Equal(t, [2]int{28, 9}, [2]int{major, minor})
+}
+
+func TestARenamedFileHasNoRelease(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "libibverbs.so.1")
+	require.NoError(t, os.WriteFile(path, nil, 0o666))
+	_, _, err := Release(path)
+	assert.ErrorContains(t, err, "holds no rdma-core release")
+}
