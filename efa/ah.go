@@ -106,7 +106,7 @@ func (ah *AH) Close() error {
 		ah.openIn.Store(nil)
 		for qp := range ah.pd.ctx.qps.all {
 			if qp.rules.pd == ah.pd {
-				qp.awaitPosts()
+				qp.forgetRoute()
 			}
 		}
 		return verbs.DestroyAH(ah.raw)

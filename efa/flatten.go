@@ -15,6 +15,45 @@ type postRules struct {
 	maxRecvSGEs uint8
 	inlineWrite bool
 	wide        bool // requests have 128 bytes
+
+	last route
+}
+
+// route is the part of a request that seldom changes from one to the next. A post checks
+// and encodes it only when it does.
+type route struct {
+	dest   Dest
+	flags  SendFlags
+	hints  ProcessingHints
+	op     uint32 // the Op plus one, so that no request matches the zero route
+	limit  uint32 // of the length
+	header work.Header
+}
+
+// follow checks the route of wr, and makes it the last one.
+func (p *postRules) follow(wr *SendWR) fault {
+	ah := wr.Dest.AH
+	switch flags := wr.Flags | p.implied; {
+	case p.ops>>wr.Op&1 == 0:
+		return faultOp
+	case ah == nil || ah.openIn.Load() != p.pd:
+		return faultAH
+	case wr.Dest.QPN > work.MaxQPN:
+		return faultQPN
+	case wr.Hints&^p.hints != 0:
+		return faultHints
+	case flags&^SendInline != SendSignaled || flags&SendInline != 0 && len(wr.Inline) == 0:
+		return faultFlags
+	}
+	// SendInline is left out, so that a request that has it comes here each time.
+	last := &p.last
+	last.dest, last.flags, last.hints, last.op = wr.Dest, wr.Flags&^SendInline, wr.Hints, uint32(wr.Op)+1
+	last.header = work.NewHeader(ops[wr.Op].kind, ah.address, ah.num, uint16(wr.Dest.QPN), wr.Dest.QKey, uint8(wr.Hints))
+	last.limit = p.maxRDMA
+	if wr.Op <= OpSendImm {
+		last.limit = p.maxMessage
+	}
+	return noFault
 }
 
 // fault is why a request is refused. Finding one is hot and wording it is not, so
@@ -43,43 +82,29 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
 	batch = batch[:len(wrs)]
 	for i := range wrs {
 		wr, r := &wrs[i], &batch[i]
-		ah := wr.Dest.AH
-		switch {
-		case wr.Op > OpRead || p.ops>>(wr.Op&7)&1 == 0:
-			return i, faultOp
-		case ah == nil || ah.openIn.Load() != p.pd:
-			return i, faultAH
-		case wr.Dest.QPN > work.MaxQPN:
-			return i, faultQPN
-		case wr.Hints&^p.hints != 0:
-			return i, faultHints
+		if last := &p.last; wr.Dest != last.dest || uint32(wr.Op)+1 != last.op || wr.Flags != last.flags || wr.Hints != last.hints {
+			if f := p.follow(wr); f != noFault {
+				return i, f
+			}
 		}
-		op := &ops[wr.Op&7]
-		r.ID, r.AH = wr.ID, ah.address
-		r.SetHeader(op.kind, 1, uint16(wr.Dest.QPN), ah.num, wr.Dest.QKey, wr.Imm&op.immMask, uint8(wr.Hints))
+		r.Begin(&p.last.header, wr.ID, wr.Imm)
 		if p.wide {
 			r.ClearWide()
 		}
 
-		// Nearly every request has one SGE, no inline bytes and no odd flag.
-		sge := &wr.list.sges[0]
-		if wr.list.count != 1 || len(wr.Inline) != 0 || wr.Flags|p.implied != SendSignaled {
+		// Nearly every request has one SGE.
+		switch sge := wr.list.sges[0]; {
+		case wr.list.count != 1 || len(wr.Inline) != 0:
 			if f := p.flattenRest(r, wr); f != noFault {
 				return i, f
 			}
-			continue
-		}
-		switch {
 		case sge.LKey > work.MaxLKey:
 			return i, faultLKey
+		case sge.Length > p.last.limit:
+			return i, faultLength
 		case wr.Op <= OpSendImm:
-			if sge.Length > p.maxMessage {
-				return i, faultLength
-			}
 			r.SetBuffer(0, sge.Addr, sge.Length, sge.LKey)
 			r.SetBuffer(1, 0, 0, 0)
-		case sge.Length > p.maxRDMA:
-			return i, faultLength
 		case uint64(sge.Length) > wr.Remote.Len:
 			return i, faultPastRemote
 		default:
@@ -94,12 +119,9 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
 func (p *postRules) flattenRest(r *work.Send, wr *SendWR) fault {
 	r.SetBuffer(0, 0, 0, 0)
 	r.SetBuffer(1, 0, 0, 0)
-	flags := wr.Flags | p.implied
 	switch {
-	case len(wr.Inline) != 0 && flags&^SendInline == SendSignaled:
+	case len(wr.Inline) != 0:
 		return p.flattenInline(r, wr)
-	case flags != SendSignaled:
-		return faultFlags
 	case wr.Op > OpSendImm || wr.list.count > int(p.maxSendSGEs):
 		return faultSGECount
 	}

@@ -163,10 +163,12 @@ func (qp *QP) cqs() []*CQ {
 	return []*CQ{qp.sendCQ, qp.recvCQ}
 }
 
-// awaitPosts returns once every post that began before it has ended.
-func (qp *QP) awaitPosts() {
+// forgetRoute returns once every post that began before it has ended, and has the next
+// one look at its AH afresh.
+func (qp *QP) forgetRoute() {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
+	qp.rules.last = route{}
 }
 
 // PD returns the domain that qp belongs to.

@@ -110,7 +110,7 @@ func (c *Context) isWide(cfg *QPConfig) bool {
 
 func (c *Context) defaultOps(qpType QPType) SendOps {
 	var all SendOps
-	for _, op := range ops[:OpRead+1] {
+	for _, op := range ops {
 		if op.feature == nil || qpType == QPTypeSRD && c.efa.Caps&op.feature.caps != 0 {
 			all |= op.flag
 		}

@@ -38,21 +38,19 @@ const (
 	opReadImm // what WithImm makes of a read; no QP has it
 )
 
-// ops has a row for each value of Op's low three bits, so that a post indexes it
-// unchecked.
-var ops = [8]struct {
+// ops describes each Op.
+var ops = [...]struct {
 	kind    work.Kind
-	immMask uint32
 	flag    SendOps
 	opcode  WROpcode
 	feature *feature
 	name    string
 }{
-	OpSend:     {work.KindSend, 0, SendOpSend, WRSend, nil, "send"},
-	OpSendImm:  {work.KindSend | work.KindImm, math.MaxUint32, SendOpSendWithImm, WRSend, nil, "send with immediate"},
-	OpWrite:    {work.KindWrite, 0, SendOpRDMAWrite, WRRDMAWrite, &featureWrite, "RDMA write"},
-	OpWriteImm: {work.KindWrite | work.KindImm, math.MaxUint32, SendOpRDMAWriteWithImm, WRRDMAWrite, &featureWrite, "RDMA write with immediate"},
-	OpRead:     {work.KindRead, 0, SendOpRDMARead, WRRDMARead, &featureRead, "RDMA read"},
+	OpSend:     {work.KindSend, SendOpSend, WRSend, nil, "send"},
+	OpSendImm:  {work.KindSend | work.KindImm, SendOpSendWithImm, WRSend, nil, "send with immediate"},
+	OpWrite:    {work.KindWrite, SendOpRDMAWrite, WRRDMAWrite, &featureWrite, "RDMA write"},
+	OpWriteImm: {work.KindWrite | work.KindImm, SendOpRDMAWriteWithImm, WRRDMAWrite, &featureWrite, "RDMA write with immediate"},
+	OpRead:     {work.KindRead, SendOpRDMARead, WRRDMARead, &featureRead, "RDMA read"},
 }
 
 func (op Op) String() string {

@@ -58,6 +58,20 @@ func (l *Ledger) Take(id uint64) uint16 {
 	return index | l.stamp
 }
 
+// TakeAll is Take for each of batch, and puts each ticket in its descriptor, with marks.
+func (l *Ledger) TakeAll(batch []Send, marks uint64) {
+	tickets, ids, posted := l.tickets, l.ids, l.Posted
+	l.Posted += uint32(len(batch))
+	marks |= uint64(l.stamp)
+	for i := range batch {
+		r := &batch[i]
+		id, word := r.ID, r.Desc[0]
+		index := tickets[(posted+uint32(i))&uint32(len(tickets)-1)]
+		r.Desc[0] = word | marks | uint64(index)
+		ids[index] = id
+	}
+}
+
 // Redeem counts one request as done, and returns the id behind its ticket. It
 // reports false for a ticket that this queue cannot have issued.
 func (l *Ledger) Redeem(ticket uint16) (uint64, bool) {
@@ -65,9 +79,10 @@ func (l *Ledger) Redeem(ticket uint16) (uint64, bool) {
 	if int(index) >= len(l.ids) {
 		return 0, false
 	}
-	l.tickets[(l.Done+l.Depth)&uint32(len(l.tickets)-1)] = index
-	l.Done++
-	return l.ids[index], true
+	id, done := l.ids[index], l.Done
+	l.Done = done + 1
+	l.tickets[(done+l.Depth)&uint32(len(l.tickets)-1)] = index
+	return id, true
 }
 
 // Direction tells a QP's two work queues apart.

@@ -3,7 +3,10 @@
 // in between. No record holds a pointer, so C may read and write them in place.
 package work
 
-import "unsafe"
+import (
+	"math"
+	"unsafe"
+)
 
 // What the device's descriptors can hold.
 const (
@@ -55,14 +58,35 @@ type Send struct {
 	Desc [16]uint64
 }
 
-// SetHeader fills the words that every request has. count is the number of
-// SGEs or, with KindInline, of bytes.
-func (s *Send) SetHeader(kind Kind, count, qpn, ahn uint16, qkey, imm uint32, hints uint8) {
+// Header is what requests of one kind to one destination share.
+type Header struct {
+	ah      uintptr
+	words   [3]uint64
+	immMask uint32
+}
+
+// NewHeader returns the header of a request with one SGE. ah is the struct ibv_ah, and
+// ahn its number.
+func NewHeader(kind Kind, ah uintptr, ahn, qpn uint16, qkey uint32, hints uint8) Header {
 	// Marks a request's only descriptor, and asks for a completion.
 	const whole = 0x1c80 << 16
-	s.Desc[0] = whole | uint64(kind)<<16 | uint64(qpn)<<32 | uint64(count)<<48
-	s.Desc[1] = uint64(imm) | uint64(ahn)<<32 | uint64(hints)<<48
-	s.Desc[2] = uint64(qkey)
+	h := Header{ah: ah, words: [3]uint64{
+		whole | uint64(kind)<<16 | uint64(qpn)<<32 | 1<<48,
+		uint64(ahn)<<32 | uint64(hints)<<48,
+		uint64(qkey),
+	}}
+	if kind&KindImm != 0 {
+		h.immMask = math.MaxUint32
+	}
+	return h
+}
+
+// Begin fills what every request has.
+func (s *Send) Begin(h *Header, id uint64, imm uint32) {
+	s.ID, s.AH = id, h.ah
+	s.Desc[0] = h.words[0]
+	s.Desc[1] = h.words[1] | uint64(imm&h.immMask)
+	s.Desc[2] = h.words[2]
 }
 
 // SetBuffer fills the first or the second buffer, as slot is 0 or 1.
@@ -74,7 +98,7 @@ func (s *Send) SetBuffer(slot uint8, addr uint64, length, key uint32) {
 // ClearWide zeroes the half that only a 128-byte descriptor has.
 func (s *Send) ClearWide() { *(*[8]uint64)(s.Desc[8:]) = [8]uint64{} }
 
-// SetCount replaces the header's count.
+// SetCount replaces the header's count of SGEs or, with KindInline, of bytes.
 func (s *Send) SetCount(count uint16) { s.Desc[0] = s.Desc[0]&(1<<48-1) | uint64(count)<<48 }
 
 // SetInline copies data, MaxInline bytes at most, over the buffers from slot on,

@@ -46,10 +46,8 @@ func (q *SQ) Post(ledger *work.Ledger, batch []work.Send) {
 	for len(batch) > 0 {
 		slot := q.produced & (q.entries - 1)
 		n := min(uint32(len(batch)), q.entries-slot, q.maxBatch)
-		run, phase := batch[:n], q.phase
-		for i := range run {
-			run[i].Desc[0] |= uint64(ledger.Take(run[i].ID)) | phase
-		}
+		run := batch[:n]
+		ledger.TakeAll(run, q.phase)
 		q.produced += n
 		if slot+n == q.entries {
 			q.phase ^= 1 << phaseShift

@@ -1,0 +1,20 @@
+#include <stdbool.h>
+#include <stdint.h>
+
+enum op { OP_WRITE, OP_READ, OP_SEND_RECV, OP_INLINE, OP_EMPTY_POLL };
+
+struct workload {
+	enum op op;
+	int batch, qps, depth, per_qp, message_size, inline_size;
+	uint32_t qkey;
+	bool thread_domain;
+};
+
+struct loop;
+
+// Returns null with errno set.
+struct loop *loop_open(const char *device, struct workload w);
+// These return nanoseconds, or -1 if a request failed.
+int64_t loop_post(struct loop *l);
+int64_t loop_reap(struct loop *l);
+void loop_close(struct loop *l);
