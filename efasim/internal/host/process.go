@@ -26,6 +26,8 @@ type process struct {
 	mem  int      // its /proc/self/mem, which needs no right to trace it
 	maps *os.File // its /proc/self/maps
 	slow bool     // process_vm_readv is not allowed
+
+	lockLimit uint64 // as of its last command
 }
 
 func (p *process) PID() int { return p.pid }
@@ -113,8 +115,4 @@ func (p *process) Capable(capability int) bool {
 	return err == nil && sets[capability/32].Effective>>(capability%32)&1 != 0
 }
 
-func (p *process) LockLimit() uint64 {
-	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
-	_ = unix.Prlimit(p.pid, unix.RLIMIT_MEMLOCK, nil, &limit) // a limit that cannot be read does not bind
-	return limit.Cur
-}
+func (p *process) LockLimit() uint64 { return p.lockLimit }

@@ -25,6 +25,7 @@ const maxFiles = 2
 type wireRequest struct {
 	Op, Files    uint32
 	Target, Addr uint64
+	LockLimit    uint64          // RLIMIT_MEMLOCK, which only the client can always read
 	FDs          [maxFiles]int32 // the client's numbers for the files attached
 }
 
@@ -74,6 +75,7 @@ func (s *server) answer(l *link) bool {
 		}
 	case req.Op == opIoctl && l.proc != nil:
 		var file *model.NewFile
+		l.proc.lockLimit = req.LockLimit
 		if file, err = l.client.Ioctl(req.Target, req.Addr, req.byNumber(files)); file != nil {
 			defer unix.Close(file.FD)
 			reply.Store, rights = file.Addr, unix.UnixRights(file.FD)

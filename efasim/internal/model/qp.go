@@ -58,8 +58,9 @@ type qp struct {
 	fetched                uint64 // ever; orders the shuffle
 	outstanding            uint32
 	failures               []ring.Status
-	ready                  fifo // this QP's requests that can run now
-	waiters                fifo // any QP's requests that need a receive here
+	withdrawn              []ring.Completion // by a move to ERR, and not yet flushed
+	ready                  fifo              // this QP's requests that can run now
+	waiters                fifo              // any QP's requests that need a receive here
 }
 
 func (c *command) createQP() error {
@@ -173,7 +174,7 @@ func (q *qp) free() {
 	if q.cfg.FlushAtDestroy && q.state != verbs.QPStateReset {
 		q.flush()
 	} else {
-		q.cancel(false)
+		q.withdraw()
 	}
 	q.dev.qps[q.num] = nil
 	q.qps = without(q.qps, q)

@@ -95,17 +95,17 @@ func (q *qp) enter(state verbs.QPState) {
 	switch state {
 	case verbs.QPStateErr:
 		q.turnAway(ring.NoSuchQP)
-		q.unblock()
+		q.withdraw()
 		if !q.cfg.FlushAtDestroy {
 			q.flush()
 		}
 	case verbs.QPStateReset:
 		q.turnAway(ring.PeerReset)
-		q.cancel(false)
+		q.withdraw()
 		q.sq.reset()
 		q.rq.reset()
 		// libefa clears its counters at a reset, but keeps its phase.
-		q.broken, q.phaseKnown, q.rnrRetry = false, false, rnrForever
+		q.broken, q.phaseKnown, q.rnrRetry, q.withdrawn = false, false, rnrForever, nil
 	}
 }
 
@@ -127,7 +127,11 @@ func (q *qp) accepts() bool {
 // flush completes all of the QP's requests and receives as flushed.
 func (q *qp) flush() {
 	q.fetchPosted()
-	q.cancel(true)
+	q.withdraw()
+	for i := range q.withdrawn {
+		q.post(&q.withdrawn[i])
+	}
+	q.withdrawn = nil
 	for q.hasReceive() {
 		if recv, ok := q.takeReceive(); ok {
 			q.post(&ring.Completion{ID: uint64(recv.id), Recv: true, Status: ring.Flushed})
@@ -135,11 +139,10 @@ func (q *qp) flush() {
 	}
 }
 
-// cancel withdraws the QP's requests, with or without completions. What has
-// already happened is reported first.
-func (q *qp) cancel(report bool) {
-	f := q.Fabric
-	f.done = slices.DeleteFunc(f.done, func(c completion) bool {
+// withdraw takes the QP's requests out of the fabric, and keeps what a flush
+// would say of them. What has already happened is reported first.
+func (q *qp) withdraw() {
+	q.done = slices.DeleteFunc(q.done, func(c completion) bool {
 		if c.qp == q {
 			c.write()
 		}
@@ -148,21 +151,19 @@ func (q *qp) cancel(report bool) {
 	if q.outstanding == 0 {
 		return
 	}
-	f.unblock()
-	f.active = without(f.active, q)
-	withdraw := func(r *request) bool {
+	q.unblock()
+	q.active = without(q.active, q)
+	take := func(r *request) bool {
 		if r.qp != q {
 			return false
 		}
-		if report {
-			q.post(&ring.Completion{ID: r.ID, Op: r.Op, Status: ring.Flushed})
-		}
-		f.recycle(r)
+		q.withdrawn = append(q.withdrawn, ring.Completion{ID: r.ID, Op: r.Op, Status: ring.Flushed})
+		q.recycle(r)
 		return true
 	}
 	for q.ready.head != nil {
-		withdraw(q.ready.pop())
+		take(q.ready.pop())
 	}
-	f.held = slices.DeleteFunc(f.held, withdraw)
+	q.held = slices.DeleteFunc(q.held, take)
 	q.outstanding = 0
 }

@@ -24,6 +24,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -38,7 +39,7 @@
 enum { OP_HELLO, OP_OPEN, OP_IOCTL };
 struct request {
 	uint32_t op, files;
-	uint64_t target, addr;
+	uint64_t target, addr, lock_limit;
 	int32_t fds[MAX_FILES];
 };
 struct reply {
@@ -53,7 +54,7 @@ union rights {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int conn = -1;  /* to the device process, under lock */
 static unsigned epoch; /* counts efasim_detach, under lock */
-static int scanned;
+static int scanned, joined;
 
 /* libibverbs follows its open with an ioctl, on the same thread. */
 static __thread int opened_fd = -1, opened_node;
@@ -196,11 +197,12 @@ static void in_child(void)
 
 static int join_fabric(void)
 {
-	static int fork_handled;
 	struct sockaddr_un addr = {.sun_family = AF_UNIX};
 
-	if (!fork_handled)
-		fork_handled = !pthread_atfork(before_fork, in_parent, in_child);
+	if (!fabric())
+		return EIO;
+	if (!joined)
+		joined = !pthread_atfork(before_fork, in_parent, in_child);
 	int dir = openat(AT_FDCWD, fabric(), O_PATH | O_CLOEXEC);
 	if (dir < 0)
 		return errno == ENOENT ? EIO : errno;
@@ -234,16 +236,18 @@ static int verbs_ioctl(int fd, void *header)
 {
 	struct request req = {.op = OP_IOCTL, .addr = (uintptr_t)header};
 	struct reply rep;
+	struct rlimit locked;
 	struct stat st;
 	int file, err;
 
-	if (fstat(fd, &st))
+	if (fstat(fd, &st) || getrlimit(RLIMIT_MEMLOCK, &locked))
 		return errno;
 	if (fd == opened_fd && S_ISCHR(st.st_mode))
 		return (err = open_context(fd)) ? err : verbs_ioctl(fd, header);
 	if (conn < 0)
 		return EIO;
 	req.target = st.st_ino;
+	req.lock_limit = locked.rlim_cur;
 	while (!(err = exchange(conn, &req, &rep, &file)) && rep.needs_file) {
 		if (req.files == MAX_FILES)
 			return EINVAL;
@@ -263,7 +267,7 @@ int ioctl(int fd, unsigned long request, ...)
 	va_start(args, request);
 	void *arg = va_arg(args, void *);
 	va_end(args);
-	if ((uint32_t)request != VERBS_IOCTL || !fabric()) {
+	if ((uint32_t)request != VERBS_IOCTL || !(joined || fabric())) {
 		if (!next)
 			next = dlsym(RTLD_NEXT, "ioctl");
 		return next(fd, request, arg);
