@@ -1,0 +1,128 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/efa-go/verbs/efa"
+)
+
+// Memory is a [Buffer] that owns its GPU memory. The garbage collector never frees
+// it: call Close.
+type Memory struct {
+	ptr     atomic.Uintptr // 0 once closed
+	length  int
+	base    uintptr // what the driver returned, up to a page before ptr
+	device  device
+	context gpuContext
+
+	inUse     sync.RWMutex // read-held by each call on the memory, and held by Close
+	regionsMu sync.Mutex
+	regions   []*efa.MR
+}
+
+// Alloc returns size zeroed bytes on the GPU of that index (cuMemAlloc). They start on
+// a host page and share none with another allocation, so any part can be exported as a
+// dma-buf. They belong to the GPU's primary context, so kernels of the CUDA runtime
+// can use them; that context stays alive until Close.
+func Alloc(gpu, size int) (*Memory, error) {
+	m := &Memory{length: size}
+	if err := m.open(gpu); err != nil {
+		return nil, failed(fmt.Sprintf("allocate %d bytes on GPU %d", size, gpu), err)
+	}
+	return m, nil
+}
+
+func (m *Memory) open(gpu int) error {
+	if m.length <= 0 {
+		return invalid("ask for at least one byte")
+	}
+	count, err := countGPUs()
+	if err != nil {
+		return err
+	}
+	if gpu < 0 || gpu >= count {
+		return invalid("there is no such GPU; use 0 to %d, or check CUDA_VISIBLE_DEVICES", count-1)
+	}
+	if m.device, err = deviceAt(gpu); err != nil {
+		return err
+	}
+	if m.context, err = m.device.retain(); err != nil {
+		return err
+	}
+	if err := m.context.run(m.allocate); err != nil {
+		return errors.Join(err, m.device.release())
+	}
+	return nil
+}
+
+func (m *Memory) allocate() error {
+	padded := roundToPage(uintptr(m.length)) + pageSize // the driver aligns to less than a page
+	if err := cuMemAlloc.call(uintptr(unsafe.Pointer(&m.base)), padded); err != nil {
+		return err
+	}
+	if err := settle(cuMemsetD8.call(m.base, 0, padded)); err != nil {
+		return errors.Join(err, m.free())
+	}
+	m.ptr.Store(roundToPage(m.base))
+	return nil
+}
+
+func (m *Memory) free() error { return cuMemFree.call(m.base) }
+
+// DevicePointer returns the address of the first byte, or 0 after Close.
+func (m *Memory) DevicePointer() uintptr {
+	if m == nil {
+		return 0
+	}
+	return m.ptr.Load()
+}
+
+// Len returns the size that was asked of Alloc.
+func (m *Memory) Len() int {
+	if m == nil {
+		return 0
+	}
+	return m.length
+}
+
+func (m *Memory) memory() (*Memory, bool) { return m, true }
+
+// Close frees the memory (cuMemFree), after any call that is using it. While a region
+// that [Register] made from it or from a [Slice] of it is open, Close refuses with
+// syscall.EBUSY and the memory stays usable. A second Close returns nil.
+func (m *Memory) Close() error {
+	const op = "free memory"
+	if m == nil {
+		return nil
+	}
+	m.inUse.Lock()
+	defer m.inUse.Unlock()
+	if m.regions = slices.DeleteFunc(m.regions, deregistered); len(m.regions) > 0 {
+		return failed(op, refuse(syscall.EBUSY, "it is still registered, by %d MR(s); close them first", len(m.regions)))
+	}
+	if m.ptr.Swap(0) == 0 {
+		return nil
+	}
+	err := m.context.run(m.free)
+	return failed(op, errors.Join(err, m.device.release()))
+}
+
+// adopt makes Close refuse while mr is open. The caller read-holds inUse.
+func (m *Memory) adopt(mr *efa.MR) {
+	m.regionsMu.Lock()
+	defer m.regionsMu.Unlock()
+	if len(m.regions) == cap(m.regions) {
+		m.regions = slices.DeleteFunc(m.regions, deregistered)
+	}
+	m.regions = append(m.regions, mr)
+}
+
+// deregistered is stricter than MR.Closed, which is true from the start of Close: a
+// region lets go of its owner only once the device has let go of the memory.
+func deregistered(mr *efa.MR) bool { return mr.Owner() == nil }
