@@ -1,10 +1,12 @@
 // Command efa inspects, tests and emulates AWS Elastic Fabric Adapters.
+// docs/command.md is its reference.
 package main
 
 import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -20,18 +22,28 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "efa:", err)
+		fmt.Fprintln(os.Stderr, "efa:", describe(err))
 		os.Exit(1)
 	}
 }
 
+// describe leaves out the library's prefix, which is also the command's.
+func describe(err error) string {
+	return strings.Replace(strings.TrimPrefix(err.Error(), "efa: "), ": efa: ", ": ", 1)
+}
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "efa",
-		Short:         "Inspect, test and emulate AWS Elastic Fabric Adapters",
+		Use:   "efa",
+		Short: "Inspect, test and emulate AWS Elastic Fabric Adapters",
+		Example: `  efa doctor
+  efa bw --sim --verify`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newSimCommand())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+	})
+	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand())
 	return root
 }

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+)
+
+// The range of --duration and --timeout.
+const (
+	shortestTime = time.Millisecond
+	longestTime  = 24 * time.Hour
+)
+
+// parsed is a flag's value that its own function reads.
+type parsed[T any] struct {
+	to    *T
+	parse func(string) (T, error)
+	text  string
+}
+
+func (p *parsed[T]) String() string { return p.text }
+func (p *parsed[T]) Type() string   { return "value" }
+
+func (p *parsed[T]) Set(text string) (err error) {
+	*p.to, err = p.parse(strings.TrimSpace(text))
+	return err
+}
+
+// addFlag takes *to as the default, and shows it unless it is zero.
+func addFlag[T any](cmd *cobra.Command, to *T, name string, parse func(string) (T, error), usage string) {
+	value := &parsed[T]{to: to, parse: parse}
+	if !reflect.ValueOf(to).Elem().IsZero() {
+		value.text = strings.Trim(fmt.Sprint(*to), "[]")
+	}
+	cmd.Flags().Var(value, name, usage)
+}
+
+// adding makes a list's flag add to the list when it is repeated. The first use
+// replaces the default.
+func adding[T any](parse func(string) ([]T, error)) func(string) ([]T, error) {
+	var given []string
+	return func(text string) ([]T, error) {
+		given = append(given, text)
+		return parse(strings.Join(given, ","))
+	}
+}
+
+func parseNames(text string) ([]string, error) {
+	names := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(names) == 0 {
+		return nil, errors.New("give a name that efa devices lists, or all")
+	}
+	if len(names) > perf.MaxDevices {
+		return nil, fmt.Errorf("that is more than %d devices, the limit for one run", perf.MaxDevices)
+	}
+	return names, nil
+}
+
+func parseDepth(text string) (int, error) {
+	depth, err := strconv.Atoi(text)
+	if err != nil || depth < 1 || depth > perf.MaxDepth {
+		return 0, fmt.Errorf("give a number from 1 to %d", perf.MaxDepth)
+	}
+	return depth, nil
+}
+
+// parseTime takes a bare number as seconds.
+func parseTime(text string) (time.Duration, error) {
+	text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < shortestTime || d > longestTime {
+		return 0, errors.New("give a time from 1ms to 24h, as in 500ms, 10s or 2m")
+	}
+	return d, nil
+}
+
+func parseAddress(text string) (string, error) {
+	_, port, err := net.SplitHostPort(text)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return "", errors.New("give a host and a port, as in 10.0.0.1:7471 or [fd00::1]:7471")
+	}
+	return text, nil
+}

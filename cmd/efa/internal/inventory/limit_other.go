@@ -1,0 +1,5 @@
+//go:build !linux
+
+package inventory
+
+func lockedMemoryLimit() *uint64 { return nil }

@@ -1,0 +1,63 @@
+package inventory
+
+import (
+	"cmp"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/efa-go/verbs"
+)
+
+// Software names the command's build and the rdma-core under it. Its JSON form is
+// promised.
+type Software struct {
+	Version          string `json:"version"`
+	Go               string `json:"go"`
+	Platform         string `json:"platform"`
+	GeneratedRelease string `json:"rdma_core_generated"`
+	// LoadedRelease is empty when LoadError says why.
+	LoadedRelease string `json:"rdma_core_loaded"`
+	LoadError     string `json:"rdma_core_error,omitempty"`
+}
+
+// DescribeSoftware takes the version from the build info, unless one is given.
+func DescribeSoftware(version string) Software {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		version = cmp.Or(version, info.Main.Version)
+	}
+	s := Software{
+		Version: cmp.Or(version, "(devel)"), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		GeneratedRelease: verbs.GeneratedRelease.String(),
+	}
+	if loaded, err := verbs.LoadedRelease(); err != nil {
+		s.LoadError = err.Error()
+	} else {
+		s.LoadedRelease = loaded.String()
+	}
+	return s
+}
+
+// Host is the machine, as far as its own kernel knows it. Its JSON form is promised.
+type Host struct {
+	Kernel string `json:"kernel"`
+	// Product is the firmware's name for the machine.
+	Product string `json:"product"`
+	// LockedMemory is RLIMIT_MEMLOCK in bytes, or nil for no limit.
+	LockedMemory *uint64 `json:"locked_memory_bytes"`
+}
+
+// DescribeHost leaves empty what the system does not say.
+func DescribeHost() Host {
+	return Host{
+		Kernel:       readLine("/proc/sys/kernel/osrelease"),
+		Product:      readLine("/sys/class/dmi/id/product_name"),
+		LockedMemory: lockedMemoryLimit(),
+	}
+}
+
+func readLine(path string) string {
+	text, _ := os.ReadFile(path) // a file that is not there says nothing
+	return strings.TrimSpace(string(text))
+}

@@ -1,0 +1,148 @@
+package perf
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"syscall"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers"
+)
+
+// ErrBusy matches the error for a device that has no QP, CQ, PD or AH to spare.
+var ErrBusy = errors.New("the device is busy")
+
+type busyError struct{ error }
+
+func (busyError) Is(target error) bool { return target == ErrBusy } //nolint:errorlint // this is the comparison
+func (e busyError) Unwrap() error      { return e.error }
+
+// MarkBusy makes the error of creating an object match ErrBusy, if that is its cause.
+func MarkBusy(err error) error {
+	if errors.Is(err, syscall.ENOMEM) {
+		return busyError{err}
+	}
+	return err
+}
+
+type role int
+
+const (
+	leader role = iota
+	follower
+)
+
+// echoRoom is the follower's send depth. It exceeds one since an echo's completion may
+// come after the next message.
+const echoRoom = 16
+
+// endpoint is one end of a lane: a QP and its buffer, on a device opened for it alone.
+type endpoint struct {
+	cq   *efa.CQ
+	qp   *efa.QP
+	mr   *efa.MR
+	mem  memory
+	dest efa.Dest
+	// remote is the peer's buffer, if this end may touch it.
+	remote efa.Remote
+	// receives is how many are kept posted.
+	receives int
+	opened   []io.Closer
+}
+
+// address is what the peer needs to know of an endpoint.
+type address struct {
+	QP     helpers.EndpointInfo `json:"qp"`
+	Buffer efa.Remote           `json:"buffer"`
+}
+
+func openEndpoint(d inventory.Device, s Settings, c *Config, r role) (*endpoint, error) {
+	e := &endpoint{}
+	access := efa.AccessLocalWrite
+	if r == follower || s.echoes() {
+		access |= traits[s.Op].access
+		e.receives = s.receiveDepth(d)
+	}
+	err := MarkBusy(e.createQP(d.Name, s, c.Direct))
+	if length := s.slots() * int(s.largest()); err == nil && c.GPU {
+		err = e.allocateOnGPU(length, access)
+	} else if err == nil {
+		err = e.allocateOnHost(length, access)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.close())
+	}
+	return e, nil
+}
+
+// receiveDepth is deep enough that a sender seldom finds none. With Verify there is one
+// for each message of a step, so that no two share a slot.
+func (s *Settings) receiveDepth(d inventory.Device) int {
+	switch {
+	case !traits[s.Op].arrives():
+		return 0
+	case s.Verify:
+		return s.Depth
+	}
+	return min(4*s.Depth, d.Limits.RecvDepth)
+}
+
+func (e *endpoint) createQP(device string, s Settings, direct bool) error {
+	c, err := efa.Open(device)
+	if err != nil {
+		return err
+	}
+	e.opened = append(e.opened, c)
+	pd, err := c.AllocPD()
+	if err != nil {
+		return err
+	}
+	e.opened = append(e.opened, pd)
+	sends := max(s.Depth, echoRoom)
+	if direct {
+		e.cq, err = c.CreateCQEx(efa.CQExConfig{Entries: sends + e.receives, Direct: true})
+	} else {
+		e.cq, err = c.CreateCQ(efa.CQConfig{Entries: sends + e.receives})
+	}
+	if err != nil {
+		return err
+	}
+	e.opened = append(e.opened, e.cq)
+	e.qp, err = pd.CreateQP(efa.QPConfig{SendCQ: e.cq, RecvCQ: e.cq, MaxSendWR: sends, MaxRecvWR: e.receives, SendOps: traits[s.Op].flag})
+	if err != nil {
+		return err
+	}
+	// A qkey of its own keeps out the stragglers of a run that had this QP's number.
+	return e.qp.Prepare(efa.PrepareConfig{QKey: uint32(rand.Int32())})
+}
+
+func (e *endpoint) address() (address, error) {
+	info, err := helpers.LocalEndpointInfo(e.qp)
+	return address{QP: info, Buffer: e.mr.Remote()}, err
+}
+
+func (e *endpoint) connect(to address) (err error) {
+	if e.remote, err = to.Buffer.Slice(0, e.mr.Len()); err != nil {
+		return errors.New("the peer's buffer is too small for the settings that it agreed to")
+	}
+	peer, err := to.QP.Peer(e.qp.PD())
+	if err != nil {
+		return MarkBusy(err)
+	}
+	e.dest, e.opened = peer.Dest, append(e.opened, peer)
+	return nil
+}
+
+// close takes the QP first, so that the device is done with the buffer before it goes.
+func (e *endpoint) close() (err error) {
+	if e.qp != nil {
+		err = e.qp.Close()
+	}
+	for _, object := range slices.Backward(e.opened) {
+		err = errors.Join(err, object.Close())
+	}
+	return err
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+)
+
+// version is set by a release build, with -ldflags "-X main.version=...".
+var version string
+
+func newVersionCommand() *cobra.Command {
+	return new(common).attach(&cobra.Command{
+		Use:   "version",
+		Short: "Print this command's version and rdma-core's",
+		Long: `Print this command's version, the rdma-core release that its bindings were
+generated from, and the release that it loads here. It works with no rdma-core.`,
+		Example: `  efa version
+  efa version --json`,
+	}, func(_ context.Context, out *output) error {
+		s := inventory.DescribeSoftware(version)
+		out.table([][]string{
+			{"efa", s.Version + " (" + s.Go + ", " + s.Platform + ")"},
+			{"generated from", "rdma-core " + s.GeneratedRelease},
+			{"loaded", cmp.Or(s.LoadError, "rdma-core "+s.LoadedRelease)},
+		})
+		return out.finish(struct {
+			label
+			inventory.Software
+		}{out.label, s})
+	})
+}
