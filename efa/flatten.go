@@ -22,13 +22,21 @@ type postRules struct {
 // route is the part of a request that seldom changes from one to the next. A post checks
 // and encodes it only when it does.
 type route struct {
-	dest   Dest
-	flags  SendFlags
-	hints  ProcessingHints
+	ah     *AH
+	qp     uint64 // the QP number and the qkey
+	marks  uint64 // the flags and the hints
 	op     uint32 // the Op plus one, so that no request matches the zero route
 	limit  uint32 // of the length
 	header work.Header
 }
+
+func (r *route) leads(wr *SendWR) bool {
+	return wr.Dest.AH == r.ah && pair(wr.Dest.QPN, wr.Dest.QKey) == r.qp &&
+		pair(uint32(wr.Flags), uint32(wr.Hints)) == r.marks && uint32(wr.Op)+1 == r.op
+}
+
+// pair compiles to one load when its arguments lie side by side.
+func pair(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }
 
 // follow checks the route of wr, and makes it the last one.
 func (p *postRules) follow(wr *SendWR) fault {
@@ -47,7 +55,8 @@ func (p *postRules) follow(wr *SendWR) fault {
 	}
 	// SendInline is left out, so that a request that has it comes here each time.
 	last := &p.last
-	last.dest, last.flags, last.hints, last.op = wr.Dest, wr.Flags&^SendInline, wr.Hints, uint32(wr.Op)+1
+	last.ah, last.qp, last.op = ah, pair(wr.Dest.QPN, wr.Dest.QKey), uint32(wr.Op)+1
+	last.marks = pair(uint32(wr.Flags&^SendInline), uint32(wr.Hints))
 	last.header = work.NewHeader(ops[wr.Op].kind, ah.address, ah.num, uint16(wr.Dest.QPN), wr.Dest.QKey, uint8(wr.Hints))
 	last.limit = p.maxRDMA
 	if wr.Op <= OpSendImm {
@@ -82,7 +91,7 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
 	batch = batch[:len(wrs)]
 	for i := range wrs {
 		wr, r := &wrs[i], &batch[i]
-		if last := &p.last; wr.Dest != last.dest || uint32(wr.Op)+1 != last.op || wr.Flags != last.flags || wr.Hints != last.hints {
+		if !p.last.leads(wr) {
 			if f := p.follow(wr); f != noFault {
 				return i, f
 			}

@@ -84,6 +84,8 @@ type SendWR struct {
 	// Flags must hold SendSignaled, unless the QP signals all requests. EFA has
 	// neither SendFence nor SendSolicited.
 	Flags SendFlags
+	// Hints needs QPConfig.ProcessingHints (efadv_wr_set_processing_hints).
+	Hints ProcessingHints
 	Dest  Dest
 	// Inline, if not empty, takes the place of the SGEs. It is copied at the post
 	// and needs no region. See QPConfig.MaxInlineData and QPConfig.InlineWrite.
@@ -92,8 +94,6 @@ type SendWR struct {
 	Remote Remote
 	// Imm is what OpSendImm and OpWriteImm put in the peer's completion.
 	Imm uint32
-	// Hints needs QPConfig.ProcessingHints (efadv_wr_set_processing_hints).
-	Hints ProcessingHints
 
 	list sgeList
 }

@@ -36,9 +36,9 @@ static inline struct hand_buffer *begin(struct ibv_qp_ex *qp, struct hand_send *
 	return remote + 1;
 }
 
-int hand_post_send(uintptr_t qp_ex, uintptr_t efa_qp, struct hand_send *batch, size_t n)
+void hand_post_send(struct hand_qp *queue, struct hand_send *batch, size_t n)
 {
-	struct ibv_qp_ex *qp = (struct ibv_qp_ex *)qp_ex;
+	struct ibv_qp_ex *qp = (struct ibv_qp_ex *)queue->qp_ex;
 
 	ibv_wr_start(qp);
 	qp->wr_flags = IBV_SEND_SIGNALED;
@@ -58,14 +58,14 @@ int hand_post_send(uintptr_t qp_ex, uintptr_t efa_qp, struct hand_send *batch, s
 		}
 		ibv_wr_set_ud_addr(qp, (struct ibv_ah *)r->ah, r->qpn, r->qkey);
 		if (r->hints)
-			efadv_wr_set_processing_hints((struct efadv_qp *)efa_qp, r->hints);
+			efadv_wr_set_processing_hints((struct efadv_qp *)queue->efa_qp, r->hints);
 	}
-	return ibv_wr_complete(qp);
+	queue->result = ibv_wr_complete(qp);
 }
 
 // libefa keeps the receives before one that it refuses. Go has checked for each
 // of its reasons, which is what makes the batch all or nothing.
-int hand_post_recv(uintptr_t qp, struct hand_recv *batch, size_t n)
+void hand_post_recv(struct hand_qp *queue, struct hand_recv *batch, size_t n)
 {
 	struct ibv_recv_wr wrs[CHUNK], *bad;
 	int err = 0;
@@ -80,10 +80,10 @@ int hand_post_recv(uintptr_t qp, struct hand_recv *batch, size_t n)
 				.num_sge = batch->count,
 			};
 		wrs[count - 1].next = NULL;
-		err = ibv_post_recv((struct ibv_qp *)qp, wrs, &bad);
+		err = ibv_post_recv((struct ibv_qp *)queue->qp, wrs, &bad);
 		n -= count;
 	}
-	return err;
+	queue->result = err;
 }
 
 // libefa sets only the fields that a completion has; the rest of wc is garbage.
@@ -106,21 +106,21 @@ static inline void convert(struct hand_completion *c, const struct ibv_wc *wc)
 		c->imm = be32toh(wc->imm_data);
 }
 
-ptrdiff_t hand_poll(uintptr_t cq, struct hand_completion *dst, size_t n)
+static inline ptrdiff_t poll_classic(struct ibv_cq *cq, struct hand_completion *dst, size_t n)
 {
 	struct ibv_wc wcs[CHUNK];
 	size_t done = 0;
 	int got;
 
 	do {
-		got = ibv_poll_cq((struct ibv_cq *)cq, n - done < CHUNK ? n - done : CHUNK, wcs);
+		got = ibv_poll_cq(cq, n - done < CHUNK ? n - done : CHUNK, wcs);
 		for (int i = 0; i < got; i++)
 			convert(&dst[done++], &wcs[i]);
 	} while (got == CHUNK && done < n);
 	return done ? (ptrdiff_t)done : got;
 }
 
-static inline void read_arrival(const struct hand_readers *has, struct ibv_cq_ex *cq, struct hand_completion *c)
+static inline void read_arrival(const struct hand_cq *has, struct ibv_cq_ex *cq, struct hand_completion *c)
 {
 	struct efadv_cq *efa = (struct efadv_cq *)has->efa_cq;
 	union ibv_gid gid;
@@ -142,9 +142,9 @@ static inline void read_arrival(const struct hand_readers *has, struct ibv_cq_ex
 	}
 }
 
-ptrdiff_t hand_poll_ex(struct hand_readers *readers, struct hand_completion *dst, size_t n)
+static inline ptrdiff_t poll_extended(const struct hand_cq *queue, struct hand_completion *dst, size_t n)
 {
-	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)readers->cq_ex;
+	struct ibv_cq_ex *cq = (struct ibv_cq_ex *)queue->cq_ex;
 	struct ibv_poll_cq_attr attr = {0};
 	size_t done = 0;
 	int err = ibv_start_poll(cq, &attr);
@@ -159,8 +159,13 @@ ptrdiff_t hand_poll_ex(struct hand_readers *readers, struct hand_completion *dst
 		if (c->status != IBV_WC_SUCCESS)
 			c->vendor_err = ibv_wc_read_vendor_err(cq);
 		if (c->opcode & IBV_WC_RECV)
-			read_arrival(readers, cq, c);
+			read_arrival(queue, cq, c);
 	} while (done < n && !ibv_next_poll(cq));
 	ibv_end_poll(cq);
 	return done;
+}
+
+void hand_poll(struct hand_cq *queue, struct hand_completion *dst, size_t n)
+{
+	queue->result = queue->cq_ex ? poll_extended(queue, dst, n) : poll_classic((struct ibv_cq *)queue->cq, dst, n);
 }

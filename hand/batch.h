@@ -49,17 +49,23 @@ struct hand_completion {
 	bool has_sgid, unsolicited;
 };
 
-// Which of an extended CQ's optional readers exist. The others are null.
-struct hand_readers {
-	uintptr_t cq_ex, efa_cq;
-	uint64_t fields;
-	bool sgid, unsolicited;
+// A queue pair. efa_qp is set only if it takes hints.
+struct hand_qp {
+	uintptr_t qp, qp_ex, efa_qp;
+	int result; // of the last post: 0 or an errno
 };
 
-// These return 0 or an errno.
-int hand_post_send(uintptr_t qp_ex, uintptr_t efa_qp, struct hand_send *batch, size_t n);
-int hand_post_recv(uintptr_t qp, struct hand_recv *batch, size_t n);
+// A completion queue. cq_ex is set only if it is extended, and the rest says which of
+// its optional readers exist. The others are null.
+struct hand_cq {
+	uintptr_t cq, cq_ex, efa_cq;
+	uint64_t fields;
+	bool sgid, unsolicited;
+	ptrdiff_t result; // of the last poll: a count of completions, or a negated errno
+};
 
-// These return a count of completions, or a negated errno.
-ptrdiff_t hand_poll(uintptr_t cq, struct hand_completion *dst, size_t n);
-ptrdiff_t hand_poll_ex(struct hand_readers *readers, struct hand_completion *dst, size_t n);
+// These leave their results in the queue, since cgo spends two more calls on a function
+// that returns one.
+void hand_post_send(struct hand_qp *queue, struct hand_send *batch, size_t n);
+void hand_post_recv(struct hand_qp *queue, struct hand_recv *batch, size_t n);
+void hand_poll(struct hand_cq *queue, struct hand_completion *dst, size_t n);

@@ -31,7 +31,7 @@ func (c *CQ) Init(cfg *work.CQ) (err error) {
 func (c *CQ) Attach(ledger *work.Ledger, dir work.Direction) {
 	if c.ring != nil {
 		c.generation++
-		ledger.IssueTickets(c.generation)
+		ring.IssueTickets(ledger, c.generation)
 	}
 	c.ledgers.Set(ledger.QPN, dir, ledger)
 }
@@ -52,26 +52,37 @@ func (c *CQ) Poll(dst []work.Completion) (int, syscall.Errno) {
 	if n < 0 {
 		return 0, syscall.Errno(-n)
 	}
-	for i := range dst[:n] {
-		c.enter(&dst[i])
-	}
+	c.enter(dst[:n])
 	return n, 0
 }
 
-// enter counts a completion that libefa read.
-func (c *CQ) enter(wc *work.Completion) {
-	dir := work.Sends
-	if wc.Opcode&verbs.WCRecv != 0 {
-		dir = work.Recvs
-	}
-	ledger := c.ledgers.Find(wc.QPN, dir)
-	switch {
-	case ledger == nil: // a QP made through Control
-	case ledger.Unsolicited && wc.Opcode == verbs.WCRecvRDMAWithImm && wc.ID == 0:
-		// No receive was used. A CQ that lacks the flag's reader cannot say so itself.
-		wc.Unsolicited = true
-	default:
-		ledger.Done++
+// enter counts the completions that libefa read.
+func (c *CQ) enter(wcs []work.Completion) {
+	for i := 0; i < len(wcs); {
+		wc := &wcs[i]
+		i++
+		if wc.Status == verbs.WCGeneralErr { // older releases know fewer of the device's errors
+			wc.Status = work.Statuses[uint8(wc.VendorErr)]
+		}
+		dir := work.Sends
+		if wc.Opcode&verbs.WCRecv != 0 {
+			dir = work.Recvs
+		}
+		ledger := c.ledgers.Find(wc.QPN, dir)
+		switch {
+		case ledger == nil: // a QP made through Control
+		case wc.Opcode != verbs.WCRecvRDMAWithImm:
+			first := i - 1
+			for i < len(wcs) && wcs[i].QPN == wc.QPN && wcs[i].Opcode == wc.Opcode && wcs[i].Status == verbs.WCSuccess {
+				i++
+			}
+			ledger.Done += uint32(i - first)
+		case ledger.Unsolicited && wc.ID == 0:
+			// No receive was used. A CQ that lacks the flag's reader cannot say so itself.
+			wc.Unsolicited = true
+		default:
+			ledger.Done++
+		}
 	}
 }
 

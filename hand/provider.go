@@ -10,8 +10,6 @@ package hand
 #cgo nocallback hand_post_recv
 #cgo noescape hand_poll
 #cgo nocallback hand_poll
-#cgo noescape hand_poll_ex
-#cgo nocallback hand_poll_ex
 #include "batch.h"
 */
 import "C"
@@ -34,30 +32,28 @@ var (
 )
 
 // providerQP posts through libefa.
-type providerQP struct{ raw, ex, efa C.uintptr_t }
+type providerQP struct{ c C.struct_hand_qp }
 
 func newProviderQP(cfg *work.QP) providerQP {
-	return providerQP{raw: address(cfg.Raw), ex: address(cfg.Ex), efa: address(cfg.EFA)}
+	return providerQP{C.struct_hand_qp{qp: address(cfg.Raw), qp_ex: address(cfg.Ex), efa_qp: address(cfg.EFA)}}
 }
 
 func (p *providerQP) postSend(batch []work.Send) syscall.Errno {
-	first := (*C.struct_hand_send)(unsafe.Pointer(unsafe.SliceData(batch)))
-	return syscall.Errno(C.hand_post_send(p.ex, p.efa, first, C.size_t(len(batch))))
+	C.hand_post_send(&p.c, (*C.struct_hand_send)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+	return syscall.Errno(p.c.result)
 }
 
 func (p *providerQP) postRecv(batch []work.Recv) syscall.Errno {
-	first := (*C.struct_hand_recv)(unsafe.Pointer(unsafe.SliceData(batch)))
-	return syscall.Errno(C.hand_post_recv(p.raw, first, C.size_t(len(batch))))
+	C.hand_post_recv(&p.c, (*C.struct_hand_recv)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+	return syscall.Errno(p.c.result)
 }
 
 // providerCQ polls through libefa.
-type providerCQ struct {
-	raw     C.uintptr_t
-	readers C.struct_hand_readers
-}
+type providerCQ struct{ c C.struct_hand_cq }
 
 func newProviderCQ(cfg *work.CQ) providerCQ {
-	return providerCQ{raw: address(cfg.Raw), readers: C.struct_hand_readers{
+	return providerCQ{C.struct_hand_cq{
+		cq:          address(cfg.Raw),
 		cq_ex:       address(cfg.Ex),
 		efa_cq:      address(cfg.EFA),
 		fields:      C.uint64_t(cfg.Fields),
@@ -68,11 +64,8 @@ func newProviderCQ(cfg *work.CQ) providerCQ {
 
 // poll returns a count of completions, or a negated errno.
 func (p *providerCQ) poll(dst []work.Completion) int {
-	first := (*C.struct_hand_completion)(unsafe.Pointer(unsafe.SliceData(dst)))
-	if p.readers.cq_ex != 0 {
-		return int(C.hand_poll_ex(&p.readers, first, C.size_t(len(dst))))
-	}
-	return int(C.hand_poll(p.raw, first, C.size_t(len(dst))))
+	C.hand_poll(&p.c, (*C.struct_hand_completion)(unsafe.Pointer(unsafe.SliceData(dst))), C.size_t(len(dst)))
+	return int(p.c.result)
 }
 
 // address is for objects that libibverbs allocated, which never move.

@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"math"
 	"sync/atomic"
 	"unsafe"
 
@@ -58,77 +59,110 @@ func NewCQ(cfg *work.CQ) (*CQ, error) {
 	}, nil
 }
 
-// Poll reads completions into dst and enters them in their ledgers. It passes
-// over those of QPs that are gone.
+// Poll reads completions into dst and enters them in their ledgers. It passes over
+// those of QPs that are gone.
 func (q *CQ) Poll(ledgers work.Ledgers, dst []work.Completion) int {
-	n := 0
-	for n == 0 {
-		ready := q.ready(uint32(min(len(dst), len(q.entries))))
+	n, first, size := 0, q.consumed, uint32(len(q.entries))
+	for n < len(dst) {
+		lap := q.entries[q.consumed&(size-1):]
+		lap = lap[:min(len(lap), len(dst)-n)]
+		// The phase is 1 on the first lap, and flips with each.
+		var phase uint32
+		if q.consumed&size == 0 {
+			phase = headPhase
+		}
+		ready := 0
+		for ready < len(lap) && atomic.LoadUint32(&lap[ready].head)&headPhase == phase {
+			ready++
+		}
 		if ready == 0 {
 			break
 		}
-		// One barrier orders all the phase bits before all the entries.
+		// One barrier orders all those phase bits before all their entries.
 		readBarrier()
 		observe()
-		n = q.read(ledgers, dst[:ready])
+		q.consumed += uint32(ready)
+		n += q.read(ledgers, lap[:ready], dst[n:])
+	}
+	if q.consumed != first {
 		q.ring(0)
 	}
 	return n
 }
 
-// ready counts the entries that the device has written, up to limit.
-func (q *CQ) ready(limit uint32) uint32 {
-	entries, size := q.entries, uint32(len(q.entries))
-	for n := range limit {
-		// The phase is 1 on the first lap, and flips with each.
-		at := q.consumed + n
-		if (atomic.LoadUint32(&entries[at&(size-1)].head)&headPhase != 0) != (at&size == 0) {
-			return n
-		}
-	}
-	return limit
-}
-
-// read consumes len(dst) entries, and returns how many it kept.
-func (q *CQ) read(ledgers work.Ledgers, dst []work.Completion) int {
-	entries, first, n := q.entries, q.consumed, 0
-	q.consumed += uint32(len(dst))
-	for i := range uint32(len(dst)) {
-		e := &entries[(first+i)&uint32(len(entries)-1)]
-		head, qpn := e.head, uint32(e.qpn)
+// read turns entries into completions, and returns how many it kept.
+func (q *CQ) read(ledgers work.Ledgers, entries []entry, dst []work.Completion) int {
+	n := 0
+	for i := 0; i < len(entries); i++ {
+		e := &entries[i]
 		dir := work.Recvs
-		if head&headQueue == headSendQueue {
+		if e.head&headQueue == headSendQueue {
 			dir = work.Sends
 		}
-		ledger := ledgers.Find(qpn, dir)
-		if ledger == nil {
+		l := ledgers.Find(uint32(e.qpn), dir)
+		if l == nil {
 			continue
 		}
 		var id uint64
-		if head&headUnasked == 0 {
-			var known bool
-			if id, known = ledger.Redeem(uint16(head)); !known {
+		if e.head&headUnasked == 0 {
+			index := uint16(e.head) ^ l.Stamp
+			if int(index) >= len(l.IDs) {
 				continue
 			}
+			id = l.IDs[index]
+			*place(l.Tickets, l.Done+l.Depth) = index
+			l.Done++
 		}
 		c := &dst[n]
 		n++
 		*c = work.Completion{}
-		c.ID, c.QPN = id, qpn
-		if vendorErr := uint8(head >> statusShift); vendorErr != 0 {
-			c.VendorErr, c.Status = uint32(vendorErr), statuses[vendorErr]
+		c.ID, c.QPN = id, l.QPN
+		if vendorErr := uint8(e.head >> statusShift); vendorErr != 0 {
+			c.VendorErr, c.Status = uint32(vendorErr), work.Statuses[vendorErr]
 		}
 		switch {
 		case dir == work.Recvs:
-			q.readArrival(c, e)
-		case head&headOp == headWrite:
+			if q.readArrival(c, e); c.HasSGID || c.Opcode != verbs.WCRecv {
+				continue // readAlike does not compare tails
+			}
+		case e.head&headOp == headWrite:
 			c.Opcode = verbs.WCRDMAWrite
 		default:
 			c.Opcode = verbs.WCSend
 		}
+		if i+1 < len(entries) && entries[i+1].qpn == e.qpn {
+			alike := readAlike(l, entries[i:], dst[n-1:])
+			i, n = i+alike, n+alike
+		}
 	}
 	return n
 }
+
+// readAlike reads on from entries[0], which gave dst[0], for as long as the entries
+// differ from it in nothing but their tickets, as those of a batch mostly do. It returns
+// how many more it read.
+func readAlike(l *work.Ledger, entries []entry, dst []work.Completion) int {
+	ids, tickets, next := l.IDs, l.Tickets, l.Done+l.Depth-1
+	words := entries[0].words()
+	first, second := words[0]&^math.MaxUint16|uint64(l.Stamp), words[1]
+	dst = dst[:len(entries)]
+	i := 1
+	for ; i < len(entries); i++ {
+		words := entries[i].words()
+		index := words[0] ^ first // any other difference makes this too large
+		if index >= uint64(len(ids)) || words[1] != second {
+			break
+		}
+		dst[i] = dst[0]
+		dst[i].ID = ids[index]
+		*place(tickets, next+uint32(i)) = uint16(index)
+	}
+	l.Done += uint32(i - 1)
+	return i - 1
+}
+
+// words returns all of e but its tail.
+func (e *entry) words() *[2]uint64 { return (*[2]uint64)(unsafe.Pointer(e)) }
 
 // readArrival fills what only a receive has, leaving out the fields that the CQ
 // was created without, as the provider path must.

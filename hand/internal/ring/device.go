@@ -4,8 +4,11 @@ package ring
 
 import "unsafe"
 
-// pushSends fences, copies count descriptors of size bytes to dst in ascending
-// 8-byte stores, fences again, and stores value in the doorbell. The descriptors
+// fence completes all earlier stores, those to write-combined memory too.
+func fence()
+
+// pushSends copies count descriptors of size bytes to dst in ascending
+// 8-byte stores, fences, and stores value in the doorbell. The descriptors
 // lie stride bytes apart from src on. count is not zero, and size is a multiple
 // of 64.
 //

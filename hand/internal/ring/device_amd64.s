@@ -2,13 +2,16 @@
 
 #define COPY(off) MOVQ off(R9), AX; MOVQ AX, off(DI)
 
+TEXT ·fence(SB), NOSPLIT, $0-0
+	SFENCE
+	RET
+
 TEXT ·pushSends(SB), NOSPLIT, $0-44
 	MOVQ dst+0(FP), DI
 	MOVQ src+8(FP), SI
 	MOVQ stride+16(FP), R8
 	MOVL count+24(FP), CX
 	MOVL size+28(FP), DX
-	SFENCE
 
 descriptor:
 	MOVQ SI, R9

@@ -7,13 +7,16 @@
 
 #define COPY(off) MOVD off(R5), R7; MOVD R7, off(R0)
 
+TEXT ·fence(SB), NOSPLIT, $0-0
+	DSB_ST
+	RET
+
 TEXT ·pushSends(SB), NOSPLIT, $0-44
 	MOVD  dst+0(FP), R0
 	MOVD  src+8(FP), R1
 	MOVD  stride+16(FP), R2
 	MOVWU count+24(FP), R3
 	MOVWU size+28(FP), R4
-	DSB_ST
 
 descriptor:
 	MOVD R1, R5

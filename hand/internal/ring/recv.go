@@ -43,7 +43,10 @@ func (q *RQ) Post(ledger *work.Ledger, batch []work.Recv) {
 	descs, produced := q.descs, q.produced
 	for i := range batch {
 		r := &batch[i]
-		marks := uint64(ledger.Take(r.ID)) | recvFirst // only the first buffer has the id
+		index := *place(ledger.Tickets, ledger.Posted)
+		ledger.Posted++
+		ledger.IDs[index] = r.ID
+		marks := uint64(index|ledger.Stamp) | recvFirst // only the first buffer has the ticket
 		for j := range r.Count {
 			if j == r.Count-1 {
 				marks |= recvLast

@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"runtime"
 	"unsafe"
 
 	"github.com/efa-go/verbs"
@@ -41,21 +42,41 @@ func NewSQ(attr *verbs.EFAWQAttr) (SQ, error) {
 	}, nil
 }
 
-// Post hands batch to the device, and enters it in ledger, which must have room.
+// Post hands batch, which is not empty, to the device, and enters it in ledger, which
+// must have room.
+//
+// The caller has just taken a lock, which on amd64 is the fence that must come before
+// stores to write-combined memory. libefa counts on its own lock in the same way.
 func (q *SQ) Post(ledger *work.Ledger, batch []work.Send) {
-	for len(batch) > 0 {
+	if runtime.GOARCH != "amd64" {
+		fence()
+	}
+	for {
 		slot := q.produced & (q.entries - 1)
 		n := min(uint32(len(batch)), q.entries-slot, q.maxBatch)
-		run := batch[:n]
-		ledger.TakeAll(run, q.phase)
+		stamp(ledger, batch[:n], q.phase)
 		q.produced += n
 		if slot+n == q.entries {
 			q.phase ^= 1 << phaseShift
 		}
 		publish()
-		pushSends(unsafe.Add(q.base, slot*q.entrySize), &run[0].Desc[0], unsafe.Sizeof(run[0]),
+		pushSends(unsafe.Add(q.base, slot*q.entrySize), &batch[0].Desc[0], unsafe.Sizeof(batch[0]),
 			n, q.entrySize, q.doorbell, uint32(uint16(q.produced)))
-		batch = batch[n:]
+		if batch = batch[n:]; len(batch) == 0 {
+			return
+		}
+		fence()
+	}
+}
+
+// stamp gives each of run its ticket and the phase.
+func stamp(l *work.Ledger, run []work.Send, phase uint64) {
+	tickets, ids, posted, marks := l.Tickets, l.IDs, l.Posted, phase|uint64(l.Stamp)
+	l.Posted += uint32(len(run))
+	for i := range run {
+		index := *place(tickets, posted+uint32(i))
+		ids[index] = run[i].ID
+		run[i].Desc[0] |= marks | uint64(index)
 	}
 }
 
