@@ -10,7 +10,7 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/spec"
 )
 
-// AnyQP, in place of a QP number, means the device as a whole. (Zero is a QP.)
+// AnyQP in place of a QP number means the device as a whole. (Zero is a QP.)
 const AnyQP uint32 = spec.AnyQP
 
 // VendorError is the card's reason for a failed request, which a completion

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -108,7 +109,7 @@ func needs(t testing.TB, release int) {
 // self runs the test binary again in a role: one of programs, or the calling test.
 func self(t testing.TB, role string, env []string) *exec.Cmd {
 	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
-	cmd.Env = append(env[:len(env):len(env)], envRole+"="+role, "GORACE=atexit_sleep_ms=0")
+	cmd.Env = slices.Concat(env, []string{envRole + "=" + role, "GORACE=atexit_sleep_ms=0"})
 	return cmd
 }
 

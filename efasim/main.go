@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/efa-go/verbs/efasim/internal/spec"
 )
 
 // Main runs a package's tests on an emulated fabric, and exits. Call it from
@@ -27,18 +29,21 @@ func run(m interface{ Run() int }, cfg Config) int {
 	if err == nil && f == nil {
 		f, err = start(cfg, true)
 	}
+	var seed spec.Reply
+	if err == nil {
+		seed, err = f.call(spec.Request{Op: spec.OpSeed})
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	seed := f.Seed()
 	status := m.Run()
 	if err := errors.Join(f.audit(), f.Close()); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		status = max(status, 1)
 	}
-	if status != 0 && seed != 0 {
-		fmt.Fprintln(os.Stderr, seedAdvice(seed))
+	if status != 0 {
+		fmt.Fprintln(os.Stderr, seedAdvice(seed.Value))
 	}
 	return status
 }

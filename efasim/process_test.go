@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -304,4 +305,19 @@ func TestConfigIsChecked(t *testing.T) {
 	}
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "absent"))
 	assert.ErrorContains(t, errOf(efasim.StartDetached(efasim.Config{})), "absent")
+}
+
+func TestGarbageOnASocketHarmsNobodyElse(t *testing.T) {
+	fabric(t)
+	a, b, toB := pair(t)
+	dir := must(os.Open(os.Getenv("EFASIM_FABRIC")))
+	defer dir.Close()
+	for name, network := range map[string]string{"verbs": "unixpacket", "control": "unix"} {
+		for _, garbage := range [][]byte{{1}, make([]byte, 40), {2, 39: 0}, bytes.Repeat([]byte{0xff}, 500)} {
+			conn := must(net.Dial(network, fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)))
+			must(conn.Write(garbage))
+			works(a, b, toB)
+			require.NoError(t, conn.Close())
+		}
+	}
 }

@@ -4,7 +4,6 @@ package efasim_test
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"syscall"
 	"testing"
@@ -121,7 +120,9 @@ func TestCreateCQ(t *testing.T) {
 	assert.EqualValues(t, 128, h.newCQ(100, nil).CQE)
 	assert.Equal(t, attr.MaxCQE, h.newCQ(attr.MaxCQE, nil).CQE)
 	assert.ErrorIs(t, errOf(verbs.CreateCQ(h.ctx, attr.MaxCQE+1, nil, nil, 0)), syscall.EINVAL)
-	assert.ErrorIs(t, errOf(verbs.CreateCQ(h.ctx, math.MinInt32, nil, nil, 0)), syscall.EINVAL)
+	if has(releaseCQEx) { // older releases round a negative size to 1
+		assert.ErrorIs(t, errOf(verbs.CreateCQ(h.ctx, -1, nil, nil, 0)), syscall.EINVAL)
+	}
 	assert.ErrorIs(t, errOf(verbs.CreateCQ(h.ctx, 1, nil, nil, h.ctx.NumCompVectors)), syscall.EINVAL)
 }
 

@@ -98,7 +98,11 @@ func (o *simOptions) run(cmd *cobra.Command, args []string) error {
 
 func runForwardingSignals(program *exec.Cmd) exitStatus {
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT} {
+		if !signal.Ignored(sig) { // as under nohup, which the program should inherit
+			signal.Notify(signals, sig)
+		}
+	}
 	defer close(signals)
 	defer signal.Stop(signals)
 	if err := program.Start(); err != nil {

@@ -18,15 +18,15 @@ const (
 
 // The methods that have no older command to fall back on.
 const (
-	MethodInvokeWrite    = objectDevice | 0
-	MethodCounterCaps    = objectDevice | 8
-	MethodCreateCQ       = objectCQ | 0
-	MethodAttachCounter  = objectQP | 2
-	MethodRegDMABuf      = objectMR | 4
-	MethodQueryMR        = objectMR | driverSpace
-	MethodCreateCounter  = objectCounter | 0
-	MethodDestroyCounter = objectCounter | 1
-	MethodModifyCounter  = objectCounter | 2
+	MethodInvokeWrite    = objectDevice + 0
+	MethodCounterCaps    = objectDevice + 8
+	MethodCreateCQ       = objectCQ + 0
+	MethodAttachCounter  = objectQP + 2
+	MethodRegDMABuf      = objectMR + 4
+	MethodQueryMR        = objectMR + driverSpace
+	MethodCreateCounter  = objectCounter + 0
+	MethodDestroyCounter = objectCounter + 1
+	MethodModifyCounter  = objectCounter + 2
 )
 
 // Attr names an argument or a result within one method.

@@ -21,7 +21,6 @@ const (
 	maxSleep      = 2 * time.Millisecond
 	pausedSleep   = 5 * time.Millisecond
 	untilWoken    = time.Hour
-	timeSliceNs   = 100_000
 	timerSlackNs  = 1000
 	eventsPerPoll = 128
 )
@@ -45,7 +44,7 @@ func (s *server) add(fd int, events uint32) error {
 // run is the device's thread.
 func (s *server) run() {
 	runtime.LockOSThread()
-	wakePromptly()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, timerSlackNs, 0, 0, 0) // at worst, sleeps run 50 µs long
 	lastWork := time.Now()
 	for {
 		s.mu.Lock()
@@ -62,17 +61,6 @@ func (s *server) run() {
 		case idle > spinTime:
 			s.sleep(min(limit, idle/idleFraction))
 		}
-	}
-}
-
-// wakePromptly asks that this thread's sleeps end on time, and that it then get
-// a core ahead of the programs that spin while they wait for it. Neither needs
-// privilege, and a kernel that ignores them costs only latency.
-func wakePromptly() {
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, timerSlackNs, 0, 0, 0)
-	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
-		attr.Runtime = timeSliceNs
-		_ = unix.SchedSetAttr(0, attr, 0)
 	}
 }
 
