@@ -40,6 +40,10 @@ type lane struct {
 	wcs   [pollBatch]efa.WC
 }
 
+func newLane(e *endpoint, s Settings, r role, index int) *lane {
+	return &lane{endpoint: e, Settings: s, op: traits[s.Op], role: r, index: index, latency: latencies{}}
+}
+
 // step is a stretch of traffic of one size. Between two, nothing is in flight.
 type step struct {
 	Size size.Bytes

@@ -67,9 +67,9 @@ func run(ctx context.Context, conn net.Conn, c *Config, r role, o Observer) erro
 	defer fail(nil)
 	s := &session{control: openControl(ctx, conn, c.Timeout, fail), fail: fail}
 	err := s.measure(ctx, c, r, o)
-	if err != nil {
-		fail(err)
-		err = context.Cause(ctx)
+	fail(err)
+	if err != nil && len(s.lanes) > 0 {
+		err = context.Cause(ctx) // a lane's error may only follow from it
 	}
 	s.close(err)
 	for _, l := range s.lanes {
@@ -110,7 +110,7 @@ func (s *session) openLanes(ctx context.Context, c *Config, r role) error {
 		if err != nil {
 			return err
 		}
-		s.lanes = append(s.lanes, &lane{endpoint: e, Settings: s.plan.Settings, op: traits[s.plan.Op], role: r, index: i, latency: latencies{}})
+		s.lanes = append(s.lanes, newLane(e, s.plan.Settings, r, i))
 		if ours[i], err = e.address(); err != nil {
 			return err
 		}

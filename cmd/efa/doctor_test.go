@@ -1,0 +1,110 @@
+package main
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/doctor"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// examine runs the doctor, and requires that its status and its report agree.
+func examine(t *testing.T, env []string, flags ...string) (doctor.Report, outcome) {
+	o := start(t, env, append([]string{"doctor", "--json", "--timeout", "50s"}, flags...)...).wait()
+	report := decode[doctor.Report](t, o.stdout)
+	require.Equal(t, report.OK, o.status == 0, o)
+	return report, o
+}
+
+// having names the checks of a device, or of the host, that have a status.
+func having(r doctor.Report, device string, status doctor.Status) (names []string) {
+	for _, c := range r.Checks {
+		if c.Device == device && c.Status == status {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+func TestDoctorPassesOnEveryProfile(t *testing.T) {
+	for _, profile := range efatest.Profiles(efasim.ProfileNames()...) {
+		t.Run(profile.Name, func(t *testing.T) {
+			report, o := examine(t, nil, "--sim", "--profile", profile.Name)
+			o.succeeded(t)
+			require.Subset(t, having(report, "", doctor.OK), []string{"library", "access", "driver"})
+			require.Len(t, report.Devices, 2)
+			for _, d := range report.Devices {
+				require.Equal(t, opsOf(t, profile), having(report, d.Name, doctor.OK))
+				require.Len(t, having(report, d.Name, doctor.Skip), 5-len(opsOf(t, profile)))
+			}
+		})
+	}
+}
+
+func TestDoctorChecksTheDirectPath(t *testing.T) {
+	report, o := examine(t, nil, "--sim", "--direct", "--device", " EFA_1")
+	if efatest.Release(t) < releaseDirect {
+		o.failedWith(t, "efa_1 send (direct)", "needs rdma-core 60")
+		return
+	}
+	require.Len(t, having(report, "efa_1", doctor.OK), 10)
+	require.True(t, report.Checks[len(report.Checks)-1].Direct)
+}
+
+func TestDoctorFailsWithNoLibrary(t *testing.T) {
+	_, o := examine(t, withoutLibrary(t))
+	o.failedWith(t, "library: rdma-core is not installed", "install libibverbs1")
+}
+
+func TestDoctorFailsWithNoDevice(t *testing.T) {
+	report, o := examine(t, withoutDevices(t))
+	o.failedWith(t, "access: open device: ", "EFA")
+	require.Empty(t, report.Devices)
+}
+
+func TestDoctorFailsWithLittleLockedMemory(t *testing.T) {
+	_, env := newFabric(t, efasim.Config{LockedMemory: 8 << 20})
+	report, o := examine(t, env)
+	o.failedWith(t, "locked-memory: cannot register 16 MiB")
+	if report.Host.LockedMemory != nil {
+		require.Contains(t, o.stderr, "ulimit -l unlimited")
+	}
+}
+
+func TestDoctorBlamesOnlyTheDeviceWithACutLink(t *testing.T) {
+	fabric, env := newFabric(t, efasim.Config{})
+	require.NoError(t, fabric.CutLink("efa_1"))
+	report, o := examine(t, env)
+	o.failedWith(t, "efa_1 send: ", "the security group must allow")
+	require.Empty(t, having(report, "efa_0", doctor.Fail))
+	require.Equal(t, having(report, "efa_0", doctor.OK), having(report, "efa_1", doctor.Fail))
+}
+
+func TestDoctorDoesNotCallABusyDeviceBroken(t *testing.T) {
+	devices := efatest.Profiles("p5", "p5")
+	devices[0].MaxQP = 1
+	_, env := newFabric(t, efasim.Config{Devices: devices})
+	report, o := examine(t, env)
+	require.Contains(t, o.succeeded(t), "the device is at its QP limit")
+	require.Equal(t, having(report, "efa_1", doctor.OK), having(report, "efa_0", doctor.Warn))
+}
+
+func TestDoctorEndsWhenADeviceHangs(t *testing.T) {
+	fabric, env := newFabric(t, efasim.Config{})
+	fabric.Pause()
+	_, o := examine(t, env, "--timeout", "300ms")
+	o.failedWith(t, "no answer within 300ms")
+}
+
+func TestDoctorStopsAtASignal(t *testing.T) {
+	fabric, env := newFabric(t, efasim.Config{})
+	fabric.Pause()
+	p := start(t, env, "doctor", "--timeout", "1h")
+	require.Eventually(t, func() bool { return len(efatest.Must(fabric.Objects())(t)) > 0 }, efatest.Patience, time.Millisecond)
+	p.signal(syscall.SIGTERM)
+	require.Equal(t, 143, p.wait().status)
+}

@@ -1,0 +1,222 @@
+package perf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+	"github.com/efa-go/verbs/cmd/efa/internal/size"
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// The emulator fails the run if any of these tests leaves an object open.
+func TestMain(m *testing.M) { efasim.Main(m, efasim.Config{}) }
+
+func newConfig(t *testing.T, test Test, op Op) Config {
+	return Config{
+		Settings: Settings{Test: test, Op: op, Sizes: []size.Bytes{1, 8 * size.KiB, 100}, Depth: 33, Duration: 2 * time.Millisecond},
+		Devices:  efatest.Must(inventory.Select([]string{inventory.All}))(t), Timeout: efatest.Patience,
+	}
+}
+
+type recorder struct {
+	results []Result
+	planned func()
+}
+
+func (r *recorder) Planned(Plan) {
+	if r.planned != nil {
+		r.planned()
+	}
+}
+
+func (r *recorder) Measured(m Result) { r.results = append(r.results, m) }
+
+func TestEveryOperation(t *testing.T) {
+	for _, test := range []Test{PingPong, Bandwidth} {
+		for _, op := range Ops {
+			for mode := range 4 {
+				c := newConfig(t, test, op)
+				c.Verify, c.Direct = mode&1 != 0, mode&2 != 0
+				t.Run(fmt.Sprintf("%s/%s/verify=%v/direct=%v", test, op, c.Verify, c.Direct), func(t *testing.T) { runAndCheck(t, c) })
+			}
+		}
+	}
+}
+
+func runAndCheck(t *testing.T, c Config) {
+	var seen recorder
+	err := Local(t.Context(), c, &seen)
+	if !c.Op.In(c.caps()) || c.Direct && (efatest.Release(t) < 60 || c.Devices[0].PartID == "0xefa0") {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		return
+	}
+	require.NoError(t, err)
+	require.Len(t, seen.results, len(c.Sizes))
+	for _, r := range seen.results {
+		if c.Test == Bandwidth {
+			require.GreaterOrEqual(t, r.Messages, uint64(c.Depth*len(c.Devices)))
+			continue
+		}
+		var timed uint64
+		for _, b := range r.RoundTrip.Histogram {
+			timed += b.Count
+		}
+		require.Equal(t, r.Messages, timed)
+	}
+}
+
+func TestTheDeepestQueue(t *testing.T) {
+	c := newConfig(t, Bandwidth, Send)
+	c.Devices, c.Sizes, c.Depth = c.Devices[:1], []size.Bytes{8}, min(MaxDepth, c.Devices[0].Limits.SendDepth)
+	for _, c.Verify = range []bool{false, true} {
+		runAndCheck(t, c)
+	}
+}
+
+func TestPingPongTimesBothWays(t *testing.T) {
+	const delay = 5 * time.Millisecond
+	fabric, c := efatest.Fabric(t), newConfig(t, PingPong, Send)
+	require.NoError(t, fabric.Delay("efa_0", delay))
+	defer func() { require.NoError(t, fabric.Delay("efa_0", 0)) }()
+	c.Sizes = c.Sizes[:1]
+	var seen recorder
+	require.NoError(t, Local(t.Context(), c, &seen))
+	require.GreaterOrEqual(t, seen.results[0].RoundTrip.Min, 2*delay)
+}
+
+// connectedLanes returns both ends of a lane that has moved one checked step.
+func connectedLanes(t *testing.T, c Config) (ends [2]*lane) {
+	s := c.withDefaults(c.caps())
+	for r := range ends {
+		e := efatest.Must(openEndpoint(c.Devices[0], s, &c, role(r)))(t)
+		t.Cleanup(func() { require.NoError(t, e.close()) })
+		ends[r] = newLane(e, s, role(r), 0)
+	}
+	for r, l := range ends {
+		require.NoError(t, l.connect(efatest.Must(ends[1-r].address())(t)))
+		require.NoError(t, l.begin(step{Size: 100, Seed: 7}))
+	}
+	ctx := efatest.Context(t)
+	require.NoError(t, ends[leader].stream(ctx, s.Depth, time.Time{}))
+	require.NoError(t, ends[follower].serve(ctx, uint64(s.Depth)))
+	for ends[leader].stocked > 0 {
+		require.NoError(t, ends[leader].reap(ctx))
+	}
+	return ends
+}
+
+func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
+	for _, test := range []Test{PingPong, Bandwidth} {
+		for _, op := range Ops {
+			c := newConfig(t, test, op)
+			if c.Verify = true; !op.In(c.caps()) {
+				continue
+			}
+			ends := connectedLanes(t, c)
+			sink := ends[follower]
+			if op == Read || sink.echoes() {
+				sink = ends[leader]
+			}
+			require.NoError(t, sink.verify())
+			sink.mr.Bytes()[sink.offset(sink.slots()-1)+99] ^= 1
+			require.ErrorContains(t, sink.verify(), "the data is corrupt", op)
+		}
+	}
+}
+
+func TestVerifyCatchesASendThatArrivesTwice(t *testing.T) {
+	c := newConfig(t, Bandwidth, Send)
+	c.Verify = true
+	sink := connectedLanes(t, c)[follower]
+	copy(sink.mr.Bytes()[sink.offset(1):], sink.mr.Bytes()[:100])
+	require.ErrorContains(t, sink.verify(), "arrived twice")
+}
+
+func TestArrivalsAreChecked(t *testing.T) {
+	l := &lane{op: traits[SendImm], step: step{Size: 8}}
+	require.NoError(t, l.checkArrival(&efa.WC{ByteLen: 8, Imm: immediate}))
+	require.ErrorContains(t, l.checkArrival(&efa.WC{ByteLen: 7, Imm: immediate}), "8 B arrived with 7 B")
+	require.ErrorContains(t, l.checkArrival(&efa.WC{ByteLen: 8}), "immediate")
+}
+
+func TestABufferAllowsOnlyTheOperationOfTheRun(t *testing.T) {
+	for op, want := range map[Op]efa.AccessFlags{Send: 0, Read: efa.AccessRemoteRead, Write: efa.AccessRemoteWrite} {
+		if c := newConfig(t, Bandwidth, op); op.In(c.caps()) {
+			ends := connectedLanes(t, c)
+			require.Equal(t, efa.AccessLocalWrite, ends[leader].mr.Access())
+			require.Equal(t, efa.AccessLocalWrite|want, ends[follower].mr.Access())
+		}
+	}
+}
+
+func TestARunThatIsCutShortClosesEverything(t *testing.T) {
+	c := newConfig(t, Bandwidth, Send)
+	c.Duration = time.Hour
+	ctx, cancel := context.WithCancelCause(t.Context())
+	enough := errors.New("enough")
+	err := Local(ctx, c, &recorder{planned: func() { time.AfterFunc(10*time.Millisecond, func() { cancel(enough) }) }})
+	require.ErrorIs(t, err, enough)
+
+	fabric := efatest.Fabric(t)
+	err = Local(t.Context(), c, &recorder{planned: func() { require.NoError(t, fabric.FailNext("efa_1", efasim.AnyQP, efasim.Unresponsive)) }})
+	require.ErrorContains(t, err, "efa_1: efa: request 0 failed")
+	require.Empty(t, efatest.Must(fabric.Objects())(t))
+}
+
+func TestADeviceThatStallsEndsTheRun(t *testing.T) {
+	efatest.Pause(t)
+	c := newConfig(t, Bandwidth, Send)
+	c.Duration, c.Timeout = time.Hour, 100*time.Millisecond
+	require.ErrorContains(t, Local(efatest.Context(t), c, Quiet{}), "raise --timeout")
+}
+
+func TestWhatAPeerSaysIsChecked(t *testing.T) {
+	c := newConfig(t, PingPong, Send)
+	theirs := c.hello()
+	theirs.Devices[0] = "efa\x1b[2J"
+	_, err := c.agree(theirs)
+	require.ErrorContains(t, err, `"efa\x1b[2J"`)
+
+	s := &session{plan: efatest.Must(c.agree(c.hello()))(t)}
+	require.NoError(t, s.checkResult(Result{Size: 1, RoundTrip: &RoundTrip{}}, 1))
+	require.Error(t, s.checkResult(Result{Size: 2, RoundTrip: &RoundTrip{}}, 1))
+	require.Error(t, s.checkResult(Result{Size: 1, RoundTrip: &RoundTrip{Histogram: make([]Bucket, maxBuckets+1)}}, 1))
+
+	e := efatest.Must(openEndpoint(c.Devices[0], s.plan.Settings, &c, leader))(t)
+	require.ErrorContains(t, e.connect(address{Buffer: efa.Remote{Len: 1}}), "too small")
+	require.NoError(t, e.close())
+}
+
+func TestAListenerTakesOnePeer(t *testing.T) {
+	var at string
+	conn := efatest.Own(Accept(t.Context(), "127.0.0.1:0", func(bound net.Addr) {
+		at = bound.String()
+		efatest.Own(Dial(t.Context(), at, efatest.Patience))(t)
+	}))(t)
+	require.Equal(t, at, conn.LocalAddr().String())
+	_, err := Dial(t.Context(), at, time.Millisecond)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+}
+
+func TestPercentiles(t *testing.T) {
+	l := latencies{}
+	for i := range 1000 {
+		l.add(time.Duration(i+1)*time.Microsecond + 1)
+	}
+	const us = time.Microsecond
+	got := l.summary()
+	require.Equal(t, []time.Duration{us, 500 * us, 900 * us, 990 * us, 999 * us, 1000 * us},
+		[]time.Duration{got.Min, got.P50, got.P90, got.P99, got.P999, got.Max})
+	require.Equal(t, []Bucket{{2 * us, 1}, {4 * us, 2}, {8 * us, 4}}, got.Histogram[:3])
+	require.Equal(t, []Bucket{{1024 * us, 489}}, got.Histogram[9:])
+}
