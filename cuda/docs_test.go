@@ -1,0 +1,39 @@
+//go:build linux && cgo
+
+package cuda_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// The example has no Output comment because it cannot run just anywhere: a real GPU is
+// out of the emulator's reach.
+func TestTheExampleRuns(t *testing.T) {
+	if !onReachableGPU(t) {
+		return
+	}
+	path, stdout := filepath.Join(t.TempDir(), "stdout"), os.Stdout
+	os.Stdout = efatest.Own(os.Create(path))(t)
+	Example()
+	os.Stdout = stdout
+	assert.Equal(t, "hello, GPU\n", string(efatest.Must(os.ReadFile(path))(t)))
+}
+
+func TestTheManualShowsTheExample(t *testing.T) {
+	manual := efatest.Must(os.ReadFile("../docs/gpu.md"))(t)
+	example := strings.ReplaceAll(string(efatest.Must(os.ReadFile("example_test.go"))(t)), "\n\t", "\n")
+	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(manual, -1)
+	require.NotEmpty(t, snippets)
+	for _, snippet := range snippets {
+		assert.Contains(t, example, string(snippet[1]))
+	}
+}
