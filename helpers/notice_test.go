@@ -1,0 +1,118 @@
+package helpers_test
+
+import (
+	"context"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+func TestTheReceiverIsNotToldWhileAChunkIsOut(t *testing.T) {
+	const size = 64 << 10
+	bothWays(t, func(t *testing.T, write bool) {
+		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices, farDevices, size)
+		// A try counts only if the stalled device took a chunk before the others were done.
+		eventually(t, func() bool {
+			clear(r.dst())
+			release, nearlyDone := stall(t, "efa_2"), make(chan struct{})
+			announce := sync.OnceFunc(func() { close(nearlyDone) })
+			result := background(func() error {
+				defer announce()
+				return r.move(ctx, helpers.TransferConfig{Tag: 7, Progress: func(done, _ int) {
+					if done >= size-trickle.MaxInFlight {
+						announce()
+					}
+				}})
+			})
+			<-nearlyDone
+			brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+			defer cancel()
+			heldBack := r.far.link.Wait(brief, 7) != nil
+			if !heldBack {
+				r.requireWhole(t)
+			}
+
+			release()
+			if heldBack {
+				require.NoError(t, r.far.link.Wait(ctx, 7))
+				r.requireWhole(t)
+			}
+			require.NoError(t, <-result)
+			return heldBack
+		})
+	})
+}
+
+func TestEachNoticeCountsOnceOverCutLinks(t *testing.T) {
+	// They are more than the receives that are posted, and nobody waits for them yet.
+	const senders, each = 8, 50
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices, farDevices, 1)
+	cutLinks(t, "efa_0", "efa_5", "efa_7")
+	var all sync.WaitGroup
+	for sender := range senders {
+		all.Go(func() {
+			for range each {
+				assert.NoError(t, r.near.link.Notify(ctx, helpers.Tag(1+sender%2)))
+			}
+		})
+	}
+	all.Wait()
+
+	for _, tag := range []helpers.Tag{2, 1} {
+		for range senders / 2 * each {
+			require.NoError(t, r.far.link.Wait(ctx, tag))
+		}
+		require.ErrorIs(t, r.far.link.Wait(ended(), tag), context.Canceled)
+	}
+}
+
+func TestANoticeThatCannotGoFailsATransferThatArrived(t *testing.T) {
+	r := newRoute(t, false, trickle, nearDevices, farDevices, 4096)
+	err := r.move(efatest.Context(t), helpers.TransferConfig{Tag: 7, Progress: func(done, total int) {
+		if done == total {
+			cutLinks(t, nearDevices...)
+		}
+	}})
+
+	var failure *helpers.TransferError
+	require.ErrorAs(t, err, &failure)
+	require.Equal(t, []helpers.Range{{Offset: 0, Len: 4096}}, failure.Arrived)
+	require.ErrorContains(t, err, "notify tag 7: every path failed")
+}
+
+func TestLinksBetweenTheSameHostsKeepTheirNoticesApart(t *testing.T) {
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
+	oldNear, oldFar := r.near.link, r.far.link
+	connectHosts(t, r.near, r.far)
+
+	require.NoError(t, oldNear.Notify(ctx, 1))
+	require.NoError(t, oldFar.Wait(ctx, 1))
+	require.NoError(t, oldFar.Close())
+	require.NoError(t, oldNear.Notify(ctx, 1))
+	require.NoError(t, r.near.link.Notify(ctx, 2))
+	require.NoError(t, r.far.link.Wait(ctx, 2))
+	require.ErrorIs(t, r.far.link.Wait(ended(), 1), context.Canceled)
+	require.NoError(t, r.move(ctx, helpers.TransferConfig{}), "closing one link leaves the other its address handles")
+}
+
+func TestWaitOutlastsProbesAndEndsWithTheTransport(t *testing.T) {
+	ctx, near, far := efatest.Context(t), openHost(t, trickle, nearDevices[:1]), openHost(t, trickle, farDevices[:1])
+	connectHosts(t, near, far)
+	fabric := efatest.Pause(t)
+	waiting := background(func() error { return far.link.Wait(ctx, 1) })
+	probes := 0
+	eventually(t, func() bool { probes += fabric.Drain(); return probes >= 2 })
+
+	require.NoError(t, far.Close())
+	require.ErrorIs(t, <-waiting, efa.ErrClosed)
+	require.ErrorIs(t, near.link.Wait(ctx, 0), syscall.EINVAL)
+	require.ErrorIs(t, near.link.Notify(ctx, 0), syscall.EINVAL)
+}

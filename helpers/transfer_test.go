@@ -1,0 +1,271 @@
+package helpers_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// trickle makes a megabyte take many round trips, so that a test can step in.
+var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
+
+func TestTransferOverAnyNumberOfDevices(t *testing.T) {
+	const depth, chunk, size = 16, 4096, 50*16*4096 + 123
+	for _, shape := range [][2]int{{1, 1}, {4, 4}, {1, 4}, {4, 1}, {3, 2}} {
+		t.Run(fmt.Sprintf("%d to %d", shape[0], shape[1]), func(t *testing.T) {
+			bothWays(t, func(t *testing.T, write bool) {
+				r := newRoute(t, write, helpers.TransportConfig{ChunkSize: chunk, QueueDepth: depth}, nearDevices[:shape[0]], farDevices[:shape[1]], size)
+				var reports []int
+				require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{Progress: func(done, total int) {
+					assert.Equal(t, size, total)
+					reports = append(reports, done)
+				}}))
+
+				r.requireWhole(t)
+				require.IsIncreasing(t, reports)
+				require.Equal(t, size, reports[len(reports)-1])
+				require.Len(t, r.near.link.Paths(), max(shape[0], shape[1]))
+			})
+		})
+	}
+}
+
+func TestTransferWithTheDefaults(t *testing.T) {
+	bothWays(t, func(t *testing.T, write bool) {
+		r := newRoute(t, write, helpers.TransportConfig{}, nearDevices, farDevices, 9<<20+1)
+		require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))
+		r.requireWhole(t)
+	})
+	require.Equal(t, 0, countObjects(t, efasim.KindQP, "efa_9"))
+	openHost(t, helpers.TransportConfig{}, nil)
+	require.Equal(t, 2, countObjects(t, efasim.KindQP, "efa_9"), "no names stand for all devices")
+}
+
+func TestTransferOfAPartTouchesNothingElse(t *testing.T) {
+	bothWays(t, func(t *testing.T, write bool) {
+		r := newRoute(t, write, trickle, nearDevices, farDevices, 4096)
+		const nearAt, farAt = 7, 2000
+		for _, length := range []int{0, 1, 255, 256, 257, 2096} {
+			clear(r.dst())
+			part := efatest.Must(r.far.region.Remote().Slice(farAt, length))(t)
+			require.NoError(t, r.movePart(efatest.Context(t), part, helpers.TransferConfig{Offset: nearAt, Tag: 1}))
+			require.NoError(t, r.far.link.Wait(efatest.Context(t), 1))
+
+			want, from, to := make([]byte, 4096), farAt, nearAt
+			if write {
+				from, to = to, from
+			}
+			copy(want[to:], r.src()[from:][:length])
+			require.Equal(t, want, r.dst())
+		}
+	})
+}
+
+func TestTransferPacing(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg  helpers.TransportConfig
+		want int
+	}{
+		"by bytes": {helpers.TransportConfig{ChunkSize: 64, MaxInFlight: 5*64 + 63}, 5},
+		// The device rounds the depth up.
+		"by the granted depth": {helpers.TransportConfig{ChunkSize: 64, QueueDepth: 40}, 64},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRoute(t, false, c.cfg, nearDevices[:1], farDevices[:1], 1<<20)
+			fabric, result := efatest.Pause(t), background(func() error { return r.move(efatest.Context(t), helpers.TransferConfig{}) })
+			eventually(t, func() bool {
+				posted := fabric.Drain()
+				require.LessOrEqual(t, posted, c.want)
+				return posted == c.want
+			})
+			fabric.Resume()
+			require.NoError(t, <-result)
+			r.requireWhole(t)
+		})
+	}
+}
+
+func TestASlowDeviceGetsLessWork(t *testing.T) {
+	const size = 256 << 10
+	r := newRoute(t, false, trickle, nearDevices, farDevices, size)
+	release := stall(t, "efa_2")
+	result := background(func() error { return r.move(efatest.Context(t), helpers.TransferConfig{}) })
+	eventually(t, func() bool {
+		paths := r.near.link.Paths()
+		return paths[0].Bytes+paths[1].Bytes+paths[3].Bytes >= size-int64(trickle.MaxInFlight)
+	})
+	release()
+
+	require.NoError(t, <-result)
+	r.requireWhole(t)
+	require.LessOrEqual(t, r.near.link.Paths()[2].Bytes, int64(trickle.MaxInFlight))
+}
+
+func TestManyTransfersAtOnceShareEightQPs(t *testing.T) {
+	const count, size = 24, 32 << 10
+	bothWays(t, func(t *testing.T, write bool) {
+		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices[:2], farDevices[:2], count*size)
+		fabric := efatest.Pause(t)
+		var all sync.WaitGroup
+		for i := range count {
+			part, tag := efatest.Must(r.far.region.Remote().Slice(i*size, size))(t), helpers.Tag(1+i)
+			all.Go(func() { assert.NoError(t, r.movePart(ctx, part, helpers.TransferConfig{Offset: i * size, Tag: tag})) })
+			all.Go(func() {
+				assert.NoError(t, r.far.link.Wait(ctx, tag))
+				assert.True(t, bytes.Equal(r.src()[i*size:][:size], r.dst()[i*size:][:size]), "transfer %d was announced early", i)
+			})
+		}
+		eventually(t, func() bool { return countObjects(t, efasim.KindQP, "efa_0") == 1+8 })
+		fabric.Resume()
+		all.Wait()
+		require.Equal(t, 1+8, countObjects(t, efasim.KindQP, "efa_0"))
+	})
+}
+
+func TestAShortTransferDoesNotWaitForALongOne(t *testing.T) {
+	// One device against nine gives the long transfer more paths than there are lanes.
+	far := slices.Concat(nearDevices, farDevices, []string{readOnlyDevice})
+	r := &route{near: openHost(t, trickle, nearDevices[:1]), far: openHost(t, trickle, far)}
+	r.near.register(t, make([]byte, 64<<20), efa.AccessLocalWrite)
+	r.far.register(t, make([]byte, 64<<20), efa.AccessRemoteRead)
+	connectHosts(t, r.near, r.far)
+	ctx, cancel := context.WithCancel(efatest.Context(t))
+	fabric, long := r.startAndPause(ctx, t, helpers.TransferConfig{})
+
+	short := background(func() error { return r.near.link.Notify(ctx, 1) })
+	eventually(t, func() bool { fabric.Drain(); return len(short) > 0 })
+	require.NoError(t, <-short)
+	cancel()
+	require.ErrorIs(t, <-long, context.Canceled)
+}
+
+func TestTransfersTakeTurnsOnADeviceThatIsOutOfQPs(t *testing.T) {
+	profiles := efatest.Profiles("p5", "p5")
+	profiles[0].MaxQP = 2
+	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
+		return
+	}
+	const count, size = 12, 16 << 10
+	r := newRoute(t, false, trickle, []string{"efa_0"}, []string{"efa_1"}, count*size)
+	var all sync.WaitGroup
+	for i := range count {
+		part := efatest.Must(r.far.region.Remote().Slice(i*size, size))(t)
+		all.Go(func() {
+			assert.NoError(t, r.movePart(efatest.Context(t), part, helpers.TransferConfig{Offset: i * size}))
+		})
+	}
+	all.Wait()
+	r.requireWhole(t)
+
+	_, err := helpers.OpenTransport(helpers.TransportConfig{Devices: []string{"efa_1", "efa_0"}})
+	require.ErrorIs(t, err, syscall.ENOMEM)
+	require.ErrorContains(t, err, "open transport on efa_0: create QP")
+}
+
+func TestTransferOfMemoryThatGoCannotSee(t *testing.T) {
+	r := newRoute(t, false, trickle, nearDevices, farDevices, 4096)
+	outside := efatest.Own(helpers.Alloc(efatest.NewNode(t, efatest.Config{}).PD, 4096, 0))(t)
+	r.near.buf = outside.Bytes()
+	r.near.region = efatest.Own(r.near.RegisterFunc(func(pd *efa.PD) (*efa.MR, error) {
+		return pd.RegMRAddr(uintptr(outside.Addr()), outside.Len(), efa.AccessLocalWrite, outside)
+	}))(t)
+
+	require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))
+	r.requireWhole(t)
+}
+
+func TestABadTransferIsRefusedBeforeAnyPost(t *testing.T) {
+	bothWays(t, func(t *testing.T, write bool) {
+		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices, farDevices, 4096)
+		register := func(h *host, size int, access efa.AccessFlags) *helpers.Region {
+			return efatest.Own(h.Register(make([]byte, size), access))(t)
+		}
+		fabric, whole := efatest.Pause(t), r.far.region.Remote()
+		refused := func(want string, local *helpers.Region, remote helpers.RemoteRegion, offset int) {
+			t.Helper()
+			r.near.region = local
+			assert.ErrorContains(t, r.movePart(ctx, remote, helpers.TransferConfig{Offset: offset, Tag: 1}), want)
+		}
+		local, gone := r.near.region, register(r.near, 4096, fullAccess)
+		require.NoError(t, gone.Close())
+
+		for _, offset := range []int{-1, 1, 4097, math.MaxInt} {
+			refused("do not fit the local Region", local, whole, offset)
+		}
+		refused("do not fit the local Region's 4095", register(r.near, 4095, fullAccess), whole, 0)
+		refused("the RemoteRegion is empty", local, gone.Remote(), 0)
+		refused("not from this Link's peer", local, local.Remote(), 0)
+		refused("register it there with AccessRemote", local, register(r.far, 1, efa.AccessLocalWrite).Remote(), 0)
+		refused("belongs to another Transport", r.far.region, whole, 0)
+		refused("the Region is closed", gone, whole, 0)
+		refused("the Region is closed", nil, whole, 0)
+		if !write {
+			refused("register it with AccessLocalWrite", register(r.near, 4096, 0), whole, 0)
+		}
+		for _, span := range [][2]int{{-1, 1}, {0, -1}, {1, 4096}, {math.MaxInt, math.MaxInt}} {
+			_, err := whole.Slice(span[0], span[1])
+			assert.ErrorIs(t, err, syscall.EINVAL)
+		}
+		r.near.region = local
+		require.ErrorIs(t, r.move(ended(), helpers.TransferConfig{}), context.Canceled)
+		require.Zero(t, fabric.Drain())
+	})
+}
+
+func TestADeviceWithoutTheOperationSaysWhatItCanDo(t *testing.T) {
+	for _, c := range []struct {
+		device string
+		write  bool
+		want   string
+	}{
+		{readOnlyDevice, true, "efa_8 can send and RDMA read; have the other side Read"},
+		{sendOnlyDevice, true, "efa_9 can only send"},
+		{sendOnlyDevice, false, "device efa_9 lacks RDMA read"},
+	} {
+		r := &route{near: openHost(t, trickle, []string{c.device}), far: openHost(t, trickle, farDevices), write: c.write}
+		r.near.register(t, make([]byte, 1), efa.AccessLocalWrite)
+		r.far.register(t, make([]byte, 1), fullAccess)
+		connectHosts(t, r.near, r.far)
+
+		err := r.move(efatest.Context(t), helpers.TransferConfig{})
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+		assert.ErrorContains(t, err, c.want)
+		require.NoError(t, r.near.link.Notify(efatest.Context(t), 1), "a notice needs no RDMA")
+		require.NoError(t, r.far.link.Wait(efatest.Context(t), 1))
+	}
+}
+
+func TestAMixedHostUsesTheDevicesThatCan(t *testing.T) {
+	r := &route{near: openHost(t, trickle, []string{sendOnlyDevice, readOnlyDevice}), far: openHost(t, trickle, farDevices[:2])}
+	r.near.register(t, make([]byte, 4096), efa.AccessLocalWrite)
+	r.far.register(t, efatest.Pattern(1, 4096), efa.AccessRemoteRead)
+	connectHosts(t, r.near, r.far)
+
+	require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))
+	r.requireWhole(t)
+	require.Zero(t, r.near.link.Paths()[0].Bytes)
+	require.NoError(t, r.near.link.Paths()[0].Err)
+}
+
+func TestTransferErrorText(t *testing.T) {
+	err := &helpers.TransferError{Op: "read", Len: 99, Err: context.Canceled}
+	require.EqualError(t, err, "efa: read: 0 of 99 bytes arrived: context canceled")
+	for i := range 6 {
+		err.Arrived = append(err.Arrived, helpers.Range{Offset: 10 * i, Len: 5})
+	}
+	require.EqualError(t, err, "efa: read: 30 of 99 bytes arrived [0,5) [10,15) [20,25) [30,35) and 2 more ranges: context canceled")
+}

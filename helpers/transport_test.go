@@ -1,0 +1,189 @@
+package helpers_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+func TestOpenTransportRefusals(t *testing.T) {
+	one := nearDevices[:1]
+	for want, cfg := range map[string]helpers.TransportConfig{
+		"nowhere":                 {Devices: []string{"efa_0", "nowhere"}},
+		"has efa_0 twice":         {Devices: []string{"efa_0", " EFA_0 "}},
+		"the limit is 64":         {Devices: make([]string, 65)},
+		"ChunkSize is -1":         {Devices: one, ChunkSize: -1},
+		"use 1 to 1073741824":     {Devices: one, ChunkSize: 1<<30 + 1},
+		"less than one chunk":     {Devices: one, ChunkSize: 2, MaxInFlight: 1},
+		"MaxInFlight is -1":       {Devices: one, MaxInFlight: -1},
+		"Timeout -1s":             {Devices: one, Timeout: -time.Second},
+		"QueueDepth is -1":        {Devices: one, QueueDepth: -1},
+		"QueueDepth is 100000000": {Devices: one, QueueDepth: 100000000},
+	} {
+		_, err := helpers.OpenTransport(cfg)
+		assert.ErrorContains(t, err, want)
+	}
+	require.Zero(t, countObjects(t, efasim.KindQP, "efa_0"))
+}
+
+func TestTransportStaysOpenForItsRegions(t *testing.T) {
+	r := newRoute(t, false, trickle, nearDevices, farDevices, 4096)
+	require.ErrorIs(t, r.near.Close(), syscall.EBUSY)
+	require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))
+
+	require.NoError(t, r.near.region.Close())
+	require.NoError(t, r.near.region.Close())
+	require.NoError(t, r.near.Close())
+	require.ErrorIs(t, r.near.link.Notify(efatest.Context(t), 1), efa.ErrClosed)
+}
+
+func TestNilAndClosedTransportsGiveErrors(t *testing.T) {
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
+	var noContext context.Context
+	require.ErrorIs(t, r.move(noContext, helpers.TransferConfig{}), syscall.EINVAL)
+	require.ErrorIs(t, r.near.link.Wait(noContext, 1), syscall.EINVAL)
+	require.NoError(t, errors.Join(r.near.region.Close(), r.near.Close()))
+
+	for _, transport := range []*helpers.Transport{nil, {}, r.near.Transport} {
+		_, registerErr := transport.Register(make([]byte, 1), 0)
+		_, connectErr := transport.Connect(ctx, nil)
+		_, joinErr := transport.Join(ctx, helpers.Group{})
+		for _, err := range []error{registerErr, connectErr, joinErr} {
+			assert.ErrorIs(t, err, efa.ErrClosed)
+		}
+		assert.NoError(t, transport.Close())
+	}
+	for _, link := range []*helpers.Link{nil, {}, r.near.link} {
+		assert.ErrorIs(t, link.Write(ctx, helpers.RemoteRegion{}, nil, helpers.TransferConfig{}), efa.ErrClosed)
+		assert.ErrorIs(t, link.Wait(ctx, 1), efa.ErrClosed)
+		assert.LessOrEqual(t, len(link.Paths()), 1)
+		assert.NoError(t, link.Close())
+	}
+	for _, region := range []*helpers.Region{nil, {}, r.near.region} {
+		_, err := region.Remote().Slice(0, 0)
+		assert.ErrorContains(t, err, "the RemoteRegion is empty")
+		assert.NoError(t, region.Close())
+	}
+}
+
+func TestClosingRacesWithEverything(t *testing.T) {
+	for range 10 {
+		ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:2], farDevices[:2], 16<<10)
+		var all sync.WaitGroup
+		for _, use := range []func() error{
+			func() error { return r.move(ctx, helpers.TransferConfig{Tag: 1}) },
+			func() error { return r.near.link.Notify(ctx, 2) },
+			func() error { return r.near.link.Wait(ctx, 3) },
+		} {
+			all.Go(func() {
+				for use() == nil {
+					continue
+				}
+			})
+		}
+		require.NoError(t, r.far.link.Wait(ctx, 1))
+		for range 2 {
+			all.Go(func() { assert.NoError(t, r.near.link.Close()) })
+			all.Go(func() { assert.NoError(t, errors.Join(r.near.region.Close(), r.near.Close())) })
+		}
+		all.Wait()
+		require.NoError(t, ctx.Err())
+	}
+}
+
+func TestRegisterFuncChecksWhatItIsGiven(t *testing.T) {
+	h, buf := openHost(t, trickle, nearDevices), make([]byte, 64)
+	foreign := efatest.NewNode(t, efatest.Config{}).MR
+	calls := 0
+	for want, register := range map[string]func(*efa.PD) (*efa.MR, error){
+		"the function is nil":    nil,
+		"returned no open MR":    func(*efa.PD) (*efa.MR, error) { return nil, nil },
+		"of the PD that it was":  func(*efa.PD) (*efa.MR, error) { return foreign, nil },
+		"the MR of efa_1 has 62": func(pd *efa.PD) (*efa.MR, error) { calls++; return pd.RegMR(buf[calls:], 0) },
+		"at least one byte":      func(pd *efa.PD) (*efa.MR, error) { return pd.RegMR(nil, 0) },
+	} {
+		_, err := h.RegisterFunc(register)
+		assert.ErrorContains(t, err, want)
+	}
+	require.False(t, foreign.Closed())
+}
+
+func TestConnectTransportToAStranger(t *testing.T) {
+	h := openHost(t, trickle, nearDevices[:1])
+	for want, reply := range map[string]string{
+		`starts with "GET / "`: "GET / HTTP/1.1\r\n",
+		"has version 2":        "EFAT\x02\x01",
+		"counts 65 devices":    "EFAT\x01\x41",
+		"sent 3 of 40 bytes":   "EFAT\x01\x01abc",
+		"sent 0 of 6 bytes":    "",
+	} {
+		listener := efatest.Own(net.Listen("tcp", "127.0.0.1:0"))(t)
+		stranger := efatest.Own(net.Dial("tcp", listener.Addr().String()))(t)
+		efatest.Must(io.WriteString(stranger, reply))(t)
+		require.NoError(t, stranger.(*net.TCPConn).CloseWrite())
+
+		_, err := h.Connect(efatest.Context(t), efatest.Own(listener.Accept())(t))
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestBothSidesLearnThatOneCannotMakeItsHandles(t *testing.T) {
+	profiles := efatest.Profiles("p5", "p5", "p5")
+	profiles[0].MaxAH = 1
+	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
+		return
+	}
+	ctx, poor, rich := efatest.Context(t), openHost(t, trickle, []string{"efa_0"}), openHost(t, trickle, []string{"efa_1", "efa_2"})
+	left, right := net.Pipe()
+	stores := newMemoryStore().groups(2)
+	for _, meet := range []func(*host) error{
+		func(h *host) error {
+			_, err := h.Connect(ctx, map[*host]net.Conn{poor: left, rich: right}[h])
+			return err
+		},
+		func(h *host) error { _, err := h.Join(ctx, stores[map[*host]int{rich: 0, poor: 1}[h]]); return err },
+	} {
+		told := background(func() error { return meet(rich) })
+		require.ErrorIs(t, meet(poor), syscall.ENOMEM)
+		require.ErrorContains(t, <-told, "see its error")
+		require.Zero(t, countObjects(t, efasim.KindAH, "efa_0")+countObjects(t, efasim.KindAH, "efa_1"))
+	}
+}
+
+func TestJoinLinksEveryRankToEveryOther(t *testing.T) {
+	const share = 1024
+	ctx, devices := efatest.Context(t), [][]string{nearDevices, farDevices[:1], farDevices[1:]}
+	var ranks sync.WaitGroup
+	for rank, g := range newMemoryStore().groups(len(devices)) {
+		h := openHost(t, trickle, devices[rank])
+		h.register(t, make([]byte, share), efa.AccessLocalWrite)
+		offered := efatest.Own(h.Register(efatest.Pattern(byte(rank), share), efa.AccessRemoteRead))(t)
+		ranks.Go(func() {
+			remotes, gatherErr := helpers.AllGather(ctx, g, offered.Remote())
+			links, err := h.Join(ctx, g)
+			assert.NoError(t, errors.Join(gatherErr, err))
+			assert.Len(t, links, g.Size)
+			for peer, link := range links {
+				assert.NoError(t, link.Read(ctx, h.region, remotes[peer], helpers.TransferConfig{Tag: helpers.Tag(1 + rank)}))
+				assert.Equal(t, efatest.Pattern(byte(peer), share), h.buf)
+			}
+			for peer, link := range links {
+				assert.NoError(t, link.Wait(ctx, helpers.Tag(1+peer)))
+			}
+		})
+	}
+	ranks.Wait()
+}
