@@ -50,10 +50,10 @@ func TestFlushAtDestroy(t *testing.T) {
 	a, b, toB := pair(t)
 	a.recv(1, a.sge(0, 8))
 	a.post(send(2, toB))
-	fabric(t).Drain()
+	settle()
 	require.NoError(t, a.move(verbs.QPStateErr, 0))
 	b.recv(3, b.sge(0, 8))
-	fabric(t).Drain()
+	settle()
 	assert.Empty(t, a.poll())
 	assert.Empty(t, b.poll(), "a QP in ERR sends nothing")
 
@@ -103,7 +103,7 @@ func TestDeregisteringFailsAWaitingSend(t *testing.T) {
 	a, _, toB := pair(t)
 	mr := must(a.tryRegister(a.mem, 0))
 	a.post(send(1, toB, region{MR: mr}.sge(0, 8)))
-	fabric(t).Drain()
+	settle()
 	require.NoError(t, verbs.DeregMR(mr))
 	a.ends(1, efasim.BadLKey)
 }
@@ -161,7 +161,7 @@ func TestAWaitingSendLearnsOfItsPeersFate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, b, toB := pair(t)
 			a.post(send(1, toB))
-			fabric(t).Drain()
+			settle()
 			require.NoError(t, c.end(b))
 			a.ends(1, c.want)
 			a.post(send(2, toB))

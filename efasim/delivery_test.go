@@ -85,7 +85,8 @@ func TestWriteWithImmediateTakesAReceive(t *testing.T) {
 	a, b, toB := pair(t)
 	src, dst, inbox := a.register(600000, 0), b.register(600000, b.access()), bytes.Clone(b.mem)
 	a.post(write(1, toB, dst.at(0), src.sge(0, 600000)).withImm(9))
-	assert.Zero(t, fabric(t).Drain())
+	settle()
+	assert.Empty(t, a.poll())
 	b.recv(2, b.sge(0, 8))
 
 	got := b.ok(2)
@@ -135,7 +136,8 @@ func TestASendWaitsForAReceive(t *testing.T) {
 	a, b, toB := pair(t)
 	a.post(send(1, toB, a.sge(0, 64)), read(2, toB, b.at(100), a.sge(100, 8)))
 	a.ok(2) // is not held up
-	assert.Zero(t, fabric(t).Drain())
+	settle()
+	assert.Empty(t, a.poll())
 	b.recv(3, b.sge(0, 64))
 	a.ok(1)
 	b.ok(3)
@@ -205,7 +207,8 @@ func TestInOrderHoldsBehindAWaitingSend(t *testing.T) {
 	}
 	a, b, toB := pair(t)
 	a.post(send(1, toB), read(2, toB, b.at(0), a.sge(0, 8)), send(3, toB))
-	assert.Zero(t, fabric(t).Drain())
+	settle()
+	assert.Empty(t, a.poll())
 	b.recv(0, b.sge(0, 8))
 	a.ok(1)
 	a.ok(2)

@@ -66,12 +66,12 @@ func nextEvent(t *testing.T, channel *verbs.CompChannel) (cq *verbs.CQ) {
 
 func TestOneEventForEachArm(t *testing.T) {
 	needs(t, releaseEvents)
-	f, h := fabric(t), newHost(t, devA)
+	h := newHost(t, devA)
 	channel := h.newChannel()
 	a := h.newNode(on(h.newCQ(64, channel)))
 	complete := func() {
 		a.post(read(1, a.resolve(a), a.at(0), a.sge(8, 8)))
-		f.Drain()
+		settle()
 	}
 	complete()
 	assert.False(t, readable(channel.FD, 0), "not armed")
@@ -83,7 +83,7 @@ func TestOneEventForEachArm(t *testing.T) {
 	}
 	a.poll()
 	require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
-	f.Drain()
+	settle()
 	assert.False(t, readable(channel.FD, 0), "nothing unread")
 	complete()
 	assert.Equal(t, a.cq, nextEvent(t, channel))
@@ -326,7 +326,7 @@ func TestCounters(t *testing.T) {
 	b.resolve(a)
 	b.recv(1, b.sge(0, 8))
 	a.post(send(2, toB), write(3, toB, b.at(8), a.sge(0, 8)), write(4, toB, b.at(-1), a.sge(0, 8)), read(5, toB, b.at(64), a.sge(64, 8)))
-	fabric(t).Drain()
+	settle()
 	var done, failed uint64
 	require.NoError(t, verbs.ReadCompCntr(out, &done))
 	require.NoError(t, verbs.ReadErrCompCntr(out, &failed))

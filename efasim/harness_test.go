@@ -97,6 +97,15 @@ func paused(t testing.TB) *efasim.Fabric {
 	return f
 }
 
+// settle lets the device get as far as it can with what is posted.
+func settle() {
+	if f := efasim.Current(); f != nil {
+		f.Drain()
+	} else {
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
 func has(release int) bool { return must(verbs.LoadedRelease()).Major >= release }
 
 func needs(t testing.TB, release int) {

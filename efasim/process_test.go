@@ -169,7 +169,7 @@ func TestMainJudgesTheRun(t *testing.T) {
 	case "change":
 		a, b, toB := pair(t)
 		a.post(send(1, toB, a.sge(0, 8)))
-		fabric(t).Drain()
+		settle()
 		a.mem[0]++
 		b.recv(2, b.sge(0, 8))
 		a.ok(1)

@@ -257,7 +257,7 @@ func TestASlotReturnsOnlyWhenPolled(t *testing.T) {
 	a, b, toB := pair(t)
 	r := read(1, toB, b.at(0), a.sge(0, 8))
 	a.post(slices.Repeat([]request{r}, int(a.granted.MaxSendWR))...)
-	fabric(t).Drain()
+	settle()
 	assert.ErrorIs(t, a.tryPost(r), syscall.ENOMEM)
 	a.ok(1)
 	assert.NoError(t, a.tryPost(r))
