@@ -26,13 +26,16 @@ const (
 func (cq *CQ) Poll(dst []WC) (n int, err error) {
 	cq = orClosed(cq)
 	cq.mu.Lock()
-	if cq.pollable && len(cq.backlog) == 0 && len(dst) > 0 {
+	switch {
+	case !cq.pollable || len(cq.backlog) > 0 || len(dst) == 0:
+		n, err = cq.pollBacklog(dst)
+	case cq.queue.Direct():
+		n = cq.queue.Pull(completions(dst))
+	default:
 		var errno syscall.Errno
 		if n, errno = cq.queue.Poll(completions(dst)); errno != 0 {
 			err = failed(opPoll, errno)
 		}
-	} else {
-		n, err = cq.pollBacklog(dst)
 	}
 	cq.mu.Unlock()
 	return n, err

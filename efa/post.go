@@ -18,57 +18,54 @@ const (
 //
 // A batch that does not fit now gives [ErrQueueFull], and a request that is at
 // fault a [*PostError]. A slot comes back when its completion is polled.
-func (qp *QP) PostSend(wrs ...SendWR) error {
+func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 	qp = orClosed(qp)
 	qp.mu.Lock()
-	err := qp.postSend(wrs)
-	qp.mu.Unlock()
-	return err
-}
-
-func (qp *QP) postSend(wrs []SendWR) error {
-	if !qp.canSend {
-		return qp.stateError(opPostSend)
-	}
-	if uint(len(wrs))-1 >= uint(qp.queues.Sends.Room()) { // none, or too many
-		if err := qp.findRoom(opPostSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
+	if !qp.canSend || !fits(len(wrs), &qp.queues.Sends) {
+		if err := qp.admit(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
+			qp.mu.Unlock()
 			return err
 		}
 	}
-	batch := qp.sendBatch[:len(wrs)]
-	if i, f := qp.rules.flattenSends(batch, wrs); f != noFault {
-		return &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
+	switch i, f := qp.rules.flattenSends(qp.sendBatch, wrs); {
+	case f != noFault:
+		err = &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
+	case qp.queues.Direct():
+		qp.queues.PushSends(qp.sendBatch[:len(wrs)])
+	default:
+		err = postFailed(opPostSend, qp.queues.PostSends(qp.sendBatch[:len(wrs)]))
 	}
-	return postFailed(opPostSend, qp.queues.PostSend(batch))
+	qp.mu.Unlock()
+	return err
 }
 
 // PostRecv hands wrs to the device as one batch (ibv_post_recv), under the same
 // rules as PostSend. Each takes one message, or one write with immediate. The
 // device uses at most the first 65,535 bytes of a buffer, which is more than any
 // message.
-func (qp *QP) PostRecv(wrs ...RecvWR) error {
+func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 	qp = orClosed(qp)
 	qp.mu.Lock()
-	err := qp.postRecv(wrs)
+	if !qp.canRecv || !fits(len(wrs), &qp.queues.Recvs) {
+		if err := qp.admit(opPostRecv, qp.canRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
+			qp.mu.Unlock()
+			return err
+		}
+	}
+	switch i, f := qp.rules.flattenRecvs(qp.recvBatch, wrs); {
+	case f != noFault:
+		err = &PostError{Index: i, Err: qp.recvError(f, &wrs[i])}
+	case qp.queues.Direct():
+		qp.queues.PushRecvs(qp.recvBatch[:len(wrs)])
+	default:
+		err = postFailed(opPostRecv, qp.queues.PostRecvs(qp.recvBatch[:len(wrs)]))
+	}
 	qp.mu.Unlock()
 	return err
 }
 
-func (qp *QP) postRecv(wrs []RecvWR) error {
-	if !qp.canRecv {
-		return qp.stateError(opPostRecv)
-	}
-	if uint(len(wrs))-1 >= uint(qp.queues.Recvs.Room()) {
-		if err := qp.findRoom(opPostRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
-			return err
-		}
-	}
-	batch := qp.recvBatch[:len(wrs)]
-	if i, f := qp.rules.flattenRecvs(batch, wrs); f != noFault {
-		return &PostError{Index: i, Err: qp.recvError(f, &wrs[i])}
-	}
-	return postFailed(opPostRecv, qp.queues.PostRecv(batch))
-}
+// fits reports whether n is at least one, and is known to fit.
+func fits(n int, ledger *work.Ledger) bool { return uint(n)-1 < uint(ledger.Room()) }
 
 // SendRoom returns how many more requests PostSend would take now, if the QP is
 // ready to send. It is zero after Close.
@@ -92,12 +89,15 @@ func (qp *QP) room(ledger *work.Ledger, cq *CQ) int {
 	return cq.settle(ledger)
 }
 
-// findRoom learns what cq has completed, and says whether n more requests fit.
-func (qp *QP) findRoom(op string, ledger *work.Ledger, cq *CQ, n int) error {
-	if n > int(ledger.Depth) {
+// admit says why a queue does not take n more requests, once it has learnt what cq has
+// completed.
+func (qp *QP) admit(op string, ready bool, ledger *work.Ledger, cq *CQ, n int) error {
+	switch {
+	case !ready:
+		return qp.stateError(op)
+	case n > int(ledger.Depth):
 		return invalid(op, "a batch of %d can never fit a queue of %d; split it, or create the QP deeper", n, ledger.Depth)
-	}
-	if n > cq.settle(ledger) {
+	case n > cq.settle(ledger):
 		return ErrQueueFull
 	}
 	return nil

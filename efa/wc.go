@@ -64,7 +64,7 @@ func (wc *WC) StatusText() string {
 
 // completions lets package hand fill the caller's slice in place.
 func completions(wcs []WC) []work.Completion {
-	return unsafe.Slice((*work.Completion)(unsafe.Pointer(unsafe.SliceData(wcs))), len(wcs))
+	return *(*[]work.Completion)(unsafe.Pointer(&wcs))
 }
 
 // This fails to compile if the two layouts differ in length or in their last field.

@@ -22,7 +22,7 @@ type CQ struct {
 func (c *CQ) Init(cfg *work.CQ) (err error) {
 	*c = CQ{ledgers: work.NewLedgers(cfg.MaxQP), provider: newProviderCQ(cfg), raw: cfg.Raw}
 	if cfg.Ring != nil {
-		c.ring, err = ring.NewCQ(cfg)
+		c.ring, err = ring.NewCQ(cfg, c.ledgers)
 	}
 	return err
 }
@@ -39,6 +39,12 @@ func (c *CQ) Attach(ledger *work.Ledger, dir work.Direction) {
 // Detach undoes Attach.
 func (c *CQ) Detach(ledger *work.Ledger, dir work.Direction) { c.ledgers.Set(ledger.QPN, dir, nil) }
 
+// Direct reports whether c is on the direct path.
+func (c *CQ) Direct() bool { return c.ring != nil }
+
+// Pull is Poll for a CQ that is known to be direct, and costs no call of its own.
+func (c *CQ) Pull(dst []work.Completion) int { return c.ring.Poll(dst) }
+
 // Poll reads up to len(dst) completions, which is not zero.
 //
 // libefa answers EINVAL, and drops the completion, when it meets one of a QP that
@@ -46,7 +52,7 @@ func (c *CQ) Detach(ledger *work.Ledger, dir work.Direction) { c.ledgers.Set(led
 // read a completion, so while such completions may exist, read one at a time.
 func (c *CQ) Poll(dst []work.Completion) (int, syscall.Errno) {
 	if c.ring != nil {
-		return c.ring.Poll(c.ledgers, dst), 0
+		return c.ring.Poll(dst), 0
 	}
 	n := c.provider.poll(dst)
 	if n < 0 {

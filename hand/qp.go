@@ -36,13 +36,19 @@ func (q *QP) Init(cfg *work.QP) (err error) {
 	return err
 }
 
-// PostSend posts all of batch or none. The batch is not empty, and q.Sends has
-// room for it. The records are used up.
-func (q *QP) PostSend(batch []work.Send) syscall.Errno {
-	if q.direct {
-		q.sq.Post(&q.Sends, batch)
-		return 0
-	}
+// Direct reports which of the two sets of methods below serves q. Each posts all of a
+// batch or none; the batch is not empty, its ledger has room, and its records are used up.
+// They are apart so that the direct ones cost no call of their own.
+func (q *QP) Direct() bool { return q.direct }
+
+// PushSends posts on the direct path.
+func (q *QP) PushSends(batch []work.Send) { q.sq.Post(&q.Sends, batch) }
+
+// PushRecvs posts on the direct path.
+func (q *QP) PushRecvs(batch []work.Recv) { q.rq.Post(&q.Recvs, batch) }
+
+// PostSends posts on the provider path.
+func (q *QP) PostSends(batch []work.Send) syscall.Errno {
 	errno := q.provider.postSend(batch)
 	if errno == 0 {
 		q.Sends.Posted += uint32(len(batch))
@@ -50,12 +56,8 @@ func (q *QP) PostSend(batch []work.Send) syscall.Errno {
 	return errno
 }
 
-// PostRecv is like PostSend, for q.Recvs.
-func (q *QP) PostRecv(batch []work.Recv) syscall.Errno {
-	if q.direct {
-		q.rq.Post(&q.Recvs, batch)
-		return 0
-	}
+// PostRecvs posts on the provider path.
+func (q *QP) PostRecvs(batch []work.Recv) syscall.Errno {
 	errno := q.provider.postRecv(batch)
 	if errno == 0 {
 		q.Recvs.Posted += uint32(len(batch))

@@ -37,61 +37,63 @@ const (
 
 // CQ is a completion queue's ring.
 type CQ struct {
-	entries  []entry
-	doorbell *uint32 // nil on a device that sends no notifications
-	consumed uint32
-	events   uint32
-	fields   verbs.CreateCQWCFlags
+	lap      []entry // what is left of entries on this lap, which is never nothing
+	phase    uint32  // headPhase on the first lap, and flipped with each
+	consumed uint16
 	sgid     bool
+	events   uint32  // in place, at doorbellSerial
+	doorbell *uint32 // nil on a device that sends no notifications
+	ledgers  work.Ledgers
+	fields   verbs.CreateCQWCFlags
+	entries  []entry
 }
 
-// NewCQ takes over the ring in cfg.
-func NewCQ(cfg *work.CQ) (*CQ, error) {
+// NewCQ takes over the ring in cfg, whose completions belong to ledgers.
+func NewCQ(cfg *work.CQ, ledgers work.Ledgers) (*CQ, error) {
 	attr := cfg.Ring
 	if uintptr(attr.EntrySize) != unsafe.Sizeof(entry{}) || !countable(attr.NumEntries) || attr.Buffer == nil {
 		return nil, unknownLayout("completion queue", attr.NumEntries, attr.EntrySize)
 	}
+	entries := unsafe.Slice((*entry)(unsafe.Pointer(attr.Buffer)), attr.NumEntries)
 	return &CQ{
-		entries:  unsafe.Slice((*entry)(unsafe.Pointer(attr.Buffer)), attr.NumEntries),
+		entries:  entries,
+		lap:      entries,
+		phase:    headPhase,
+		ledgers:  ledgers,
 		doorbell: attr.Doorbell,
 		fields:   cfg.Fields,
 		sgid:     cfg.SGID,
 	}, nil
 }
 
-// Poll reads completions into dst and enters them in their ledgers. It passes over
-// those of QPs that are gone.
-func (q *CQ) Poll(ledgers work.Ledgers, dst []work.Completion) int {
-	n, first, size := 0, q.consumed, uint32(len(q.entries))
-	for n < len(dst) {
-		lap := q.entries[q.consumed&(size-1):]
-		lap = lap[:min(len(lap), len(dst)-n)]
-		// The phase is 1 on the first lap, and flips with each.
-		var phase uint32
-		if q.consumed&size == 0 {
-			phase = headPhase
-		}
-		ready := 0
-		for ready < len(lap) && atomic.LoadUint32(&lap[ready].head)&headPhase == phase {
+// empty reports whether the device has written nothing new.
+func (q *CQ) empty() bool { return atomic.LoadUint32(&q.lap[0].head)&headPhase != q.phase }
+
+// Poll reads completions into dst, which is not empty, and enters them in their ledgers.
+// It passes over those of QPs that are gone.
+func (q *CQ) Poll(dst []work.Completion) (n int) {
+	for n < len(dst) && !q.empty() {
+		lap, ready := q.lap, 1
+		for limit := min(len(lap), len(dst)-n); ready < limit && atomic.LoadUint32(&lap[ready].head)&headPhase == q.phase; {
 			ready++
 		}
-		if ready == 0 {
-			break
+		q.consumed += uint16(ready)
+		if ready < len(lap) {
+			q.lap = lap[ready:]
+		} else {
+			q.lap, q.phase = q.entries, q.phase^headPhase
 		}
 		// One barrier orders all those phase bits before all their entries.
 		readBarrier()
 		observe()
-		q.consumed += uint32(ready)
-		n += q.read(ledgers, lap[:ready], dst[n:])
-	}
-	if q.consumed != first {
+		n += q.read(lap[:ready], dst[n:])
 		q.ring(0)
 	}
 	return n
 }
 
 // read turns entries into completions, and returns how many it kept.
-func (q *CQ) read(ledgers work.Ledgers, entries []entry, dst []work.Completion) int {
+func (q *CQ) read(entries []entry, dst []work.Completion) int {
 	n := 0
 	for i := 0; i < len(entries); i++ {
 		e := &entries[i]
@@ -99,7 +101,7 @@ func (q *CQ) read(ledgers work.Ledgers, entries []entry, dst []work.Completion) 
 		if e.head&headQueue == headSendQueue {
 			dir = work.Sends
 		}
-		l := ledgers.Find(uint32(e.qpn), dir)
+		l := q.ledgers.Find(uint32(e.qpn), dir)
 		if l == nil {
 			continue
 		}
@@ -198,10 +200,10 @@ func (q *CQ) Arm() { q.ring(doorbellArm) }
 
 // CountEvent notes that an event was read. The device honours an arm only if it
 // carries the count of the events so far.
-func (q *CQ) CountEvent() { q.events++ }
+func (q *CQ) CountEvent() { q.events = (q.events + 1<<doorbellSerial) & (3 << doorbellSerial) }
 
 func (q *CQ) ring(arm uint32) {
 	if q.doorbell != nil {
-		ring(q.doorbell, uint32(uint16(q.consumed))|q.events&3<<doorbellSerial|arm)
+		ring(q.doorbell, uint32(q.consumed)|q.events|arm)
 	}
 }

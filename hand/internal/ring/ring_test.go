@@ -54,12 +54,12 @@ type completer struct {
 }
 
 func newCompleter(t *testing.T, entries uint32, fields verbs.CreateCQWCFlags) *completer {
-	m := newMemory(entries, 32)
+	m, ledgers := newMemory(entries, 32), work.NewLedgers(256)
 	cq, err := ring.NewCQ(&work.CQ{Fields: fields, SGID: true, Ring: &verbs.EFACQAttr{
 		Buffer: &m.bytes[0], EntrySize: m.size, NumEntries: entries, Doorbell: &m.doorbell,
-	}})
+	}}, ledgers)
 	require.NoError(t, err)
-	return &completer{memory: m, cq: cq, ledgers: work.NewLedgers(256)}
+	return &completer{memory: m, cq: cq, ledgers: ledgers}
 }
 
 // The bits of a completion's fourth byte, but for the phase.
@@ -84,7 +84,7 @@ func (c *completer) complete(ticket uint16, status, flags byte) []byte {
 
 func (c *completer) poll(limit int) []work.Completion {
 	dst := make([]work.Completion, limit)
-	return dst[:c.cq.Poll(c.ledgers, dst)]
+	return dst[:c.cq.Poll(dst)]
 }
 
 func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
@@ -217,6 +217,6 @@ func TestUnknownLayoutsAreRefused(t *testing.T) {
 		_, err = ring.NewRQ(rq)
 		require.ErrorIs(t, err, errors.ErrUnsupported, name)
 	}
-	_, err := ring.NewCQ(&work.CQ{Ring: &verbs.EFACQAttr{Buffer: new(byte), EntrySize: 16, NumEntries: 4}})
+	_, err := ring.NewCQ(&work.CQ{Ring: &verbs.EFACQAttr{Buffer: new(byte), EntrySize: 16, NumEntries: 4}}, nil)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 }
