@@ -2,8 +2,9 @@ package efa
 
 import (
 	"cmp"
-	"math"
+	"errors"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
 	"github.com/efa-go/verbs"
@@ -55,7 +56,7 @@ func (pd *PD) CreateAHAttr(attr AHAttr) (*AH, error) {
 func (ah *AH) open(attr AHAttr) (err error) {
 	c, port := ah.pd.ctx, cmp.Or(attr.Port, onlyPort)
 	err = cmp.Or(c.requireAll(opCreateAH), within(opCreateAH,
-		bound{"Port", port, 1, c.attr.PhysPortCount}, bound{"SGIDIndex", attr.SGIDIndex, 0, math.MaxUint8}))
+		bound{"Port", port, 1, c.attr.PhysPortCount}, bound{"SGIDIndex", attr.SGIDIndex, 0, c.gids - 1}))
 	if err != nil {
 		return err
 	}
@@ -70,6 +71,9 @@ func (ah *AH) open(attr AHAttr) (err error) {
 		path.IsGlobal = 1
 	}
 	if ah.raw, err = verbs.CreateAH(ah.pd.raw, &path); err != nil {
+		if attr.NotGlobal && errors.Is(err, syscall.EINVAL) {
+			return invalid(opCreateAH, "the kernel gives the device the GID of a global path only; leave NotGlobal unset")
+		}
 		return err
 	}
 	var got verbs.EFAAHAttr

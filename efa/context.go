@@ -2,6 +2,9 @@ package efa
 
 import (
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/efa-go/verbs"
@@ -19,6 +22,7 @@ type Context struct {
 	attr       DeviceAttr
 	efa        EFADeviceAttr
 	maxMessage int
+	gids       int
 	vectors    int
 
 	// numbering is held while a QP is made or destroyed, so that no QP gets the
@@ -30,6 +34,9 @@ type Context struct {
 	cqs registry[verbs.CQ, CQ]
 }
 
+// deviceFiles is the folder in which libibverbs opens a device.
+var deviceFiles = "/dev/infiniband"
+
 // onlyPort is the one port of an EFA device.
 const onlyPort = 1
 
@@ -37,7 +44,7 @@ func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 	c := &Context{device: d}
 	err := c.res.create(opOpen, "device", []*resource{&process}, func() (err error) {
 		if c.raw, err = verbs.OpenDevice(raw); err != nil {
-			return err
+			return whyNotOpened(raw, err)
 		}
 		if err = c.learn(); err == nil {
 			c.events, err = newEventFile(c.raw.AsyncFD)
@@ -56,6 +63,17 @@ func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 	return c, nil
 }
 
+// whyNotOpened recovers a lack of permission, which libibverbs hides behind the errno
+// of its second try, in /dev/char.
+func whyNotOpened(raw *verbs.Device, err error) error {
+	file, direct := os.OpenFile(filepath.Join(deviceFiles, cString(raw.DevName[:])), os.O_RDWR, 0)
+	if errors.Is(direct, fs.ErrPermission) {
+		return errors.Unwrap(direct)
+	}
+	_ = file.Close() // it may be nil
+	return err
+}
+
 func (c *Context) learn() (err error) {
 	c.vectors = int(c.raw.NumCompVectors)
 	if c.attr, err = queryDevice(c.raw); err != nil {
@@ -69,7 +87,7 @@ func (c *Context) learn() (err error) {
 		return err
 	}
 	port, err := queryPort(c.raw, onlyPort)
-	c.isEFA, c.maxMessage = true, port.MaxMsgSize
+	c.isEFA, c.maxMessage, c.gids = true, port.MaxMsgSize, port.GIDTableLen
 	return err
 }
 

@@ -229,6 +229,10 @@ func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err err
 	}
 	// Releases 43 to 60 misread a length shorter than their own struct, so pass all of ours.
 	if desc.Ex, err = verbs.EFACreateCQ(cq.ctx.raw, &attr, &efaAttr, sizeOf(&efaAttr)); err != nil {
+		if cfg.DMABuf != nil && errors.Is(err, syscall.EINVAL) {
+			return invalid(opCreateCQ, "DMABuf is no range of a dma-buf, or is too short for the entries; "+
+				"give it 32 bytes for each, in whole pages")
+		}
 		return err
 	}
 	cq.raw = verbs.CQExToCQ(desc.Ex)

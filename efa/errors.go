@@ -3,6 +3,7 @@ package efa
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 
@@ -37,6 +38,7 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	e = orClosed(e)
 	text := "efa: " + e.Op + ": " + e.Errno.Error()
 	if e.Cause != "" {
 		text += ": " + e.Cause
@@ -45,7 +47,7 @@ func (e *Error) Error() string {
 }
 
 // Unwrap returns e.Errno.
-func (e *Error) Unwrap() error { return e.Errno }
+func (e *Error) Unwrap() error { return orClosed(e).Errno }
 
 // PostError names the request that made a batch fail. None of the batch was posted.
 type PostError struct {
@@ -55,16 +57,18 @@ type PostError struct {
 }
 
 func (e *PostError) Error() string {
+	e = orClosed(e)
 	return fmt.Sprintf("efa: request at index %d: %s", e.Index, strings.TrimPrefix(fmt.Sprint(e.Err), "efa: "))
 }
 
 // Unwrap returns e.Err.
-func (e *PostError) Unwrap() error { return e.Err }
+func (e *PostError) Unwrap() error { return orClosed(e).Err }
 
 // CompletionError is a request that the device completed with a failure.
 type CompletionError struct{ WC WC }
 
 func (e *CompletionError) Error() string {
+	e = orClosed(e)
 	return fmt.Sprintf("efa: request %d failed: %s (vendor error %d): %s",
 		e.WC.ID, e.WC.StatusText(), e.WC.VendorErr, explainCompletion(&e.WC))
 }
@@ -95,8 +99,19 @@ func failed(op string, err error) error {
 		return err
 	case syscall.Errno:
 		return &Error{Op: op, Errno: cause, Cause: explain(op, cause)}
+	case *os.SyscallError:
+		return failed(op, cause.Err)
 	}
 	return fmt.Errorf("efa: %s: %w", op, err)
+}
+
+// store is the last step of an Unmarshal method.
+func store[T any](op string, dst *T, value T) error {
+	if dst == nil {
+		return invalid(op, "the destination is nil")
+	}
+	*dst = value
+	return nil
 }
 
 // bound is the allowed range of one argument.

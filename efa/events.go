@@ -49,7 +49,7 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	defer context.AfterFunc(ctx, func() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) })()
+	defer context.AfterFunc(ctx, e.nudge)()
 
 	// The deadline of an earlier waiter may strike late, which costs only a lap.
 	for {
@@ -72,6 +72,9 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 		}
 	}
 }
+
+// nudge makes the waiter look at its context, and try again.
+func (e *eventFile) nudge() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) } // it fails only after close
 
 // close wakes the waiters, and returns once no try is running.
 func (e *eventFile) close() {

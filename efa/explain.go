@@ -33,6 +33,10 @@ const (
 		"and in a container pass the device in (in Kubernetes, request vpc.amazonaws.com/efa)"
 	causeOldDriver  = "the kernel's efa driver or the device lacks this; a newer driver may have it"
 	causeDeviceGone = "the device has been removed or has failed; see the kernel's log, and open it again"
+	causePageBudget = "the device's budget of pages or of regions, which all processes share, is spent; " +
+		"close some regions, or use huge pages, as helpers.Alloc does"
+	cureLockLimit = "raise the locked-memory limit with ulimit -l unlimited " +
+		"(LimitMEMLOCK=infinity in systemd, --ulimit memlock=-1 in Docker)"
 )
 
 var causes = map[refusal]string{
@@ -52,7 +56,10 @@ var causes = map[refusal]string{
 	{opModifyQP, syscall.EOPNOTSUPP}: "EFA has port 1 and pkey index 0 only, and changes only the state, the qkey, " +
 		"the PSN and, on SRD, the RNR retry count",
 	{opModifyQP, syscall.EPERM}:       "a qkey of 0x80000000 or more needs CAP_NET_RAW; choose a smaller one",
-	{opAttachCounter, syscall.EINVAL}: "attach it before the QP reaches RTR, and to operations that have no counter yet",
+	{opAttachCounter, syscall.EINVAL}: "attach it before the QP reaches RTR, and name at least one operation",
+	{opAttachCounter, syscall.EBUSY}:  "one of those operations already has a counter; leave it out, or use a new QP",
+	{opRegMR, syscall.EPERM}:          "this process may lock no memory; " + cureLockLimit,
+	{opRegDMABuf, syscall.ENOMEM}:     causePageBudget,
 	{opRegMR, syscall.EFAULT}: "the range is not all mapped, or is read-only while write access was asked for, " +
 		"or is GPU memory and the driver has no peer-memory support; map it writable or drop the write flags, " +
 		"and register GPU memory as a dma-buf",
@@ -74,29 +81,26 @@ func exhausted(kind string) string {
 
 // explain gives the likely cause of a refusal and its cure, or nothing.
 func explain(op string, errno syscall.Errno) string {
-	if errno == syscall.ENOMEM && (op == opRegMR || op == opRegDMABuf) {
-		return explainRegistration(op)
-	}
 	if cause, ok := causes[refusal{op, errno}]; ok {
 		return cause
 	}
 	return causes[refusal{"", errno}]
 }
 
-// explainRegistration tells the limits on registered memory apart, as far as a
-// process can: the kernel gives one errno for them all.
-func explainRegistration(op string) string {
-	const budget = "the device's budget of pages or of regions, which all processes share, is spent; " +
-		"close some regions, or use huge pages, as helpers.Alloc does"
-	if limit, limited := sys.LockedMemoryLimit(); limited && op == opRegMR {
-		return fmt.Sprintf("this process may lock only %d KiB in all; raise the locked-memory limit with ulimit -l unlimited "+
-			"(LimitMEMLOCK=infinity in systemd, --ulimit memlock=-1 in Docker); if that is not it, %s", limit>>10, budget)
+// explainNoMemory tells the limits on host memory apart, for a process that would have
+// locked bytes registered. The kernel gives one errno for them all, and a privilege or
+// another library's regions can mislead, so it names the likelier first.
+func explainNoMemory(locked int64) string {
+	if limit, limited := sys.LockedMemoryLimit(); limited && uint64(locked) > limit {
+		return fmt.Sprintf("this process may lock only %d KiB in all, and would need %d; %s; if that is not it, %s",
+			limit>>10, locked>>10, cureLockLimit, causePageBudget)
 	}
-	return budget
+	return causePageBudget + "; if that is not it, " + cureLockLimit
 }
 
 var completionCauses = map[uint32]string{
-	work.VendorFlushed:  "the QP went to the error state before the request was done; post it again on a working QP",
+	work.VendorFlushed: "the QP went to the error state, or the address handle was closed, before the request was done; " +
+		"post it again with working ones",
 	work.VendorInternal: "the device failed inside; replace the QP, and see the kernel's log",
 	work.VendorBadOp:    "the device does not have this operation; check its capabilities",
 	work.VendorBadAH:    "the address handle was closed while the request was in flight; keep it open until the completion",

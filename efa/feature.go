@@ -21,6 +21,7 @@ var (
 
 	featureDMABuf         = feature{name: "a dma-buf region", release: 38}
 	featureChannels       = feature{name: "a completion channel", release: 38}
+	featureDataOrder      = feature{name: "a query of data order", release: 46}
 	featureServiceLevel   = feature{name: "a service level", release: 55}
 	featureSubCQSweep     = feature{name: "polling of idle sub-CQs", release: 59}
 	featureDirect         = feature{name: "the direct path", release: 60}

@@ -10,12 +10,14 @@ import (
 // IPv6 address.
 type GID [16]byte
 
+const opParseGID = "parse GID"
+
 // ParseGID reads a GID in IPv6 notation, in either letter case and with any
 // spaces around it.
 func ParseGID(text string) (GID, error) {
 	addr, err := netip.ParseAddr(strings.TrimSpace(text))
 	if err != nil || !addr.Is6() || addr.Zone() != "" {
-		return GID{}, invalid("parse GID", "%.64q is not written like an IPv6 address, such as fe80::1:2:3:4", text)
+		return GID{}, invalid(opParseGID, "%.64q is not written like an IPv6 address, such as fe80::1:2:3:4", text)
 	}
 	return addr.As16(), nil
 }
@@ -34,8 +36,8 @@ func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 // UnmarshalText reads what [ParseGID] does, and leaves g alone if it cannot.
 func (g *GID) UnmarshalText(text []byte) error {
 	parsed, err := ParseGID(string(text))
-	if err == nil {
-		*orClosed(g) = parsed
+	if err != nil {
+		return err
 	}
-	return err
+	return store(opParseGID, g, parsed)
 }

@@ -33,7 +33,11 @@ type heldMemory struct {
 	bytes  []byte
 	owner  any
 	pinner runtime.Pinner
+	locked int64 // the region's share of lockedBytes
 }
+
+// lockedBytes is what the kernel charges the locked-memory limit for our open regions.
+var lockedBytes atomic.Int64
 
 // RegMR registers buf (ibv_reg_mr), which may be Go's memory or a mapping. Go's stays
 // alive and in place until Close; a mapping must stay mapped. Sending needs no
@@ -60,7 +64,13 @@ func (pd *PD) RegMRAddr(addr uintptr, length int, access AccessFlags, owner any)
 func (pd *PD) regAddr(addr uintptr, length int, access AccessFlags, held *heldMemory) (*MR, error) {
 	mr := &MR{pd: orClosed(pd), addr: uint64(addr), length: length, access: access}
 	return mr.register(opRegMR, held, func() (*verbs.MR, error) {
-		return verbs.RegMR(mr.pd.raw, addr, uint64(length), access)
+		page := int64(os.Getpagesize())
+		held.locked = (int64(addr%uintptr(page)) + int64(length) + page - 1) / page * page
+		raw, err := verbs.RegMR(mr.pd.raw, addr, uint64(length), access)
+		if errors.Is(err, syscall.ENOMEM) {
+			err = &Error{Op: opRegMR, Errno: syscall.ENOMEM, Cause: explainNoMemory(lockedBytes.Load() + held.locked)}
+		}
+		return raw, err
 	})
 }
 
@@ -95,6 +105,7 @@ func (mr *MR) register(op string, held *heldMemory, verb func() (*verbs.MR, erro
 		}
 		mr.lkey, mr.rkey, mr.handle = mr.raw.LKey, mr.raw.RKey, mr.raw.Handle
 		mr.held.Store(held)
+		lockedBytes.Add(held.locked)
 		mr.alive.Store(true)
 		return nil
 	})
@@ -238,7 +249,9 @@ func (mr *MR) Close() error {
 		if err := verbs.DeregMR(mr.raw); err != nil {
 			return err
 		}
-		mr.held.Swap(nil).pinner.Unpin()
+		held := mr.held.Swap(nil)
+		held.pinner.Unpin()
+		lockedBytes.Add(-held.locked)
 		return nil
 	})
 }

@@ -218,6 +218,9 @@ func (qp *QP) QueryDataOrder(op Op) (DataOrder, error) {
 		if op > OpRead {
 			return DataOrder{}, invalid(name, causeBadOp, op)
 		}
+		if err := qp.ctx.require(name, &featureDataOrder); err != nil {
+			return DataOrder{}, err
+		}
 		caps, err := verbs.QueryQPDataInOrder(qp.raw, ops[op].opcode, verbs.QueryQPDataInOrderReturnCaps)
 		return DataOrder{
 			WholeMessage: caps&verbs.QueryQPDataInOrderWholeMsg != 0,

@@ -112,7 +112,13 @@ func (cq *CQ) gather(ledger *work.Ledger) uint32 {
 }
 
 // sweep stashes all that the ring held when it was called, even under a flood.
-func (cq *CQ) sweep() (dropped uint32) { return cq.stash(cq.config.Entries * maxSubCQs) }
+func (cq *CQ) sweep() (dropped uint32) {
+	dropped = cq.stash(cq.config.Entries * maxSubCQs)
+	if cq.own != nil && len(cq.backlog) > 0 {
+		cq.own.events.nudge() // a completion that was taken this early may raise no event
+	}
+	return dropped
+}
 
 // forget drops a QP's completions from the backlog.
 func (cq *CQ) forget(qpn uint32) {
@@ -132,6 +138,11 @@ func (qp *QP) destroy(left uint32) error {
 	}
 
 	defer qp.lockCQs()()
+	if int(left) > min(qp.sendCQ.config.Entries, qp.recvCQ.config.Entries) {
+		// RESET drops requests with no completions, which might not fit. Nobody polls before
+		// the destroy, and if this fails there is nothing better to do than go on.
+		_ = qp.modify(QPAttr{State: QPStateReset}, QPAttrState)
+	}
 	qp.ctx.qps.remove(qp.raw)
 	if err := verbs.DestroyQP(qp.raw); err != nil {
 		return err

@@ -50,15 +50,15 @@ func (r RNRRetry) String() string {
 // MarshalText writes what String does.
 func (r RNRRetry) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// UnmarshalText reads what MarshalText wrote, in either letter case.
+// UnmarshalText reads what MarshalText wrote, in either letter case, and 7 as RNRForever.
 func (r *RNRRetry) UnmarshalText(text []byte) error {
+	const op = "parse RNR retry"
 	for value := range rnrNever + 1 {
-		if strings.EqualFold(strings.TrimSpace(string(text)), value.String()) {
-			*orClosed(r) = value
-			return nil
+		if word := strings.TrimSpace(string(text)); strings.EqualFold(word, value.String()) || value == RNRForever && word == "7" {
+			return store(op, r, value)
 		}
 	}
-	return invalid("parse RNR retry", "%.64q is not 0 to 6, forever or default", text)
+	return invalid(op, "%.64q is not 0 to 6, forever or default", text)
 }
 
 // QPAttr is a QP's state and settings (struct ibv_qp_attr).
@@ -195,7 +195,8 @@ func (qp *QP) checkAttr(attr QPAttr, mask QPAttrMask) error {
 		return invalid(op, "a UD QP never retries; leave RNRRetry unset")
 	}
 	return cmp.Or(qp.ctx.requireAll(op, need{mask&QPAttrRNRRetry != 0, &featureRNRRetry}),
-		within(op, bound{"Port", attr.Port, 0, math.MaxUint8}, bound{"PKeyIndex", attr.PKeyIndex, 0, math.MaxUint16}))
+		within(op, bound{"Port", cmp.Or(attr.Port, onlyPort), 1, qp.ctx.attr.PhysPortCount},
+			bound{"PKeyIndex", attr.PKeyIndex, 0, qp.ctx.attr.MaxPKeys - 1}))
 }
 
 // Query asks the device for the QP's state and settings (ibv_query_qp). RNRRetry is

@@ -37,8 +37,7 @@ func (r *Remote) UnmarshalBinary(data []byte) error {
 	if got.Len > math.MaxUint64-got.Addr {
 		return invalid(op, "%d bytes at %#x pass the end of the address space; the record is corrupt", got.Len, got.Addr)
 	}
-	*orClosed(r) = got
-	return nil
+	return store(op, r, got)
 }
 
 // checkRange refuses a range that does not lie within size bytes.

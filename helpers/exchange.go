@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"reflect"
 	"time"
 
 	"github.com/efa-go/verbs/efa"
@@ -61,7 +62,7 @@ func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
 
 // swap writes out while it reads as many bytes, so that it works on a conn with no buffer.
 func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, error) {
-	if ctx == nil || conn == nil {
+	if value := reflect.ValueOf(conn); ctx == nil || conn == nil || value.Kind() == reflect.Pointer && value.IsNil() {
 		return nil, invalid(op, "the context or the connection is nil")
 	}
 	if err := ctx.Err(); err != nil {
