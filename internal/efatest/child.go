@@ -1,6 +1,7 @@
 package efatest
 
 import (
+	"context"
 	"flag"
 	"os"
 	"os/exec"
@@ -13,11 +14,12 @@ import (
 	"github.com/efa-go/verbs/efasim"
 )
 
-const envChild = "EFATEST_CHILD"
+// EnvChild names the environment variable that holds the test of a process from Child.
+const EnvChild = "EFATEST_CHILD"
 
 // IsChild reports whether this process was started by Child, for t or a test around it.
 func IsChild(t testing.TB) bool {
-	name := os.Getenv(envChild)
+	name := os.Getenv(EnvChild)
 	return name != "" && strings.HasPrefix(t.Name()+"/", name+"/")
 }
 
@@ -26,12 +28,15 @@ func IsChild(t testing.TB) bool {
 func Child(t testing.TB, env ...string) *exec.Cmd {
 	t.Helper()
 	run := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := exec.CommandContext(t.Context(), Must(os.Executable())(t), "-test.run="+run, "-test.v", "-test.timeout=4m")
+	// Unlike t.Context, this outlasts a later cleanup that waits for the child.
+	ctx, kill := context.WithCancel(context.WithoutCancel(t.Context()))
+	t.Cleanup(kill)
+	cmd := exec.CommandContext(ctx, Must(os.Executable())(t), "-test.run="+run, "-test.v", "-test.timeout=4m")
 	if dir := flag.Lookup("test.gocoverdir").Value.String(); dir != "" {
 		cmd.Args = append(cmd.Args, "-test.gocoverdir="+dir)
 	}
 	// The race detector would otherwise sleep for a second at exit.
-	cmd.Env = append(append(os.Environ(), envChild+"="+t.Name(), "GORACE=atexit_sleep_ms=0"), env...)
+	cmd.Env = append(append(os.Environ(), EnvChild+"="+t.Name(), "GORACE=atexit_sleep_ms=0"), env...)
 	return cmd
 }
 

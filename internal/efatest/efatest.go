@@ -16,7 +16,7 @@ import (
 )
 
 // Patience bounds a wait for something that must happen, on however loaded a machine.
-const Patience = time.Minute
+const Patience = 30 * time.Second
 
 // Context ends with the test, or after Patience.
 func Context(t testing.TB) context.Context {

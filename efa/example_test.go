@@ -1,0 +1,3 @@
+package efa_test
+
+var exampleNeeds = map[string]feature{}
