@@ -48,6 +48,6 @@ func deviceRow(d inventory.Device) []string {
 	}
 	return []string{
 		d.Name, d.GID.String(), cmp.Or(d.PCIAddress, none), numa, d.PartID, d.Limits.SendBytes.String(), rdma,
-		strconv.Itoa(d.Limits.SendDepth), strconv.Itoa(d.Limits.QPs), cmp.Or(strings.Join(d.Capabilities, ","), none),
+		strconv.Itoa(d.Limits.SendDepth), strconv.Itoa(d.Limits.MaxQP), cmp.Or(strings.Join(d.Capabilities, ","), none),
 	}
 }

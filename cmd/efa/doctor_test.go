@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
@@ -98,6 +100,16 @@ func TestDoctorEndsWhenADeviceHangs(t *testing.T) {
 	fabric.Pause()
 	_, o := examine(t, env, "--timeout", "300ms")
 	o.failedWith(t, "no answer within 300ms")
+}
+
+func TestDoctorEndsWhenACallNeverReturns(t *testing.T) {
+	sysfs := t.TempDir()
+	device := filepath.Join(sysfs, "class", "infiniband_verbs", "uverbs0")
+	require.NoError(t, os.MkdirAll(device, 0o700))
+	require.NoError(t, syscall.Mkfifo(filepath.Join(device, "ibdev"), 0o600)) // libibverbs blocks in open
+	_, env := newFabric(t, efasim.Config{})
+	_, o := examine(t, append(env, "SYSFS_PATH="+sysfs), "--timeout", "100ms")
+	o.failedWith(t, "timeout: no answer within 100ms")
 }
 
 func TestDoctorStopsAtASignal(t *testing.T) {

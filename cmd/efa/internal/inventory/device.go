@@ -15,7 +15,7 @@ import (
 	"github.com/efa-go/verbs/efa"
 )
 
-// All, as a device's name, selects every EFA device.
+// All is the name that selects every EFA device.
 const All = "all"
 
 // Device is what the command reports of a device. Its JSON form is promised.
@@ -44,11 +44,11 @@ type Limits struct {
 	SendDepth   int        `json:"send_depth"`
 	RecvDepth   int        `json:"recv_depth"`
 	CQEntries   int        `json:"cq_entries"`
-	QPs         int        `json:"qps"`
-	CQs         int        `json:"cqs"`
-	PDs         int        `json:"pds"`
-	AHs         int        `json:"ahs"`
-	MRs         int        `json:"mrs"`
+	MaxQP       int        `json:"qps"`
+	MaxCQ       int        `json:"cqs"`
+	MaxPD       int        `json:"pds"`
+	MaxAH       int        `json:"ahs"`
+	MaxMR       int        `json:"mrs"`
 }
 
 // SelectsAll reports whether asked holds All.
@@ -113,7 +113,7 @@ func Describe(name string) (d Device, err error) {
 			SendBytes: size.Bytes(port.MaxMsgSize), RDMABytes: size.Bytes(own.MaxRDMASize),
 			InlineBytes: size.Bytes(max(own.InlineBufSize, own.InlineBufSizeEx)), MRBytes: attr.MaxMRSize,
 			SendDepth: own.MaxSQWR, RecvDepth: own.MaxRQWR, CQEntries: attr.MaxCQE,
-			QPs: attr.MaxQP, CQs: attr.MaxCQ, PDs: attr.MaxPD, AHs: attr.MaxAH, MRs: attr.MaxMR,
+			MaxQP: attr.MaxQP, MaxCQ: attr.MaxCQ, MaxPD: attr.MaxPD, MaxAH: attr.MaxAH, MaxMR: attr.MaxMR,
 		},
 	}
 	return d, errors.Join(attrErr, portErr, gidErr, c.Control(d.findDriver))

@@ -17,7 +17,7 @@ var ErrBusy = errors.New("the device is busy")
 
 type busyError struct{ error }
 
-func (busyError) Is(target error) bool { return target == ErrBusy } //nolint:errorlint // this is the comparison
+func (busyError) Is(target error) bool { return target == ErrBusy }
 func (e busyError) Unwrap() error      { return e.error }
 
 // MarkBusy makes the error of creating an object match ErrBusy, if that is its cause.

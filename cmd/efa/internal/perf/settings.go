@@ -160,7 +160,7 @@ func (c *Config) Check() error {
 	if err := s.check(c.Devices); err != nil {
 		return err
 	}
-	s.Sizes = []size.Bytes{1}
+	s.Sizes = []size.Bytes{64}
 	for _, d := range c.Devices {
 		e, err := openEndpoint(d, s, c, leader)
 		if err != nil {
