@@ -92,7 +92,7 @@ func explain(op string, errno syscall.Errno) string {
 // another library's regions can mislead, so it names the likelier first.
 func explainNoMemory(locked int64) string {
 	if limit, limited := sys.LockedMemoryLimit(); limited && uint64(locked) > limit {
-		return fmt.Sprintf("this process may lock only %d KiB in all, and would need %d; %s; if that is not it, %s",
+		return fmt.Sprintf("this process may lock only %d KiB in all, and would need %d KiB; %s; if that is not it, %s",
 			limit>>10, locked>>10, cureLockLimit, causePageBudget)
 	}
 	return causePageBudget + "; if that is not it, " + cureLockLimit

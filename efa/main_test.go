@@ -347,3 +347,13 @@ func sendsTo(to efa.Dest, first uint64, count int, src ...efa.SGE) []efa.SendWR 
 func recvsInto(dst efa.SGE, first uint64, count int) []efa.RecvWR {
 	return numbered(first, count, func(id uint64) efa.RecvWR { return efa.Recv(id, dst) })
 }
+
+var exampleNeeds = map[string]feature{
+	"ExampleWrite":             rdmaWrite,
+	"ExampleRead":              rdmaRead,
+	"ExampleCompChannel":       channels,
+	"Example_unknownSender":    extendedCQ,
+	"Example_unsolicitedWrite": unsolicited,
+	"ExampleWC_Err":            rnrRetry,
+	"Example_direct":           directPath,
+}

@@ -37,8 +37,11 @@ func ReadWRs(mr *efa.MR, from efa.Dest, src efa.Remote, c ChunkConfig) ([]efa.Se
 type rdmaRequest func(id uint64, peer efa.Dest, remote efa.Remote, local ...efa.SGE) efa.SendWR
 
 func chunkWRs(op string, request rdmaRequest, mr *efa.MR, peer efa.Dest, remote efa.Remote, c ChunkConfig) ([]efa.SendWR, error) {
-	if _, err := mr.SGE(c.Offset, 0); err != nil {
+	if _, err := mr.SGE(0, 0); err != nil { // it is closed
 		return nil, err
+	}
+	if c.Offset < 0 || c.Offset >= mr.Len() {
+		return nil, invalid(op, "Offset is %d; use 0 to %d, within the local region", c.Offset, mr.Len()-1)
 	}
 	size, err := chunkSize(op, mr.PD().Context(), c.Size)
 	if err != nil {
