@@ -122,6 +122,28 @@ func TestAnInterruptedTransferLeavesTheBufferAlone(t *testing.T) {
 	}
 }
 
+func TestCancellingOnADeviceThatFlushesLateAndRaisesNoEvents(t *testing.T) {
+	profiles := efatest.Profiles("p4d", "p4d")
+	profiles[0].Notifications, profiles[1].Notifications = false, false
+	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles, FlushAtDestroy: true}) {
+		return
+	}
+	r := &route{near: openHost(t, trickle, []string{"efa_0"}), far: openHost(t, trickle, []string{"efa_1"})}
+	r.near.register(t, make([]byte, 64<<10), efa.AccessLocalWrite)
+	r.far.register(t, efatest.Pattern(1, 64<<10), efa.AccessRemoteRead)
+	connectHosts(t, r.near, r.far)
+	ctx, cancel := context.WithCancel(efatest.Context(t))
+	fabric, result := r.startAndPause(ctx, t, helpers.TransferConfig{})
+	cancel()
+	r.requirePartial(t, <-result)
+	require.Zero(t, fabric.Drain(), "requests are still posted")
+	fabric.Resume()
+
+	require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{Tag: 7}))
+	require.NoError(t, r.far.link.Wait(efatest.Context(t), 7))
+	r.requireWhole(t)
+}
+
 func TestCancellingOneTransferSparesTheOthers(t *testing.T) {
 	bothWays(t, func(t *testing.T, write bool) {
 		r := newRoute(t, write, trickle, nearDevices, farDevices, 1<<20)

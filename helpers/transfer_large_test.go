@@ -2,13 +2,16 @@ package helpers_test
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -111,8 +114,9 @@ func timed(b *testing.B, f func() error) time.Duration {
 }
 
 // BenchmarkTransferAgainstBareLoop moves the same 256 MiB by turns with a transfer and
-// with a loop that only posts and polls, in the same chunks and with as many in flight.
-// It reports the median of the transfer's throughput as a share of the loop's.
+// with two loops that only post and reap, in the same chunks and with as many in flight.
+// One loop polls and the other waits. It reports the median of the transfer's throughput
+// as a share of each loop's.
 func BenchmarkTransferAgainstBareLoop(b *testing.B) {
 	const size, inFlight = 256 << 20, 16
 	src, dst := bigBuffers(b, size)
@@ -121,14 +125,15 @@ func BenchmarkTransferAgainstBareLoop(b *testing.B) {
 		b.Run(fmt.Sprintf("%d devices/%d KiB", c.devices, c.chunk>>10), func(b *testing.B) {
 			r := bigRoute(b, write, helpers.TransportConfig{ChunkSize: c.chunk, MaxInFlight: inFlight * c.chunk}, c.devices, src, dst)
 			loop := newBareLoop(b, r, c.devices, c.chunk)
-			var shares []float64
+			var ofPolling, ofWaiting []float64
 			for b.Loop() {
-				bare := timed(b, func() error { return loop.run(inFlight) })
+				polling := timed(b, func() error { return loop.run(inFlight, (*efa.CQ).Poll) })
 				ours := timed(b, func() error { return r.move(b.Context(), helpers.TransferConfig{}) })
-				shares = append(shares, 100*float64(bare)/float64(ours))
+				waiting := timed(b, func() error { return loop.runWaiting(b.Context(), inFlight) })
+				ofPolling, ofWaiting = append(ofPolling, float64(polling)/float64(ours)), append(ofWaiting, float64(waiting)/float64(ours))
 			}
-			slices.Sort(shares)
-			b.ReportMetric(shares[len(shares)/2], "%-of-bare")
+			b.ReportMetric(100*slices.Sorted(slices.Values(ofPolling))[b.N/2], "%-of-polling")
+			b.ReportMetric(100*slices.Sorted(slices.Values(ofWaiting))[b.N/2], "%-of-waiting")
 		})
 	}
 }
@@ -157,14 +162,27 @@ func newBareLoop(b *testing.B, r *route, devices, chunk int) (loop bareLoop) {
 	return loop
 }
 
-func (loop bareLoop) run(inFlight int) error {
+// runWaiting gives each device a goroutine, which sleeps in Wait.
+func (loop bareLoop) runWaiting(ctx context.Context, inFlight int) error {
+	errs := make([]error, len(loop))
+	var devices sync.WaitGroup
+	for i := range loop {
+		devices.Go(func() {
+			errs[i] = loop[i:i+1].run(inFlight, func(cq *efa.CQ, wcs []efa.WC) (int, error) { return cq.Wait(ctx, wcs) })
+		})
+	}
+	devices.Wait()
+	return errors.Join(errs...)
+}
+
+func (loop bareLoop) run(inFlight int, reap func(*efa.CQ, []efa.WC) (int, error)) error {
 	queues, wcs := slices.Clone(loop), make([]efa.WC, inFlight)
 	for left := len(loop) * len(loop[0].wrs); left > 0; {
 		for i := range queues {
 			q := &queues[i]
 			batch := q.wrs[q.posted:min(q.done+inFlight, len(q.wrs))]
 			postErr := q.QP.PostSend(batch...)
-			n, err := q.CQ.Poll(wcs)
+			n, err := reap(q.CQ, wcs)
 			for j := range n {
 				err = cmp.Or(err, wcs[j].Err())
 			}

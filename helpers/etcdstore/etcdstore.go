@@ -207,8 +207,7 @@ func (s *Store) Close() (err error) {
 		return nil
 	}
 	s.revoke.Do(func() {
-		lost := s.session.Ctx().Err() != nil
-		if !lost {
+		if s.session.Ctx().Err() == nil { // else the lease is lost already
 			err = s.session.Close()
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -76,7 +77,10 @@ func meet(ctx context.Context, transport *helpers.Transport, opts options, mine 
 		return nil, offer{}, err
 	}
 	defer client.Close()
-	store, err := etcdstore.Open(ctx, client, etcdstore.Config{Job: opts.job})
+	// Ranks may start minutes apart, but an etcd that is silent this long has the wrong address.
+	opening, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	store, err := etcdstore.Open(opening, client, etcdstore.Config{Job: opts.job})
 	if err != nil {
 		return nil, offer{}, err
 	}
