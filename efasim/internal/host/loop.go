@@ -16,11 +16,13 @@ import (
 // A doorbell is a plain store, so the device must poll. It spins for a moment
 // after any work, and then sleeps for a fraction of the time that it has been idle.
 const (
-	spinTime      = 30 * time.Microsecond
+	spinTime      = 5 * time.Microsecond
+	minSleep      = 10 * time.Microsecond // long enough for a program on the same core to get something done
 	idleFraction  = 8
 	maxSleep      = 2 * time.Millisecond
 	pausedSleep   = 5 * time.Millisecond
 	untilWoken    = time.Hour
+	timeSliceNs   = 100_000
 	timerSlackNs  = 1000
 	eventsPerPoll = 128
 )
@@ -44,7 +46,7 @@ func (s *server) add(fd int, events uint32) error {
 // run is the device's thread.
 func (s *server) run() {
 	runtime.LockOSThread()
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, timerSlackNs, 0, 0, 0) // at worst, sleeps run 50 µs long
+	wakePromptly()
 	lastWork := time.Now()
 	for {
 		s.mu.Lock()
@@ -59,8 +61,19 @@ func (s *server) run() {
 			s.sleep(limit)
 			lastWork = time.Now()
 		case idle > spinTime:
-			s.sleep(min(limit, idle/idleFraction))
+			s.sleep(min(limit, max(minSleep, idle/idleFraction)))
 		}
+	}
+}
+
+// wakePromptly asks that this thread's sleeps end on time, and, by a short time
+// slice, that it then get a core ahead of a program that spins waiting for it.
+// Neither needs privilege, and a kernel that ignores them costs only latency.
+func wakePromptly() {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, timerSlackNs, 0, 0, 0)
+	if attr, err := unix.SchedGetAttr(0, 0); err == nil && attr.Policy == unix.SCHED_NORMAL {
+		attr.Runtime = timeSliceNs
+		_ = unix.SchedSetAttr(0, attr, 0)
 	}
 }
 
@@ -77,7 +90,10 @@ func (s *server) step() (worked bool, limit time.Duration) {
 		return worked, pausedSleep
 	}
 	moved, soon := s.fabric.Step()
-	return worked || moved || soon, maxSleep
+	if soon {
+		return worked || moved, minSleep
+	}
+	return worked || moved, maxSleep
 }
 
 // sleep ends early if a command arrives.
