@@ -79,6 +79,14 @@ func TestFourRanks(t *testing.T) {
 	}
 }
 
+func TestEtcdOverTLS(t *testing.T) {
+	etcd, certificate := etcdtest.StartTLS(t)
+	for _, got := range launch(t, []string{"--etcd", etcd, "--cacert", certificate, "--file", writeCheckpoint(t, []byte("weights"))}, nil, nil) {
+		require.NoError(t, got.err, got.text)
+		require.Contains(t, got.text, " 7 bytes")
+	}
+}
+
 func TestRankZeroNamesARankThatFailed(t *testing.T) {
 	outcomes := launch(t, []string{"--etcd", etcdtest.Start(t), "--file", writeCheckpoint(t, []byte("weights"))},
 		nil, []string{"--out", filepath.Join(t.TempDir(), "no", "folder")}, nil)
