@@ -134,6 +134,7 @@ func TestTwoProcesses(t *testing.T) {
 	a.post(send(3, toB)) // waits for a receive
 	f.Drain()
 	require.NoError(t, peer.Process.Kill())
+	require.Error(t, peer.Wait())
 	a.ends(3, efasim.NoSuchQP)
 	assert.Equal(t, before, must(f.Objects()))
 }

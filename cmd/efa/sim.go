@@ -42,7 +42,7 @@ and libefa. The exit status is the program's, or 128 plus the signal that killed
 it. Timing on the emulator says nothing about EFA's.`,
 		Example: `  efa sim -- ibv_devinfo -v
   efa sim --profile p4d --devices 4 --trace -- ./my-program`,
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+		RunE: o.run,
 	}
 	names := efasim.ProfileNames()
 	flags := cmd.Flags()
