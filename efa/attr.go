@@ -33,7 +33,7 @@ type DeviceAttr struct {
 }
 
 // EFADeviceAttr is what only an EFA device says (struct efadv_device_attr).
-type EFADeviceAttr struct {
+type EFADeviceAttr struct { //nolint:revive // DeviceAttr is the one that every device has
 	// Caps holds what both the device and the loaded rdma-core have.
 	Caps Caps
 	// InlineBufSize is the most inline bytes of a 64-byte request, and InlineBufSizeEx

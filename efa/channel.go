@@ -70,7 +70,7 @@ func (ch *CompChannel) take() (*CQ, error) {
 		}
 		// Until the acknowledgement, the CQ cannot be freed and its address reused.
 		cq := ch.ctx.cqs.find(raw)
-		verbs.AckCQEvents(raw, 1)
+		_ = verbs.AckCQEvents(raw, 1) // it fails only with no library
 		if cq != nil {
 			cq.countEvent()
 			return cq, nil

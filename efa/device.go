@@ -130,7 +130,7 @@ func eachDevice(visit func(Device, *verbs.Device) bool) error {
 	if err != nil {
 		return failed("list devices", err)
 	}
-	defer verbs.FreeDeviceList(list)
+	defer func() { _ = verbs.FreeDeviceList(list) }() // it fails only with no library
 
 	raws := slices.Clone(unsafe.Slice(list, count))
 	// Shorter names first puts efa_10 after efa_9.

@@ -135,7 +135,7 @@ func (c *Context) NextAsyncEvent(ctx context.Context) (event AsyncEvent, err err
 		} else if err != nil {
 			return false, err
 		}
-		defer verbs.AckAsyncEvent(&raw)
+		defer func() { _ = verbs.AckAsyncEvent(&raw) }() // it fails only with no library
 		event.Type = raw.EventType
 		switch raw.EventType {
 		case verbs.EventCQErr:

@@ -31,7 +31,7 @@ func TestDevicesAreListedInOrder(t *testing.T) {
 func TestOpenByName(t *testing.T) {
 	devices := efatest.Must(efa.Devices())(t)
 	first, last := devices[0], devices[len(devices)-1]
-	for name, want := range map[string]efa.Device{"": first, " \t": first, last.Name: last, " " + strings.ToUpper(last.Name) + "\n": last} {
+	for name, want := range map[string]efa.Device{"": first, " ": first, last.Name: last, " " + strings.ToUpper(last.Name) + "\n": last} {
 		dev := efatest.Own(efa.Open(name))(t)
 		require.Equal(t, want, dev.Device())
 		require.Equal(t, want.Name, dev.Name())

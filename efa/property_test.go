@@ -48,9 +48,11 @@ func (p *pool[T]) pick(n int) T {
 // closeOne mostly spares the first objects.
 func (p *pool[T]) closeOne(n int) error {
 	p.mu.Lock()
-	object := p.objects[len(p.objects)-1-n%max(len(p.objects)-2, 1)]
-	if n%16 == 15 {
+	var object T // closing nil is a misuse too
+	if later := p.objects[2:]; n%16 == 15 {
 		object = p.objects[n/16%2]
+	} else if len(later) > 0 {
+		object = later[n%len(later)]
 	}
 	p.mu.Unlock()
 	return object.Close()
@@ -104,11 +106,11 @@ var actions = map[string]func(*world, step) error{
 	"create QP": (*world).createQP,
 	"send":      (*world).send,
 	"receive":   (*world).receive,
-	"poll":      func(w *world, s step) error { return w.reap(w.cqs.pick(s.Object).Poll, s) },
+	"poll":      func(w *world, s step) error { return w.reap(w.cqs.pick(s.Object).Poll, s.Other%20) },
 	"wait": func(w *world, s step) error {
 		ctx, cancel := context.WithTimeout(context.Background(), 200*time.Microsecond)
 		defer cancel()
-		return w.reap(func(wcs []efa.WC) (int, error) { return w.cqs.pick(s.Object).Wait(ctx, wcs) }, s)
+		return w.reap(func(wcs []efa.WC) (int, error) { return w.cqs.pick(s.Object).Wait(ctx, wcs) }, s.Other%20)
 	},
 	"modify": func(w *world, s step) error {
 		qp := w.qps.pick(s.Object)
@@ -187,8 +189,8 @@ func (w *world) retire(ids ...uint64) bool {
 	return true
 }
 
-func (w *world) reap(poll func([]efa.WC) (int, error), s step) error {
-	wcs := make([]efa.WC, s.Other%20)
+func (w *world) reap(poll func([]efa.WC) (int, error), most int) error {
+	wcs := make([]efa.WC, most)
 	n, err := poll(wcs)
 	if refusal, ok := errors.AsType[*efa.Error](err); ok && refusal.Op == "poll CQ" || !w.retire(sortedIDs(wcs[:n])...) {
 		return errors.Join(errPhantom, err)
@@ -229,6 +231,25 @@ func (w *world) run(steps []step) (unexplained error) {
 	return unexplained
 }
 
+// settle completes all that the surviving QPs have posted, and checks that none of it was lost.
+func (w *world) settle() (err error) {
+	efasim.Current().Drain()
+	for _, qp := range w.qps.objects {
+		_ = qp.Modify(efa.QPAttr{State: efa.QPStateErr}, efa.QPAttrState) // it may be closed
+	}
+	for _, cq := range w.cqs.objects {
+		if reapErr := w.reap(cq.Poll, 1024); !errors.Is(reapErr, efa.ErrClosed) {
+			err = errors.Join(err, reapErr)
+		}
+	}
+	for _, qp := range w.qps.objects {
+		if second(qp.State()) == nil && (qp.SendRoom() != qp.Cap().MaxSendWR || qp.RecvRoom() != qp.Cap().MaxRecvWR) {
+			err = errors.Join(err, fmt.Errorf("QP %d has lost completions", qp.Num()))
+		}
+	}
+	return err
+}
+
 func (w *world) close() error {
 	return errors.Join(w.qps.closeAll(), w.ahs.closeAll(), w.mrs.closeAll(), w.cqs.closeAll(), w.pds.closeAll(), w.devs.closeAll())
 }
@@ -248,9 +269,11 @@ func openObjects(t testing.TB) []efasim.Object {
 }
 
 // A crash or a hang fails by itself. -rapid.seed and -rapid.checks try other sequences.
-func TestRandomUseFromSeveralGoroutines(t *testing.T) {
+func TestRandomUseFromSeveralGoroutines(t *testing.T) { useAtRandom(t, propertyChecks, (*world).settle) }
+
+func useAtRandom(t *testing.T, checks int, finish func(*world) error) {
 	fabric := efatest.Fabric(t)
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": fmt.Sprint(propertyChecks), "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": fmt.Sprint(checks), "rapid.nofailfile": "true"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			require.NoError(t, f.Value.Set(value))
 			t.Cleanup(func() { require.NoError(t, f.Value.Set(f.DefValue)) })
@@ -267,10 +290,11 @@ func TestRandomUseFromSeveralGoroutines(t *testing.T) {
 				running.Go(func() { errs[i] = w.run(program) })
 			}
 			running.Wait()
-			require.NoError(rt, errors.Join(append(errs, w.close())...))
+			require.NoError(rt, errors.Join(append(errs, finish(w), w.close())...))
 			require.Empty(rt, openObjects(t))
 			successes += w.successes
 		})
+		t.Log(successes, "requests succeeded")
 		require.Positive(t, successes, "the sequences moved no data")
 		efatest.Must(fabric.ChangedSources())(t) // random requests overlap
 	})

@@ -13,18 +13,22 @@ import (
 )
 
 // Amazon's documents have a QP's work flushed at the move to ERR, or else at the destroy.
-func TestWithFlushAtDestroy(t *testing.T) {
+func flushAtDestroy() efasim.Config {
 	cfg := efasim.Config{FlushAtDestroy: true}
 	for _, p := range emulatedPlatforms {
 		cfg.Devices = append(cfg.Devices, efatest.Profiles(p.name, p.name)...)
 	}
-	if !efatest.OwnFabric(t, cfg) {
+	return cfg
+}
+
+func TestWithFlushAtDestroy(t *testing.T) {
+	if !efatest.OwnFabric(t, flushAtDestroy()) {
 		return
 	}
 	t.Run("close", TestCloseWithWorkInFlightSparesTheOtherQPs)
 	t.Run("only QP", TestCloseOfTheOnlyQPLeavesNothingForItsHeir)
 	t.Run("small CQ", TestCloseWithACQSmallerThanTheQueues)
-	t.Run("out of QPs", func(t *testing.T) { eachPath(t, closeOnADeviceOutOfQPs) })
+	t.Run("out of QPs", func(t *testing.T) { eachPath(t, closeWithNoSpareQP) })
 	t.Run("unread completions", TestResetDiscardsUnreadCompletions)
 	t.Run("reset", func(t *testing.T) {
 		// One path is enough, since each refusal takes a second.
@@ -165,7 +169,7 @@ func TestCloseOfTheOnlyQPLeavesNothingForItsHeir(t *testing.T) {
 
 // Before release 59, Close needs spare QPs to reach what a destroy flushes. With none, it
 // must bar the CQ to new QPs unless it has seen every completion.
-func closeOnADeviceOutOfQPs(t *testing.T, r rig) {
+func closeWithNoSpareQP(t *testing.T, r rig) {
 	s := newSharedCQ(r, 0)
 	lonely := s.a.NewCQ()
 	s.victim = s.a.NewQP(efa.QPConfig{SendCQ: lonely, RecvCQ: lonely})

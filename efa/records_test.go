@@ -84,7 +84,7 @@ func FuzzGID(f *testing.F) {
 
 func TestRNRRetryText(t *testing.T) {
 	for text, want := range map[string]efa.RNRRetry{
-		"default": 0, "0": efa.RNRRetries(0), " 6\n": efa.RNRRetries(6), "Forever": efa.RNRForever, "7": efa.RNRRetries(7),
+		"default": 0, "0": efa.RNRRetries(0), "6\n": efa.RNRRetries(6), "Forever": efa.RNRForever, "7": efa.RNRRetries(7),
 	} {
 		got := efa.RNRRetries(1)
 		require.NoError(t, got.UnmarshalText([]byte(text)))

@@ -53,7 +53,7 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	}
 	type level struct{ descriptors, mappings, goroutines, objects int }
 	measure := func() level {
-		// Go's threads and heap come and go, and have no file. A leaked ring has one, or is a queue's page.
+		// The mappings of Go's heap and threads come and go. Those of rings and doorbells name a file.
 		maps := efatest.Must(os.ReadFile("/proc/self/maps"))(t)
 		return level{countEntries(t, "/proc/self/fd"), bytes.Count(maps, []byte(" /")), runtime.NumGoroutine(), len(openObjects(t))}
 	}
