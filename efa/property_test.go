@@ -269,7 +269,9 @@ func openObjects(t testing.TB) []efasim.Object {
 }
 
 // A crash or a hang fails by itself. -rapid.seed and -rapid.checks try other sequences.
-func TestRandomUseFromSeveralGoroutines(t *testing.T) { useAtRandom(t, propertyChecks, (*world).settle) }
+func TestRandomUseFromSeveralGoroutines(t *testing.T) {
+	useAtRandom(t, propertyChecks, (*world).settle)
+}
 
 func useAtRandom(t *testing.T, checks int, finish func(*world) error) {
 	fabric := efatest.Fabric(t)
