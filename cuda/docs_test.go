@@ -5,12 +5,9 @@ package cuda_test
 import (
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/internal/efatest"
 )
@@ -29,11 +26,5 @@ func TestTheExampleRuns(t *testing.T) {
 }
 
 func TestTheManualShowsTheExample(t *testing.T) {
-	manual := efatest.Must(os.ReadFile("../docs/gpu.md"))(t)
-	example := strings.ReplaceAll(string(efatest.Must(os.ReadFile("example_test.go"))(t)), "\n\t", "\n")
-	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(manual, -1)
-	require.NotEmpty(t, snippets)
-	for _, snippet := range snippets {
-		assert.Contains(t, example, string(snippet[1]))
-	}
+	efatest.RequireSnippets(t, "../docs/gpu.md", "example_test.go")
 }

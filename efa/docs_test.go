@@ -19,13 +19,7 @@ import (
 func readText(t *testing.T, path string) string { return string(efatest.Must(os.ReadFile(path))(t)) }
 
 func TestTheGuidesSnippetsComeFromExamples(t *testing.T) {
-	unindent := func(code string) string { return regexp.MustCompile(`(?m)^\s+`).ReplaceAllString(code, "") }
-	examples := unindent(readText(t, "example_test.go") + readText(t, "../helpers/example_test.go"))
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readText(t, "../docs/guide.md"), -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.True(t, strings.Contains(examples, unindent(block[1])), "no example has this:\n%s", block[1])
-	}
+	efatest.RequireSnippets(t, "../docs/guide.md", "example_test.go", "../helpers/example_test.go")
 }
 
 // declaredNames lists what a package exports, as "efa.Open", and "QP.Close" for a method or a field.

@@ -81,6 +81,8 @@ type SendWR struct {
 	// ID comes back in the request's completion.
 	ID uint64
 	Op Op
+	// Imm is what OpSendImm and OpWriteImm put in the peer's completion.
+	Imm uint32
 	// Flags must hold SendSignaled, unless the QP signals all requests. EFA has
 	// neither SendFence nor SendSolicited.
 	Flags SendFlags
@@ -92,8 +94,6 @@ type SendWR struct {
 	Inline []byte
 	// Remote is where an RDMA read or write starts, and how long it may be.
 	Remote Remote
-	// Imm is what OpSendImm and OpWriteImm put in the peer's completion.
-	Imm uint32
 
 	list sgeList
 }

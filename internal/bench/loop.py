@@ -57,4 +57,5 @@ for line in sys.stdin:
     half()
     print(perf_counter_ns() - start, flush=True)
 
-ah.close()  # pyverbs would close the PD first
+for child in qp, mr, ah:  # pyverbs would close the PD first
+    child.close()

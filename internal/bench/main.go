@@ -96,8 +96,8 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	// Each loop has a device, so that each can have all its QPs.
-	fabric, err := efasim.Start(efasim.Config{Devices: slices.Repeat([]efasim.Profile{profile}, 10), Seed: 1})
+	// Each contender has a device, so that each can have all its QPs.
+	fabric, err := efasim.Start(efasim.Config{Devices: slices.Repeat([]efasim.Profile{profile}, 6), Seed: 1})
 	if err != nil {
 		return err
 	}
@@ -156,21 +156,19 @@ func table(fabric *efasim.Fabric, contenders []contender, rows []workload) error
 // measure returns the nanoseconds for each request, by contender and by run. The
 // contenders take turns at every round, so that all meet the same noise.
 func measure(fabric *efasim.Fabric, contenders []contender, w workload) (times [][]float64, err error) {
-	loops := make([][2]loop, len(contenders))
+	loops := make([]loop, len(contenders))
 	for i, c := range contenders {
-		for j := range loops[i] {
-			if loops[i][j], err = c.open(fmt.Sprint("efa_", 2*i+j), w); err != nil {
-				return nil, fmt.Errorf("%s: %w", c.name, err)
-			}
-			defer func() { err = errors.Join(err, loops[i][j].close()) }()
+		if loops[i], err = c.open(fmt.Sprint("efa_", i), w); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, err)
 		}
+		defer func() { err = errors.Join(err, loops[i].close()) }()
 	}
 	times = make([][]float64, len(loops))
 	for range *runs {
 		samples := make([][]float64, len(loops))
 		for range max(*rounds/w.qps, 5) {
 			for i, l := range loops {
-				took, err := round(fabric, l[0], l[1])
+				took, err := round(fabric, l)
 				if err != nil {
 					return nil, fmt.Errorf("%s: %w", contenders[i].name, err)
 				}
@@ -184,15 +182,14 @@ func measure(fabric *efasim.Fabric, contenders []contender, w workload) (times [
 	return times, nil
 }
 
-// round times one round of timed. Its twin goes just before it, so that the code is as
-// warm as in a program that does not stop for the device.
-func round(fabric *efasim.Fabric, twin, timed loop) (time.Duration, error) {
-	_, twinPost := twin.post()
-	posting, post := timed.post()
+func round(fabric *efasim.Fabric, l loop) (time.Duration, error) {
+	posting, err := l.post()
+	if err != nil {
+		return 0, err
+	}
 	fabric.Drain()
-	_, twinReap := twin.reap()
-	reaping, reap := timed.reap()
-	return posting + reaping, errors.Join(twinPost, post, twinReap, reap)
+	reaping, err := l.reap()
+	return posting + reaping, err
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
