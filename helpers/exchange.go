@@ -14,7 +14,7 @@ import (
 
 // Exchange sends local over conn and returns what the other side sent, 24 bytes each
 // way. It reads no further, so conn stays usable after a success. If ctx ends or the
-// exchange fails, conn's deadline is left in the past: close it.
+// exchange fails, conn is of no more use: close it.
 func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote EndpointInfo, err error) {
 	record, err := local.MarshalBinary()
 	if err != nil {
@@ -68,7 +68,11 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("efa: %s: %w", op, err)
 	}
-	abort := func() { _ = conn.SetDeadline(time.Unix(1, 0)) } // it fails only on a closed conn
+	abort := func() {
+		if conn.SetDeadline(time.Unix(1, 0)) != nil {
+			_ = conn.Close() // it has no deadlines, as through SSH, or is closed already
+		}
+	}
 	stop := context.AfterFunc(ctx, abort)
 
 	written := make(chan error, 1)

@@ -3,6 +3,7 @@ package helpers_test
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -72,10 +73,16 @@ func TestExchangeRefusesBadRecords(t *testing.T) {
 	require.Empty(t, heard())
 }
 
+// tunnel has no deadlines, like a connection through SSH.
+type tunnel struct{ net.Conn }
+
+func (tunnel) SetDeadline(time.Time) error { return errors.ErrUnsupported }
+
 func TestExchangeHonoursItsContext(t *testing.T) {
 	silent, _ := scriptedPeer(t, make([]byte, 23), false)
 	stuck, _ := net.Pipe() // neither reads nor writes
-	for _, conn := range []net.Conn{silent, stuck} {
+	inner, _ := net.Pipe()
+	for _, conn := range []net.Conn{silent, stuck, tunnel{inner}} {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
 		require.ErrorIs(t, errorOf(helpers.Exchange(ctx, conn, someEndpoint)), context.DeadlineExceeded)
 		require.ErrorIs(t, errorOf(helpers.Exchange(ctx, conn, someEndpoint)), context.DeadlineExceeded, "a context that has ended")
