@@ -35,6 +35,8 @@ type job struct {
 type workerExit struct {
 	path *path
 	err  error
+	// untried is set if err is another job's time-out, which came while this one queued.
+	untried bool
 	// stuck is set if the device may still hold requests.
 	stuck error
 }
@@ -71,9 +73,10 @@ func (l *Link) supervise(ctx context.Context, j *job) (stuck error) {
 	}()
 
 	idle, reserve := l.choosePaths(j.op)
+	lastResort := false
 	for ctx.Err() == nil && l.life.Err() == nil && j.schedule.bytesDone() < j.schedule.length {
 		if len(idle) == 0 && j.running == 0 {
-			if idle, reserve = reserve, nil; len(idle) == 0 {
+			if idle, reserve, lastResort = reserve, nil, true; len(idle) == 0 {
 				break
 			}
 		}
@@ -92,6 +95,8 @@ func (l *Link) supervise(ctx context.Context, j *job) (stuck error) {
 				return exit.stuck
 			case exit.err == nil:
 				idle = append(idle, exit.path)
+			case exit.untried && !lastResort:
+				reserve = append(reserve, exit.path)
 			default:
 				j.failed++
 				j.failure = cmp.Or(j.failure, fmt.Errorf("%v: %w", exit.path, unprefixed{exit.err}))
@@ -105,25 +110,35 @@ func (l *Link) supervise(ctx context.Context, j *job) (stuck error) {
 func (l *Link) work(ctx context.Context, j *job, p *path) workerExit {
 	l.inUse.RLock()
 	defer l.inUse.RUnlock()
-	exit := workerExit{path: p}
 	var unfinished map[chunk]struct{}
-	var ln *lane
-	if exit.err = cmp.Or(l.life.Err(), ctx.Err()); exit.err == nil {
-		ln, exit.err = p.port.acquire(ctx)
+	defer func() { j.schedule.leave(maps.Keys(unfinished)) }()
+	if err := cmp.Or(l.life.Err(), ctx.Err()); err != nil {
+		return workerExit{path: p, err: err}
 	}
-	if exit.err == nil {
-		if exit.err = ln.drive(ctx, j, p); exit.err != nil {
-			unfinished = ln.inFlight
+
+	before := p.failure.Load()
+	ln, err := p.port.acquire(ctx)
+	if err == nil {
+		// Else each call that queued for a silent path would spend a time-out of its own on it.
+		if now := p.failure.Load(); now != before && !now.timedOut.IsZero() {
+			return workerExit{path: p, err: now.err, untried: true, stuck: p.port.release(ln, true)}
 		}
-		// A device that has been removed answers EIO, and touches nothing.
-		if err := p.port.release(ln, exit.err == nil); !errors.Is(err, syscall.EIO) {
-			exit.stuck = err
-		}
+		err = ln.drive(ctx, j, p)
 	}
-	if exit.err != nil && ctx.Err() == nil && l.life.Err() == nil {
-		p.fail(exit.err)
+	if err != nil && ctx.Err() == nil && l.life.Err() == nil {
+		p.fail(err) // before the next worker gets its turn
 	}
-	j.schedule.leave(maps.Keys(unfinished))
+	exit := workerExit{path: p, err: err}
+	if ln == nil {
+		return exit
+	}
+	if err != nil {
+		unfinished = ln.inFlight
+	}
+	// A device that has been removed answers EIO, and touches nothing.
+	if err := p.port.release(ln, err == nil); !errors.Is(err, syscall.EIO) {
+		exit.stuck = err
+	}
 	return exit
 }
 

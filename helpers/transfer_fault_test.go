@@ -2,11 +2,13 @@ package helpers_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -235,4 +237,21 @@ func TestAKilledPeerFailsTransfersAndWaits(t *testing.T) {
 		require.ErrorContains(t, <-waiting, "the peer is gone or out of reach")
 		require.NoError(t, r.near.link.Wait(ctx, 1), "a notice outlives its sender")
 	})
+}
+
+// Taking their turns at the silent path, eight at a time, these would need 100 time-outs.
+func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
+	const calls = 1600
+	cfg := trickle
+	cfg.Timeout = 2 * time.Second
+	ctx, r := efatest.Context(t), newRoute(t, false, cfg, nearDevices[:2], farDevices[:2], 1)
+	stall(t, farDevices[0])
+	errs := make([]error, calls)
+	var all sync.WaitGroup
+	for i := range errs {
+		all.Go(func() { errs[i] = r.near.link.Notify(ctx, 1) })
+	}
+	all.Wait()
+	require.NoError(t, cmp.Or(errs...))
+	require.ErrorIs(t, r.near.link.Paths()[0].Err, os.ErrDeadlineExceeded)
 }
