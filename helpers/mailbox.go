@@ -10,7 +10,7 @@ import (
 // These bound what a peer can make a link remember.
 const (
 	maxUnclaimedTags = 1 << 16
-	maxSeenRuns      = 1 << 12
+	maxSeenRuns      = 1 << 16
 )
 
 var errMailboxFull = fmt.Errorf("the peer sent more than %d different tags that nobody waited for, and later ones were dropped; "+
@@ -86,7 +86,8 @@ func (s *seenSet) add(seq uint64) bool {
 		runs = runs.mergeWithNext(i - 1)
 	}
 	if len(runs) > maxSeenRuns {
-		runs = runs.mergeWithNext(0)
+		runs[1].first = runs[0].first
+		runs = runs[1:] // mergeWithNext would move them all
 	}
 	*s = runs
 	return true

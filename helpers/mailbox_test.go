@@ -110,3 +110,15 @@ func TestScheduleListsExactlyWhatArrived(t *testing.T) {
 		require.Equal(t, want, got)
 	}
 }
+
+// Every other notice takes a silent path, and comes only after its time-out.
+func TestLateNoticesCountAfterThousandsOvertakeThem(t *testing.T) {
+	const late = 50_000
+	var set seenSet
+	for seq := range uint64(late) {
+		set.add(2*seq + 2)
+	}
+	for seq := range uint64(100) {
+		require.True(t, set.add(2*seq+1))
+	}
+}

@@ -41,7 +41,8 @@ func decodeNotice(message []byte) (n notice, ok bool) {
 
 // Notify wakes one Wait for tag at the peer, now or later. It returns nil once the
 // peer's device has the notice, which then counts exactly once, however many paths it
-// had to try. After an error it counts once or not at all.
+// had to try. After an error it counts once or not at all. It can be lost only if, while
+// it is on its way, 65,536 later notices of l are on theirs too, or have failed.
 //
 // A notice vouches for the transfers that returned before it was sent, and for no
 // others. Notices keep no order among themselves.
