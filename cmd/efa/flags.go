@@ -66,12 +66,23 @@ func parseNames(text string) ([]string, error) {
 	return names, nil
 }
 
-func parseDepth(text string) (int, error) {
-	depth, err := strconv.Atoi(text)
-	if err != nil || depth < 1 || depth > perf.MaxDepth {
-		return 0, fmt.Errorf("give a number from 1 to %d", perf.MaxDepth)
+// upTo reads a decimal count from 1 to limit.
+func upTo(limit int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		count, err := strconv.Atoi(text)
+		if err != nil || count < 1 || count > limit {
+			return 0, fmt.Errorf("give a number from 1 to %d", limit)
+		}
+		return count, nil
 	}
-	return depth, nil
+}
+
+func parseSeed(text string) (uint64, error) {
+	seed, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return 0, errors.New("give a decimal number with no sign, as a failed run prints it")
+	}
+	return seed, nil
 }
 
 // parseTime takes a bare number as seconds.

@@ -49,7 +49,7 @@ func newBandwidthCommand() *cobra.Command {
 	m := &measurement{}
 	m.config.Test = perf.Bandwidth
 	m.addTrafficFlags(cmd, "the first of write, read and send that the devices have", "4k,64k,1M, or 1k,8k for sends")
-	addFlag(cmd, &m.config.Depth, "depth", parseDepth, "`number` of requests in flight on each device (default 64, or fewer above 4 MiB)")
+	addFlag(cmd, &m.config.Depth, "depth", upTo(perf.MaxDepth), "`number` of requests in flight on each device (default 64, or fewer above 4 MiB)")
 	return m.attach(cmd)
 }
 

@@ -31,7 +31,7 @@ type simOptions struct {
 }
 
 func newSimCommand() *cobra.Command {
-	var o simOptions
+	o := simOptions{devices: 2}
 	cmd := &cobra.Command{
 		Use:   "sim [flags] -- program [arguments]",
 		Short: "Run a program on emulated EFA devices",
@@ -47,9 +47,9 @@ it. Timing on the emulator says nothing about EFA's.`,
 	names := efasim.ProfileNames()
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&o.profile, "profile", names[len(names)-1], "instance type to emulate: "+strings.Join(names, ", "))
-	flags.IntVar(&o.devices, "devices", 2, fmt.Sprintf("number of devices, up to %d", efasim.MaxDevices))
-	flags.Uint64Var(&o.config.Seed, "seed", 0, "seed of the shuffle (default: $EFASIM_SEED, or random)")
+	flags.StringVar(&o.profile, "profile", names[len(names)-1], "instance `type` to emulate: "+strings.Join(names, ", "))
+	addFlag(cmd, &o.devices, "devices", upTo(efasim.MaxDevices), fmt.Sprintf("`number` of devices, up to %d", efasim.MaxDevices))
+	addFlag(cmd, &o.config.Seed, "seed", parseSeed, "`number` that decides the shuffle (default $EFASIM_SEED, or random)")
 	flags.BoolVar(&o.config.InOrder, "in-order", false, "deliver and complete in the order posted, which SRD does not promise")
 	flags.BoolVar(&o.config.EnforceRLimit, "memlock", false, "enforce the locked-memory limit (ulimit -l), as the kernel does")
 	flags.BoolVar(&o.trace, "trace", false, "print each command, request and completion on stderr")
@@ -59,9 +59,6 @@ it. Timing on the emulator says nothing about EFA's.`,
 func (o *simOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return errors.New("sim needs a program to run, as in: efa sim -- ibv_devinfo")
-	}
-	if o.devices < 1 || o.devices > efasim.MaxDevices {
-		return fmt.Errorf("--devices is %d, and must be from 1 to %d", o.devices, efasim.MaxDevices)
 	}
 	profile, err := efasim.ProfileNamed(o.profile)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 func TestSimReturnsTheProgramsStatus(t *testing.T) {
 	assert.Equal(t, "a --trace\n", runEFA(t, "sim", "echo", "a", "--trace").succeeded(t))
 	assert.Equal(t, outcome{stderr: "efa sim: to shuffle the same way again, add --seed 5\n", status: 3},
-		runEFA(t, "sim", "--seed", "5", "--", "sh", "-c", "exit 3"))
+		runEFA(t, "sim", "--seed", "5 ", "--", "sh", "-c", "exit 3"))
 	assert.Equal(t, outcome{status: 128 + int(syscall.SIGKILL)}, runEFA(t, "sim", "--in-order", "--", "sh", "-c", "kill -9 $$"))
 
 	missing := runEFA(t, "sim", "--", "no-such-program")
@@ -24,8 +24,8 @@ func TestSimReturnsTheProgramsStatus(t *testing.T) {
 }
 
 func TestSimBuildsTheFabricAskedFor(t *testing.T) {
-	parts := runEFA(t, "sim", "--profile", " P5EN", "--devices", "3", "--", "sh", "-c", `cat "$SYSFS_PATH"/class/infiniband/*/device/device`)
-	assert.Equal(t, strings.Repeat("0xefa2\n", 3), parts.succeeded(t))
+	parts := runEFA(t, "sim", "--profile", " P5EN", "--devices", " 010", "--", "sh", "-c", `cat "$SYSFS_PATH"/class/infiniband/*/device/device`)
+	assert.Equal(t, strings.Repeat("0xefa2\n", 10), parts.succeeded(t))
 
 	traced := runEFA(t, "sim", "--trace", "--devices", "1", "--", os.Args[0], "devices")
 	assert.Contains(t, traced.stdout, "efa_0")
@@ -38,6 +38,8 @@ func TestSimRefusesBadFlags(t *testing.T) {
 	runEFA(t, "sim", "--profile", "p7", "true").failedWith(t, `"p7"`, "c5n, p4d, p5, p5en, p6")
 	runEFA(t, "sim", "--devices", "0", "true").failedWith(t, "from 1 to 32")
 	runEFA(t, "sim", "--devices", "33", "true").failedWith(t, "from 1 to 32")
+	runEFA(t, "sim", "--seed", "-1", "true").failedWith(t, "decimal number")
+	runEFA(t, "--devices", "4", "--", "true").failedWith(t, "name a subcommand first")
 }
 
 func TestSimSaysThatItNeedsACompiler(t *testing.T) {

@@ -20,7 +20,7 @@ func (e *endpoint) allocateOnHost(length int, access efa.AccessFlags) error {
 	if err != nil {
 		return err
 	}
-	e.mr, e.mem, e.opened = buf.MR, hostMemory(buf.Bytes()), append(e.opened, buf)
+	e.mr, e.mem, e.opened = buf.MR(), hostMemory(buf.Bytes()), append(e.opened, buf)
 	return nil
 }
 
