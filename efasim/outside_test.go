@@ -30,11 +30,14 @@ func TestOutsidePrograms(t *testing.T) {
 	efa := filepath.Join(t.TempDir(), "efa")
 	out, err := exec.Command("go", "build", "-o", efa, "../cmd/efa").CombinedOutput()
 	require.NoError(t, err, "%s", out)
+	loopback := filepath.Join(t.TempDir(), "loopback.so")
+	out, err = exec.Command("cc", "-shared", "-fPIC", "-o", loopback, "testdata/loopback.c").CombinedOutput()
+	require.NoError(t, err, "%s", out)
 	sim := func(t *testing.T, args ...string) string {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 		defer cancel()
 		cmd := exec.CommandContext(ctx, efa, append([]string{"sim"}, args...)...)
-		cmd.Env, cmd.WaitDelay = append(os.Environ(), "LD_LIBRARY_PATH="), time.Second
+		cmd.Env, cmd.WaitDelay = append(os.Environ(), "LD_LIBRARY_PATH=", "LD_PRELOAD="+loopback), time.Second
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 		return string(out)
@@ -66,10 +69,11 @@ func TestOutsidePrograms(t *testing.T) {
 	}
 }
 
-// serverThenClient is a script that fails if either side does.
+// serverThenClient is a script that fails if either side does, or if the server does not
+// listen on 127.0.0.1.
 func serverThenClient(port int, server, client string) string {
 	return fmt.Sprintf(`timeout 100 %s & server=$!
-until grep -qs ':%04X 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do kill -0 $server || exit 1; sleep 0.05; done
+until grep -qs ' 0100007F:%04X 0*:0000 0A' /proc/net/tcp; do kill -0 $server || exit 1; sleep 0.05; done
 timeout 100 %s 127.0.0.1 || { kill $server; exit 1; }
 wait $server`, server, port, client)
 }
