@@ -118,13 +118,16 @@ func TestNilArgumentsOfTheBasicHelpers(t *testing.T) {
 		errorOf(helpers.RegSlice(nil, []int{1}, 0)), errorOf(helpers.Alloc(nil, 1, 0)),
 		errorOf(helpers.WriteWRs(nil, efa.Dest{}, efa.Remote{}, helpers.ChunkConfig{})),
 		errorOf(helpers.ReadWRs(new(efa.MR), efa.Dest{}, efa.Remote{}, helpers.ChunkConfig{})),
-		efatest.CallEveryMethod(t, new(helpers.Buffer))["Query"],
+		errorOf(new(helpers.Buffer).MR().Query()), errorOf((*helpers.Buffer)(nil).MR().Query()),
 		efatest.CallEveryMethod(t, new(helpers.EndpointInfo))["Peer"],
 	} {
 		require.ErrorIs(t, err, efa.ErrClosed)
 	}
 	require.Error(t, efatest.CallEveryMethod[helpers.EndpointInfo](t, nil)["UnmarshalText"])
-	for _, err := range []error{new(helpers.Peer).Close(), (*helpers.Peer)(nil).Close(), (*helpers.Buffer)(nil).Close()} {
+	for _, err := range []error{
+		new(helpers.Peer).Close(), (*helpers.Peer)(nil).Close(),
+		efatest.CallEveryMethod[helpers.Buffer](t, nil)["Close"], efatest.CallEveryMethod(t, new(helpers.Buffer))["Close"],
+	} {
 		require.NoError(t, err)
 	}
 }

@@ -37,7 +37,7 @@ func ExampleAlloc() {
 	buf := orPanic(helpers.Alloc(qp.PD(), 4<<20, efa.AccessLocalWrite))
 	defer buf.Close()
 	copy(buf.Bytes(), "outside the Go heap")
-	fmt.Println(buf.Len(), buf.Addr()%(2<<20))
+	fmt.Println(buf.MR().Len(), buf.MR().Addr()%(2<<20))
 	// Output: 4194304 0
 }
 

@@ -23,9 +23,9 @@ func RegSlice[T Number](pd *efa.PD, elements []T, access efa.AccessFlags) (*efa.
 	return pd.RegMR(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*int(unsafe.Sizeof(element))), access)
 }
 
-// Buffer is a region that owns its memory. Close the Buffer, not its MR.
+// Buffer is registered memory outside the Go heap, which only its Close frees.
 type Buffer struct {
-	*efa.MR
+	mr *efa.MR
 
 	mu    sync.Mutex
 	unmap func() error
@@ -52,8 +52,20 @@ func Alloc(pd *efa.PD, size int, access efa.AccessFlags) (*Buffer, error) {
 	if err != nil {
 		return nil, errors.Join(err, unmap())
 	}
-	return &Buffer{MR: mr, unmap: unmap}, nil
+	return &Buffer{mr: mr, unmap: unmap}, nil
 }
+
+// MR returns the region that covers the buffer. Closing it ends the device's access, and
+// leaves the memory mapped until the Buffer's own Close.
+func (b *Buffer) MR() *efa.MR {
+	if b == nil {
+		return nil
+	}
+	return b.mr
+}
+
+// Bytes returns the memory, or nil once the region is closed.
+func (b *Buffer) Bytes() []byte { return b.MR().Bytes() }
 
 // Close closes the region and frees the memory. Touching a slice from Bytes after that
 // crashes the program: it is the one misuse that this library cannot catch.
@@ -63,7 +75,7 @@ func (b *Buffer) Close() error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.MR.Close(); err != nil || b.unmap == nil {
+	if err := b.mr.Close(); err != nil || b.unmap == nil {
 		return err
 	}
 	unmap := b.unmap

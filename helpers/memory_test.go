@@ -48,10 +48,10 @@ func TestAllocGivesZeroedPagesOutsideTheHeap(t *testing.T) {
 		buf := efatest.Own(helpers.Alloc(n.PD, size, efa.AccessLocalWrite))(t)
 		runtime.ReadMemStats(&after)
 		require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
-		require.Zero(t, buf.Addr()%uint64(alignment))
-		require.Equal(t, []int{size, size, size}, []int{buf.Len(), cap(buf.Bytes()), bytes.Count(buf.Bytes(), []byte{0})})
+		require.Zero(t, buf.MR().Addr()%uint64(alignment))
+		require.Equal(t, []int{size, size, size}, []int{buf.MR().Len(), cap(buf.Bytes()), bytes.Count(buf.Bytes(), []byte{0})})
 
-		sendToSelf(t, n, []byte("the end"), efatest.Must(buf.SGE(size-7, 7))(t))
+		sendToSelf(t, n, []byte("the end"), efatest.Must(buf.MR().SGE(size-7, 7))(t))
 		require.Equal(t, "the end", string(buf.Bytes()[size-7:]))
 	}
 }
@@ -62,7 +62,7 @@ func TestAllocAsksForHugePages(t *testing.T) {
 	for _, m := range regexp.MustCompile(`(?ms)^([0-9a-f]+-[0-9a-f]+) .*?^VmFlags:(.*?)$`).FindAllSubmatch(efatest.Must(os.ReadFile("/proc/self/smaps"))(t), -1) {
 		var start, end uint64
 		efatest.Must(fmt.Sscanf(string(m[1]), "%x-%x", &start, &end))(t)
-		advised = advised || start <= buf.Addr() && buf.Addr() < end && bytes.Contains(m[2], []byte(" hg"))
+		advised = advised || start <= buf.MR().Addr() && buf.MR().Addr() < end && bytes.Contains(m[2], []byte(" hg"))
 	}
 	_, err := os.Stat("/sys/kernel/mm/transparent_hugepage/khugepaged")
 	require.Equal(t, err == nil, advised, "the advice is taken wherever the kernel has huge pages")
@@ -78,8 +78,16 @@ func TestBufferCloseMayRace(t *testing.T) {
 	}
 	closing.Wait()
 	require.Equal(t, make([]error, 4), errs)
-	require.True(t, buf.Closed())
+	require.True(t, buf.MR().Closed())
 	require.Nil(t, buf.Bytes())
+}
+
+func TestClosingABuffersRegionLeavesItsMemory(t *testing.T) {
+	buf := efatest.Own(helpers.Alloc(efatest.NewNode(t, efatest.Config{}).PD, 4, 0))(t)
+	mem := buf.Bytes()
+	copy(mem, "kept")
+	require.NoError(t, buf.MR().Close())
+	require.Equal(t, "kept", string(mem))
 }
 
 func TestAllocAndItsRefusalsLeaveNothingMapped(t *testing.T) {

@@ -181,7 +181,7 @@ func TestTransferOfMemoryThatGoCannotSee(t *testing.T) {
 	outside := efatest.Own(helpers.Alloc(efatest.NewNode(t, efatest.Config{}).PD, 4096, 0))(t)
 	r.near.buf = outside.Bytes()
 	r.near.region = efatest.Own(r.near.RegisterFunc(func(pd *efa.PD) (*efa.MR, error) {
-		return pd.RegMRAddr(uintptr(outside.Addr()), outside.Len(), efa.AccessLocalWrite, outside)
+		return pd.RegMRAddr(uintptr(outside.MR().Addr()), outside.MR().Len(), efa.AccessLocalWrite, outside)
 	}))(t)
 
 	require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))

@@ -100,13 +100,13 @@ func (s *side) source(ctx context.Context) error {
 		return err
 	}
 	rand.Read(buf.Bytes())
-	offer := note{Buffer: buf.Remote(), Sum: sha256.Sum256(buf.Bytes())}
+	offer := note{Buffer: buf.MR().Remote(), Sum: sha256.Sum256(buf.Bytes())}
 	sink, err := s.swap(ctx, offer)
 	if err != nil {
 		return err
 	}
 	if s.can(efa.SendOpRDMAWrite) {
-		wrs, err := helpers.WriteWRs(buf.MR, s.peer.Dest, sink.Buffer, helpers.ChunkConfig{Size: 1 << 20})
+		wrs, err := helpers.WriteWRs(buf.MR(), s.peer.Dest, sink.Buffer, helpers.ChunkConfig{Size: 1 << 20})
 		if err = errors.Join(err, s.complete(ctx, wrs...)); err != nil {
 			return err
 		}
@@ -123,15 +123,15 @@ func (s *side) sink(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	source, err := s.swap(ctx, note{Buffer: buf.Remote()})
+	source, err := s.swap(ctx, note{Buffer: buf.MR().Remote()})
 	if err != nil {
 		return err
 	}
 	fmt.Println("Sent a message each way over SRD.")
 	if !s.can(efa.SendOpRDMAWrite) {
 		// Posting one is the way to learn whether the device or the library lacks it.
-		fmt.Println("No RDMA write here:", errors.Unwrap(s.qp.PostSend(efa.Write(0, s.peer.Dest, source.Buffer, buf.All()))))
-		wrs, err := helpers.ReadWRs(buf.MR, s.peer.Dest, source.Buffer, helpers.ChunkConfig{Size: 1 << 20})
+		fmt.Println("No RDMA write here:", errors.Unwrap(s.qp.PostSend(efa.Write(0, s.peer.Dest, source.Buffer, buf.MR().All()))))
+		wrs, err := helpers.ReadWRs(buf.MR(), s.peer.Dest, source.Buffer, helpers.ChunkConfig{Size: 1 << 20})
 		if err = errors.Join(err, s.complete(ctx, wrs...)); err != nil {
 			return err
 		}
