@@ -85,53 +85,76 @@ const (
 	faultInlineLength
 )
 
-// flattenSends checks each of wrs and writes it to batch, or returns the first
-// that is at fault. The QP's lock keeps the AHs from closing.
-func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
-	batch = batch[:len(wrs)]
-	for i := range wrs {
+// flattenSends checks each of wrs from an index on and writes it to batch, or returns the
+// first that is at fault. The QP's lock keeps the AHs from closing.
+func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR, from int) (int, fault) {
+	for i := from; i < len(wrs); i++ {
 		wr, r := &wrs[i], &batch[i]
 		if !p.last.leads(wr) {
 			if f := p.follow(wr); f != noFault {
 				return i, f
 			}
 		}
-		r.Begin(&p.last.header, wr.ID, wr.Imm)
-		if p.wide {
-			r.ClearWide()
-		}
-
-		// Nearly every request has one SGE.
-		switch sge := wr.list.sges[0]; {
-		case wr.list.count != 1 || len(wr.Inline) != 0:
-			if f := p.flattenRest(r, wr); f != noFault {
-				return i, f
+		if wr.plain() {
+			if n := p.flattenPlain(batch[i:], wrs[i:]); n > 0 {
+				i += n - 1
+				continue
 			}
-		case sge.LKey > work.MaxLKey:
-			return i, faultLKey
-		case sge.Length > p.last.limit:
-			return i, faultLength
-		case wr.Op <= OpSendImm:
-			r.SetBuffer(0, sge.Addr, sge.Length, sge.LKey)
-			r.SetBuffer(1, 0, 0, 0)
-		case uint64(sge.Length) > wr.Remote.Len:
-			return i, faultPastRemote
-		default:
-			r.SetBuffer(0, wr.Remote.Addr, sge.Length, wr.Remote.RKey)
-			r.SetBuffer(1, sge.Addr, sge.Length, sge.LKey)
+		}
+		p.begin(r, wr)
+		r.SetBuffer(0, 0, 0, 0)
+		r.SetBuffer(1, 0, 0, 0)
+		var f fault
+		if len(wr.Inline) != 0 {
+			f = p.flattenInline(r, wr)
+		} else {
+			f = p.flattenList(r, wr)
+		}
+		if f != noFault {
+			return i, f
 		}
 	}
 	return 0, noFault
 }
 
-// flattenRest finishes an inline request, or a send with no SGE or several.
-func (p *postRules) flattenRest(r *work.Send, wr *SendWR) fault {
-	r.SetBuffer(0, 0, 0, 0)
-	r.SetBuffer(1, 0, 0, 0)
-	switch {
-	case len(wr.Inline) != 0:
-		return p.flattenInline(r, wr)
-	case wr.Op > OpSendImm || wr.list.count > int(p.maxSendSGEs):
+// plain reports whether wr has one SGE and no inline bytes, as nearly every request does.
+func (wr *SendWR) plain() bool { return wr.list.count == 1 && len(wr.Inline) == 0 }
+
+// flattenPlain flattens requests for as long as they are plain, sound and on the last
+// route, and returns how many. It calls nothing, so its loop stays in registers.
+func (p *postRules) flattenPlain(batch []work.Send, wrs []SendWR) int {
+	batch = batch[:len(wrs)]
+	for i := range wrs {
+		wr, r := &wrs[i], &batch[i]
+		sge := &wr.list.sges[0]
+		if !p.last.leads(wr) || !wr.plain() || sge.LKey > work.MaxLKey || sge.Length > p.last.limit {
+			return i
+		}
+		switch {
+		case wr.Op <= OpSendImm:
+			r.SetBuffer(0, sge.Addr, sge.Length, sge.LKey)
+			r.SetBuffer(1, 0, 0, 0)
+		case uint64(sge.Length) > wr.Remote.Len:
+			return i
+		default:
+			r.SetBuffer(0, wr.Remote.Addr, sge.Length, wr.Remote.RKey)
+			r.SetBuffer(1, sge.Addr, sge.Length, sge.LKey)
+		}
+		p.begin(r, wr)
+	}
+	return len(wrs)
+}
+
+func (p *postRules) begin(r *work.Send, wr *SendWR) {
+	r.Begin(&p.last.header, wr.ID, wr.Imm)
+	if p.wide {
+		r.ClearWide()
+	}
+}
+
+// flattenList finishes a send with no SGE or several, or finds the fault of a plain request.
+func (p *postRules) flattenList(r *work.Send, wr *SendWR) fault {
+	if wr.Op > OpSendImm && wr.list.count != 1 || wr.list.count > int(p.maxSendSGEs) {
 		return faultSGECount
 	}
 	var total uint64
@@ -142,8 +165,11 @@ func (p *postRules) flattenRest(r *work.Send, wr *SendWR) fault {
 		total += uint64(sge.Length)
 		r.SetBuffer(uint8(slot), sge.Addr, sge.Length, sge.LKey)
 	}
-	if total > uint64(p.maxMessage) {
+	switch {
+	case total > uint64(p.last.limit):
 		return faultLength
+	case wr.Op > OpSendImm: // nothing else keeps an RDMA request with one SGE from being sound
+		return faultPastRemote
 	}
 	r.SetCount(uint16(wr.list.count))
 	return noFault

@@ -27,7 +27,11 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 			return err
 		}
 	}
-	switch i, f := qp.rules.flattenSends(qp.sendBatch, wrs); {
+	i, f := qp.rules.flattenPlain(qp.sendBatch, wrs), noFault
+	if i < len(wrs) {
+		i, f = qp.rules.flattenSends(qp.sendBatch, wrs, i)
+	}
+	switch {
 	case f != noFault:
 		err = &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
 	case qp.queues.Direct():

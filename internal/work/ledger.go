@@ -21,7 +21,8 @@ type Ledger struct {
 
 	// Only the direct path has these. See hand/internal/ring/tickets.go.
 	Stamp   uint16
-	Tickets []uint16
+	Mask    uint32
+	Tickets *uint16 // the first of Mask+1
 	IDs     []uint64
 }
 

@@ -37,15 +37,15 @@ const (
 
 // CQ is a completion queue's ring.
 type CQ struct {
-	lap      []entry // what is left of entries on this lap, which is never nothing
-	phase    uint32  // headPhase on the first lap, and flipped with each
+	entries  []entry
+	next     uint32 // an index into entries
+	phase    uint32 // headPhase on the first lap, and flipped with each
 	consumed uint16
 	sgid     bool
 	events   uint32  // in place, at doorbellSerial
 	doorbell *uint32 // nil on a device that sends no notifications
 	ledgers  work.Ledgers
 	fields   verbs.CreateCQWCFlags
-	entries  []entry
 }
 
 // NewCQ takes over the ring in cfg, whose completions belong to ledgers.
@@ -54,10 +54,8 @@ func NewCQ(cfg *work.CQ, ledgers work.Ledgers) (*CQ, error) {
 	if uintptr(attr.EntrySize) != unsafe.Sizeof(entry{}) || !countable(attr.NumEntries) || attr.Buffer == nil {
 		return nil, unknownLayout("completion queue", attr.NumEntries, attr.EntrySize)
 	}
-	entries := unsafe.Slice((*entry)(unsafe.Pointer(attr.Buffer)), attr.NumEntries)
 	return &CQ{
-		entries:  entries,
-		lap:      entries,
+		entries:  unsafe.Slice((*entry)(unsafe.Pointer(attr.Buffer)), attr.NumEntries),
 		phase:    headPhase,
 		ledgers:  ledgers,
 		doorbell: attr.Doorbell,
@@ -66,37 +64,32 @@ func NewCQ(cfg *work.CQ, ledgers work.Ledgers) (*CQ, error) {
 	}, nil
 }
 
-// empty reports whether the device has written nothing new.
-func (q *CQ) empty() bool { return atomic.LoadUint32(&q.lap[0].head)&headPhase != q.phase }
-
 // Poll reads completions into dst, which is not empty, and enters them in their ledgers.
 // It passes over those of QPs that are gone.
-func (q *CQ) Poll(dst []work.Completion) (n int) {
-	for n < len(dst) && !q.empty() {
-		lap, ready := q.lap, 1
-		for limit := min(len(lap), len(dst)-n); ready < limit && atomic.LoadUint32(&lap[ready].head)&headPhase == q.phase; {
-			ready++
-		}
-		q.consumed += uint16(ready)
-		if ready < len(lap) {
-			q.lap = lap[ready:]
-		} else {
-			q.lap, q.phase = q.entries, q.phase^headPhase
-		}
-		// One barrier orders all those phase bits before all their entries.
-		readBarrier()
-		observe()
-		n += q.read(lap[:ready], dst[n:])
-		q.ring(0)
+func (q *CQ) Poll(dst []work.Completion) int {
+	first := &q.entries[q.next]
+	if atomic.LoadUint32(&first.head)&headPhase != q.phase {
+		return 0
+	}
+	ready := countWritten(first, uint32(min(len(q.entries)-int(q.next), len(dst))), q.phase)
+	observe()
+	q.consumed += uint16(ready)
+	if q.next += ready; int(q.next) == len(q.entries) {
+		q.next, q.phase = 0, q.phase^headPhase
+	}
+	n := q.read(first, ready, dst)
+	q.ring(0)
+	if n < len(dst) && (q.next == 0 || n < int(ready)) {
+		n += q.Poll(dst[n:])
 	}
 	return n
 }
 
-// read turns entries into completions, and returns how many it kept.
-func (q *CQ) read(entries []entry, dst []work.Completion) int {
+// read turns count entries from first on into completions, and returns how many it kept.
+func (q *CQ) read(first *entry, count uint32, dst []work.Completion) int {
 	n := 0
-	for i := 0; i < len(entries); i++ {
-		e := &entries[i]
+	for i := uint32(0); i < count; i++ {
+		e := at(first, i)
 		dir := work.Recvs
 		if e.head&headQueue == headSendQueue {
 			dir = work.Sends
@@ -112,7 +105,7 @@ func (q *CQ) read(entries []entry, dst []work.Completion) int {
 				continue
 			}
 			id = l.IDs[index]
-			*place(l.Tickets, l.Done+l.Depth) = index
+			*at(l.Tickets, (l.Done+l.Depth)&l.Mask) = index
 			l.Done++
 		}
 		c := &dst[n]
@@ -132,35 +125,35 @@ func (q *CQ) read(entries []entry, dst []work.Completion) int {
 		default:
 			c.Opcode = verbs.WCSend
 		}
-		if i+1 < len(entries) && entries[i+1].qpn == e.qpn {
-			alike := readAlike(l, entries[i:], dst[n-1:])
-			i, n = i+alike, n+alike
+		if i+1 < count && at(e, 1).qpn == e.qpn {
+			alike := readAlike(l, e, c, count-i-1)
+			i, n = i+alike, n+int(alike)
 		}
 	}
 	return n
 }
 
-// readAlike reads on from entries[0], which gave dst[0], for as long as the entries
-// differ from it in nothing but their tickets, as those of a batch mostly do. It returns
-// how many more it read.
-func readAlike(l *work.Ledger, entries []entry, dst []work.Completion) int {
-	ids, tickets, next := l.IDs, l.Tickets, l.Done+l.Depth-1
-	words := entries[0].words()
-	first, second := words[0]&^math.MaxUint16|uint64(l.Stamp), words[1]
-	dst = dst[:len(entries)]
-	i := 1
-	for ; i < len(entries); i++ {
-		words := entries[i].words()
-		index := words[0] ^ first // any other difference makes this too large
-		if index >= uint64(len(ids)) || words[1] != second {
+// readAlike reads on from e, which gave model, for as long as the entries differ from it
+// in nothing but their tickets, as those of a batch mostly do. It returns how many it
+// read, up to limit. There is room for as many completions behind model.
+func readAlike(l *work.Ledger, e *entry, model *work.Completion, limit uint32) uint32 {
+	first, second := e.words()[0]&^math.MaxUint16|uint64(l.Stamp), e.words()[1]
+	ids, tickets, mask := l.IDs, l.Tickets, l.Mask
+	start := l.Done + l.Depth
+	place, c := start, model
+	for end := start + limit; place != end; place++ {
+		e = at(e, 1)
+		index := e.words()[0] ^ first // any other difference makes this too large
+		if index >= uint64(len(ids)) || e.words()[1] != second {
 			break
 		}
-		dst[i] = dst[0]
-		dst[i].ID = ids[index]
-		*place(tickets, next+uint32(i)) = uint16(index)
+		c = at(c, 1)
+		*c = *model
+		c.ID = ids[index]
+		*at(tickets, place&mask) = uint16(index)
 	}
-	l.Done += uint32(i - 1)
-	return i - 1
+	l.Done += place - start
+	return place - start
 }
 
 // words returns all of e but its tail.

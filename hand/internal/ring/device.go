@@ -9,8 +9,7 @@ func fence()
 
 // pushSends copies count descriptors of size bytes to dst in ascending
 // 8-byte stores, fences, and stores value in the doorbell. The descriptors
-// lie stride bytes apart from src on. count is not zero, and size is a multiple
-// of 64.
+// lie stride bytes apart from src on. count is not zero, and size is 64 or 128.
 //
 //go:noescape
 func pushSends(dst unsafe.Pointer, src *uint64, stride uintptr, count, size uint32, doorbell *uint32, value uint32)
@@ -26,5 +25,9 @@ func ringAfterWrites(doorbell *uint32, value uint32)
 //go:noescape
 func ring(doorbell *uint32, value uint32)
 
-// readBarrier keeps later loads of what the device wrote behind earlier ones.
-func readBarrier()
+// countWritten counts the entries in a row from first on that have phase, from 1, as the
+// caller has seen, to limit. It ends with the read barrier that keeps the loads of those
+// entries behind the loads of their phases.
+//
+//go:noescape
+func countWritten(first *entry, limit, phase uint32) uint32

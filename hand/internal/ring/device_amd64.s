@@ -1,6 +1,10 @@
+#include "go_asm.h"
 #include "textflag.h"
 
-#define COPY(off) MOVQ off(R9), AX; MOVQ AX, off(DI)
+#define COPY(off) MOVQ (off)(SI), AX; MOVQ AX, (off)(DI)
+#define LINE(off) \
+	COPY(off+0); COPY(off+8); COPY(off+16); COPY(off+24); \
+	COPY(off+32); COPY(off+40); COPY(off+48); COPY(off+56)
 
 TEXT ·fence(SB), NOSPLIT, $0-0
 	SFENCE
@@ -14,22 +18,13 @@ TEXT ·pushSends(SB), NOSPLIT, $0-44
 	MOVL size+28(FP), DX
 
 descriptor:
-	MOVQ SI, R9
-	MOVL DX, BX
+	LINE(0)
+	CMPL DX, $const_narrowSend
+	JEQ  next
+	LINE(64)
 
-line:
-	COPY(0)
-	COPY(8)
-	COPY(16)
-	COPY(24)
-	COPY(32)
-	COPY(40)
-	COPY(48)
-	COPY(56)
-	ADDQ $64, R9
-	ADDQ $64, DI
-	SUBL $64, BX
-	JNZ  line
+next:
+	ADDQ DX, DI
 	ADDQ R8, SI
 	DECL CX
 	JNZ  descriptor
@@ -50,6 +45,23 @@ TEXT ·ring(SB), NOSPLIT, $0-12
 	MOVL AX, (DI)
 	RET
 
-TEXT ·readBarrier(SB), NOSPLIT, $0-0
+TEXT ·countWritten(SB), NOSPLIT, $0-20
+	MOVQ first+0(FP), SI
+	MOVL limit+8(FP), CX
+	MOVL phase+12(FP), DX
+	XORL AX, AX
+
+entry:
+	INCL  AX
+	CMPL  AX, CX
+	JEQ   done
+	ADDQ  $entry__size, SI
+	MOVL  entry_head(SI), BX
+	XORL  DX, BX
+	TESTL $const_headPhase, BX
+	JEQ   entry
+
+done:
 	LFENCE
+	MOVL AX, ret+16(FP)
 	RET

@@ -1,3 +1,4 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 // The assembler takes a barrier's option as a number.
@@ -5,7 +6,10 @@
 #define DMB_OSHST DMB $0x2
 #define DMB_OSHLD DMB $0x1
 
-#define COPY(off) MOVD off(R5), R7; MOVD R7, off(R0)
+#define COPY(off) MOVD (off)(R1), R7; MOVD R7, (off)(R0)
+#define LINE(off) \
+	COPY(off+0); COPY(off+8); COPY(off+16); COPY(off+24); \
+	COPY(off+32); COPY(off+40); COPY(off+48); COPY(off+56)
 
 TEXT ·fence(SB), NOSPLIT, $0-0
 	DSB_ST
@@ -19,22 +23,13 @@ TEXT ·pushSends(SB), NOSPLIT, $0-44
 	MOVWU size+28(FP), R4
 
 descriptor:
-	MOVD R1, R5
-	MOVD R4, R6
+	LINE(0)
+	CMP $const_narrowSend, R4
+	BEQ next
+	LINE(64)
 
-line:
-	COPY(0)
-	COPY(8)
-	COPY(16)
-	COPY(24)
-	COPY(32)
-	COPY(40)
-	COPY(48)
-	COPY(56)
-	ADD  $64, R5
-	ADD  $64, R0
-	SUB  $64, R6
-	CBNZ R6, line
+next:
+	ADD  R4, R0
 	ADD  R2, R1
 	SUB  $1, R3
 	CBNZ R3, descriptor
@@ -55,6 +50,23 @@ TEXT ·ring(SB), NOSPLIT, $0-12
 	MOVW  R1, (R0)
 	RET
 
-TEXT ·readBarrier(SB), NOSPLIT, $0-0
+TEXT ·countWritten(SB), NOSPLIT, $0-20
+	MOVD  first+0(FP), R1
+	MOVWU limit+8(FP), R2
+	MOVWU phase+12(FP), R3
+	MOVD  $0, R0
+
+entry:
+	ADD   $1, R0
+	CMP   R2, R0
+	BEQ   done
+	ADD   $entry__size, R1
+	MOVWU entry_head(R1), R4
+	EOR   R3, R4
+	TST   $const_headPhase, R4
+	BEQ   entry
+
+done:
 	DMB_OSHLD
+	MOVW R0, ret+16(FP)
 	RET

@@ -10,4 +10,4 @@ func fence()                                                                    
 func pushSends(unsafe.Pointer, *uint64, uintptr, uint32, uint32, *uint32, uint32) {}
 func ringAfterWrites(*uint32, uint32)                                             {}
 func ring(*uint32, uint32)                                                        {}
-func readBarrier()                                                                {}
+func countWritten(*entry, uint32, uint32) uint32                                  { return 0 }

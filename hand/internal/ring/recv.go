@@ -43,7 +43,7 @@ func (q *RQ) Post(ledger *work.Ledger, batch []work.Recv) {
 	descs, produced := q.descs, q.produced
 	for i := range batch {
 		r := &batch[i]
-		index := *place(ledger.Tickets, ledger.Posted)
+		index := *at(ledger.Tickets, ledger.Posted&ledger.Mask)
 		ledger.Posted++
 		ledger.IDs[index] = r.ID
 		marks := uint64(index|ledger.Stamp) | recvFirst // only the first buffer has the ticket

@@ -51,32 +51,28 @@ func (q *SQ) Post(ledger *work.Ledger, batch []work.Send) {
 	if runtime.GOARCH != "amd64" {
 		fence()
 	}
-	for {
-		slot := q.produced & (q.entries - 1)
-		n := min(uint32(len(batch)), q.entries-slot, q.maxBatch)
-		stamp(ledger, batch[:n], q.phase)
-		q.produced += n
-		if slot+n == q.entries {
-			q.phase ^= 1 << phaseShift
-		}
-		publish()
-		pushSends(unsafe.Add(q.base, slot*q.entrySize), &batch[0].Desc[0], unsafe.Sizeof(batch[0]),
-			n, q.entrySize, q.doorbell, uint32(uint16(q.produced)))
-		if batch = batch[n:]; len(batch) == 0 {
-			return
-		}
-		fence()
+	slot := q.produced & (q.entries - 1)
+	n := min(uint32(len(batch)), q.entries-slot, q.maxBatch)
+	first, marks := &batch[0], q.phase|uint64(ledger.Stamp)
+	tickets, mask, ids := ledger.Tickets, ledger.Mask, unsafe.SliceData(ledger.IDs)
+	for i, posted := uint32(0), ledger.Posted; i < n; i++ {
+		r, index := at(first, i), *at(tickets, (posted+i)&mask)
+		*at(ids, uint32(index)) = r.ID
+		r.Desc[0] |= marks | uint64(index)
 	}
-}
-
-// stamp gives each of run its ticket and the phase.
-func stamp(l *work.Ledger, run []work.Send, phase uint64) {
-	tickets, ids, posted, marks := l.Tickets, l.IDs, l.Posted, phase|uint64(l.Stamp)
-	l.Posted += uint32(len(run))
-	for i := range run {
-		index := *place(tickets, posted+uint32(i))
-		ids[index] = run[i].ID
-		run[i].Desc[0] |= marks | uint64(index)
+	ledger.Posted += n
+	q.produced += n
+	if slot+n == q.entries {
+		q.phase ^= 1 << phaseShift
+	}
+	publish()
+	pushSends(unsafe.Add(q.base, slot*q.entrySize), &first.Desc[0], unsafe.Sizeof(*first),
+		n, q.entrySize, q.doorbell, uint32(uint16(q.produced)))
+	if int(n) < len(batch) {
+		if runtime.GOARCH == "amd64" {
+			fence()
+		}
+		q.Post(ledger, batch[n:])
 	}
 }
 

@@ -7,6 +7,7 @@ package ring
 
 import (
 	"math/bits"
+	"unsafe"
 
 	"github.com/efa-go/verbs/internal/work"
 )
@@ -18,11 +19,15 @@ func IssueTickets(l *work.Ledger, generation uint16) {
 	width := bits.Len32(l.Depth - 1)
 	l.Stamp = generation << width
 	l.IDs = make([]uint64, l.Depth)
-	l.Tickets = make([]uint16, 1<<width)
-	for i := range l.Tickets {
-		l.Tickets[i] = uint16(i)
+	tickets := make([]uint16, 1<<width)
+	for i := range tickets {
+		tickets[i] = uint16(i)
 	}
+	l.Tickets, l.Mask = &tickets[0], 1<<width-1
 }
 
-// place returns the entry of tickets that a count of requests names.
-func place(tickets []uint16, count uint32) *uint16 { return &tickets[count&uint32(len(tickets)-1)] }
+// at indexes an array by its first element, where the index is in range by construction.
+// A slice's checks would be a fifth of a request's cost.
+func at[T any](first *T, index uint32) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(first), uintptr(index)*unsafe.Sizeof(*first)))
+}
