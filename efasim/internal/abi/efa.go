@@ -59,7 +59,6 @@ const EFACreateCQMin = 10
 const (
 	CQWithChannel = 1 << iota
 	CQWithSenderGID
-	CQWithRequestID64
 )
 
 // EFACreateCQResp is the driver's answer to MethodCreateCQ. A key is an offset
