@@ -3,7 +3,7 @@ module github.com/efa-go/verbs/helpers/etcdstore
 go 1.26.0
 
 require (
-	github.com/efa-go/verbs v0.0.0
+	github.com/efa-go/verbs v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	go.etcd.io/etcd/client/v3 v3.7.5
 	go.etcd.io/etcd/server/v3 v3.7.5
