@@ -122,6 +122,29 @@ func Read(id uint64, from Dest, src Remote, dst ...SGE) (wr SendWR) {
 	return wr
 }
 
+// SetSend refills wr in place, as assigning [Send]'s result to it would, for less
+// than that copy costs.
+func (wr *SendWR) SetSend(id uint64, to Dest, src SGE) { wr.set(id, OpSend, to, Remote{}, src) }
+
+// SetWrite is like SetSend, for [Write].
+func (wr *SendWR) SetWrite(id uint64, to Dest, dst Remote, src SGE) {
+	wr.set(id, OpWrite, to, dst, src)
+}
+
+// SetRead is like SetSend, for [Read].
+func (wr *SendWR) SetRead(id uint64, from Dest, src Remote, dst SGE) {
+	wr.set(id, OpRead, from, src, dst)
+}
+
+// set assigns field by field, because the compiler builds a literal elsewhere and copies it.
+func (wr *SendWR) set(id uint64, op Op, dest Dest, remote Remote, local SGE) {
+	if wr != nil {
+		wr.ID, wr.Op, wr.Imm, wr.Flags, wr.Hints = id, op, 0, SendSignaled, 0
+		wr.Dest, wr.Inline, wr.Remote = dest, nil, remote
+		wr.list.count, wr.list.sges = 1, [work.MaxRecvSGEs]SGE{local}
+	}
+}
+
 // WithImm returns wr as a send or write that gives the peer a completion with imm.
 // A read cannot, and posting the result is an error.
 func (wr SendWR) WithImm(imm uint32) SendWR {
