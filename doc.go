@@ -31,5 +31,3 @@
 // Nothing is linked: see [Load]. Building needs a C compiler, and neither
 // rdma-core nor its headers.
 package verbs
-
-//go:generate go run ./gen

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,17 @@ func TestEnumsReadWhatPeopleType(t *testing.T) {
 		assert.Error(t, new(verbs.LinkLayer).UnmarshalText([]byte(text)), text)
 	}
 	assert.Error(t, new(verbs.NodeType).UnmarshalText([]byte("0xffffffff")))
+}
+
+func TestLongTextIsRefusedAndNotEchoed(t *testing.T) {
+	for _, v := range []encoding.TextUnmarshaler{new(verbs.QPState), new(verbs.AccessFlags)} {
+		for _, text := range []string{strings.Repeat("\x00", 32<<20), strings.Repeat("1|", 1<<20) + "1", strings.Repeat("x", 4000)} {
+			err := v.UnmarshalText([]byte(text))
+			require.Error(t, err)
+			assert.Less(t, len(err.Error()), 500)
+		}
+		assert.ErrorContains(t, v.UnmarshalText(make([]byte, 4097)), "the limit is 4096")
+	}
 }
 
 func roundTrip[T interface {

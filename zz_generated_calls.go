@@ -77,7 +77,7 @@ func QPToQPEx(qp *QP) (*QPEx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return toView[QPEx](dl.Call(fn, uintptr(unsafe.Pointer(qp))))
+	return toView[QPEx](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp))))
 }
 
 // WRAtomicCmpSwp is the inline ibv_wr_atomic_cmp_swp, which calls the slot
@@ -90,7 +90,7 @@ func WRAtomicCmpSwp(qp *QPEx, rkey uint32, remoteAddr uint64, compare uint64, sw
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr), uintptr(compare), uintptr(swap))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)), dl.Word(uintptr(compare)), dl.Word(uintptr(swap)))
 	return nil
 }
 
@@ -104,7 +104,7 @@ func WRAtomicFetchAdd(qp *QPEx, rkey uint32, remoteAddr uint64, add uint64) erro
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr), uintptr(add))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)), dl.Word(uintptr(add)))
 	return nil
 }
 
@@ -118,7 +118,7 @@ func WRBindMW(qp *QPEx, mw *MW, rkey uint32, bindInfo *MWBindInfo) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(mw)), uintptr(rkey), uintptr(unsafe.Pointer(bindInfo)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(unsafe.Pointer(mw)), dl.Word(uintptr(rkey)), dl.Pointer(unsafe.Pointer(bindInfo)))
 	return nil
 }
 
@@ -132,7 +132,7 @@ func WRLocalInv(qp *QPEx, invalidateRKey uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(invalidateRKey))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(invalidateRKey)))
 	return nil
 }
 
@@ -146,7 +146,7 @@ func WRRDMARead(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)))
 	return nil
 }
 
@@ -160,7 +160,7 @@ func WRRDMAWrite(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)))
 	return nil
 }
 
@@ -174,7 +174,7 @@ func WRFlush(qp *QPEx, rkey uint32, remoteAddr uint64, length uint64, typ uint8,
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr), uintptr(length), uintptr(typ), uintptr(level))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)), dl.Word(uintptr(length)), dl.Word(uintptr(typ)), dl.Word(uintptr(level)))
 	return nil
 }
 
@@ -188,7 +188,7 @@ func WRRDMAWriteImm(qp *QPEx, rkey uint32, remoteAddr uint64, immData uint32) er
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr), uintptr(immData))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)), dl.Word(uintptr(immData)))
 	return nil
 }
 
@@ -201,7 +201,7 @@ func WRSend(qp *QPEx) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)))
 	return nil
 }
 
@@ -215,7 +215,7 @@ func WRSendImm(qp *QPEx, immData uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(immData))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(immData)))
 	return nil
 }
 
@@ -229,7 +229,7 @@ func WRSendInv(qp *QPEx, invalidateRKey uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(invalidateRKey))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(invalidateRKey)))
 	return nil
 }
 
@@ -243,7 +243,7 @@ func WRSendTSO(qp *QPEx, hdr unsafe.Pointer, hdrSz uint16, mss uint16) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(hdr), uintptr(hdrSz), uintptr(mss))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(hdr), dl.Word(uintptr(hdrSz)), dl.Word(uintptr(mss)))
 	return nil
 }
 
@@ -257,7 +257,7 @@ func WRSetUDAddr(qp *QPEx, ah *AH, remoteQPN uint32, remoteQKey uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(ah)), uintptr(remoteQPN), uintptr(remoteQKey))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(unsafe.Pointer(ah)), dl.Word(uintptr(remoteQPN)), dl.Word(uintptr(remoteQKey)))
 	return nil
 }
 
@@ -271,7 +271,7 @@ func WRSetXRCSRQN(qp *QPEx, remoteSRQN uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(remoteSRQN))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(remoteSRQN)))
 	return nil
 }
 
@@ -285,7 +285,7 @@ func WRSetInlineData(qp *QPEx, addr unsafe.Pointer, length uint64) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(addr), uintptr(length))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(addr), dl.Word(uintptr(length)))
 	return nil
 }
 
@@ -299,7 +299,7 @@ func WRSetInlineDataList(qp *QPEx, numBuf uint64, bufList *DataBuf) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(numBuf), uintptr(unsafe.Pointer(bufList)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(numBuf)), dl.Pointer(unsafe.Pointer(bufList)))
 	return nil
 }
 
@@ -313,7 +313,7 @@ func WRSetSGE(qp *QPEx, lkey uint32, addr uint64, length uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(lkey), uintptr(addr), uintptr(length))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(lkey)), dl.Word(uintptr(addr)), dl.Word(uintptr(length)))
 	return nil
 }
 
@@ -327,7 +327,7 @@ func WRSetSGEList(qp *QPEx, numSGE uint64, sgList *SGE) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(numSGE), uintptr(unsafe.Pointer(sgList)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(numSGE)), dl.Pointer(unsafe.Pointer(sgList)))
 	return nil
 }
 
@@ -340,7 +340,7 @@ func WRStart(qp *QPEx) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)))
 	return nil
 }
 
@@ -354,7 +354,7 @@ func WRComplete(qp *QPEx) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(qp))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp))))
 }
 
 // WRAbort is the inline ibv_wr_abort, which calls the slot ibv_qp_ex.wr_abort.
@@ -366,7 +366,7 @@ func WRAbort(qp *QPEx) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)))
 	return nil
 }
 
@@ -380,7 +380,7 @@ func WRAtomicWrite(qp *QPEx, rkey uint32, remoteAddr uint64, atomicWR unsafe.Poi
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(rkey), uintptr(remoteAddr), uintptr(atomicWR))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Word(uintptr(rkey)), dl.Word(uintptr(remoteAddr)), dl.Pointer(atomicWR))
 	return nil
 }
 
@@ -399,7 +399,7 @@ func StartPoll(cq *CQEx, attr *PollCQAttr) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(cq)), uintptr(unsafe.Pointer(attr))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Pointer(unsafe.Pointer(attr))))
 }
 
 // NextPoll is the inline ibv_next_poll, which calls the slot ibv_cq_ex.next_poll.
@@ -411,7 +411,7 @@ func NextPoll(cq *CQEx) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(cq))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq))))
 }
 
 // EndPoll is the inline ibv_end_poll, which calls the slot ibv_cq_ex.end_poll.
@@ -423,7 +423,7 @@ func EndPoll(cq *CQEx) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return nil
 }
 
@@ -437,7 +437,7 @@ func WCReadOpcode(cq *CQEx) (WCOpcode, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return WCOpcode(ret), nil
 }
 
@@ -451,7 +451,7 @@ func WCReadVendorErr(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -465,7 +465,7 @@ func WCReadByteLen(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -479,7 +479,7 @@ func WCReadImmData(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -493,7 +493,7 @@ func WCReadInvalidatedRKey(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -507,7 +507,7 @@ func WCReadQPNum(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -521,7 +521,7 @@ func WCReadSrcQP(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -535,7 +535,7 @@ func WCReadWCFlags(cq *CQEx) (WCFlags, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return WCFlags(ret), nil
 }
 
@@ -549,7 +549,7 @@ func WCReadSLID(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -562,7 +562,7 @@ func WCReadSL(cq *CQEx) (uint8, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint8(ret), nil
 }
 
@@ -576,7 +576,7 @@ func WCReadDLIDPathBits(cq *CQEx) (uint8, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint8(ret), nil
 }
 
@@ -590,7 +590,7 @@ func WCReadCompletionTS(cq *CQEx) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint64(ret), nil
 }
 
@@ -604,7 +604,7 @@ func WCReadCompletionWallclockNS(cq *CQEx) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint64(ret), nil
 }
 
@@ -618,7 +618,7 @@ func WCReadCVLAN(cq *CQEx) (uint16, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint16(ret), nil
 }
 
@@ -632,7 +632,7 @@ func WCReadFlowTag(cq *CQEx) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(cq)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)))
 	return uint32(ret), nil
 }
 
@@ -646,7 +646,7 @@ func WCReadTMInfo(cq *CQEx, tmInfo *WCTMInfo) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(cq)), uintptr(unsafe.Pointer(tmInfo)))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Pointer(unsafe.Pointer(tmInfo)))
 	return nil
 }
 
@@ -660,7 +660,8 @@ func PostWQRecv(wq *WQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(wq)), uintptr(unsafe.Pointer(recvWR)), uintptr(unsafe.Pointer(badRecvWR))))
+	dl.Escape(unsafe.Pointer(recvWR))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(wq)), dl.Pointer(unsafe.Pointer(recvWR)), dl.Pointer(unsafe.Pointer(badRecvWR))))
 }
 
 // VerbsGetCtx is the inline verbs_get_ctx.
@@ -1146,6 +1147,8 @@ func CloseXRCD(xrcd *XRCD) error {
 var symRegMRIOVA2 = symbol{library: libibverbs, name: "ibv_reg_mr_iova2", version: "IBVERBS_1.8", since: 28}
 
 // RegMRIOVA2 calls ibv_reg_mr_iova2 (IBVERBS_1.8, from rdma-core 28).
+//
+//go:uintptrescapes
 func RegMRIOVA2(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr_iova2", "pd")
@@ -1160,6 +1163,8 @@ func RegMRIOVA2(pd *PD, addr uintptr, length uint64, iova uint64, access AccessF
 var symExternRegMR = symbol{library: libibverbs, name: "ibv_reg_mr", version: "IBVERBS_1.1", since: 11}
 
 // externRegMR calls ibv_reg_mr (IBVERBS_1.1, from rdma-core 11).
+//
+//go:uintptrescapes
 func externRegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr", "pd")
@@ -1172,6 +1177,8 @@ func externRegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, 
 }
 
 // RegMR is the inline ibv_reg_mr.
+//
+//go:uintptrescapes
 func RegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr", "pd")
@@ -1182,6 +1189,8 @@ func RegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, error)
 var symExternRegMRIOVA = symbol{library: libibverbs, name: "ibv_reg_mr_iova", version: "IBVERBS_1.7", since: 25}
 
 // externRegMRIOVA calls ibv_reg_mr_iova (IBVERBS_1.7, from rdma-core 25).
+//
+//go:uintptrescapes
 func externRegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr_iova", "pd")
@@ -1194,6 +1203,8 @@ func externRegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access Ac
 }
 
 // RegMRIOVA is the inline ibv_reg_mr_iova.
+//
+//go:uintptrescapes
 func RegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr_iova", "pd")
@@ -1232,6 +1243,8 @@ func RegMREx(pd *PD, mrInitAttr *MRInitAttr) (*MR, error) {
 var symReregMR = symbol{library: libibverbs, name: "ibv_rereg_mr", version: "IBVERBS_1.1", since: 11}
 
 // ReregMR calls ibv_rereg_mr (IBVERBS_1.1, from rdma-core 11).
+//
+//go:uintptrescapes
 func ReregMR(mr *MR, flags ReregMRFlags, pd *PD, addr uintptr, length uint64, access AccessFlags) (ReregMRErrCode, error) {
 	if mr == nil {
 		return 0, errNil("ibv_rereg_mr", "mr")
@@ -1383,7 +1396,7 @@ func MemcpyToDM(dm *DM, dmOffset uint64, hostAddr unsafe.Pointer, length uint64)
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(dm)), uintptr(dmOffset), uintptr(hostAddr), uintptr(length)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(dm)), dl.Word(uintptr(dmOffset)), dl.Pointer(hostAddr), dl.Word(uintptr(length))))
 }
 
 // MemcpyFromDM is the inline ibv_memcpy_from_dm, which calls the slot
@@ -1396,7 +1409,7 @@ func MemcpyFromDM(hostAddr unsafe.Pointer, dm *DM, dmOffset uint64, length uint6
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(hostAddr), uintptr(unsafe.Pointer(dm)), uintptr(dmOffset), uintptr(length)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(hostAddr), dl.Pointer(unsafe.Pointer(dm)), dl.Word(uintptr(dmOffset)), dl.Word(uintptr(length))))
 }
 
 // AllocNullMR is the inline ibv_alloc_null_mr, which calls the slot
@@ -1491,7 +1504,7 @@ func GetCQEvent(channel *CompChannel, cq **CQ, cqContext *unsafe.Pointer) error 
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(channel)), uintptr(unsafe.Pointer(cq)), uintptr(unsafe.Pointer(cqContext))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(channel)), dl.Pointer(unsafe.Pointer(cq)), dl.Pointer(unsafe.Pointer(cqContext))))
 }
 
 var symAckCQEvents = symbol{library: libibverbs, name: "ibv_ack_cq_events", version: "IBVERBS_1.1", since: 11}
@@ -1505,7 +1518,7 @@ func AckCQEvents(cq *CQ, nevents uint32) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(cq)), uintptr(nevents))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Word(uintptr(nevents)))
 	return nil
 }
 
@@ -1518,7 +1531,7 @@ func PollCQ(cq *CQ, numEntries int32, wc *WC) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return toCount(dl.Call(fn, uintptr(unsafe.Pointer(cq)), uintptr(numEntries), uintptr(unsafe.Pointer(wc))))
+	return toCount(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Word(uintptr(numEntries)), dl.Pointer(unsafe.Pointer(wc))))
 }
 
 // ReqNotifyCQ is the inline ibv_req_notify_cq, which calls the slot
@@ -1531,7 +1544,7 @@ func ReqNotifyCQ(cq *CQ, solicitedOnly int32) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(cq)), uintptr(solicitedOnly)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Word(uintptr(solicitedOnly))))
 }
 
 // ModifyCQ is the inline ibv_modify_cq, which calls the slot
@@ -1607,7 +1620,7 @@ func SetCompCntr(compCntr *CompCntr, value uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(value)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Word(uintptr(value))))
 }
 
 var symSetErrCompCntr = symbol{library: libibverbs, name: "ibv_set_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
@@ -1621,7 +1634,7 @@ func SetErrCompCntr(compCntr *CompCntr, value uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(value)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Word(uintptr(value))))
 }
 
 var symIncCompCntr = symbol{library: libibverbs, name: "ibv_inc_comp_cntr", version: "IBVERBS_1.18", since: 65}
@@ -1635,7 +1648,7 @@ func IncCompCntr(compCntr *CompCntr, amount uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(amount)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Word(uintptr(amount))))
 }
 
 var symIncErrCompCntr = symbol{library: libibverbs, name: "ibv_inc_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
@@ -1649,7 +1662,7 @@ func IncErrCompCntr(compCntr *CompCntr, amount uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(amount)))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Word(uintptr(amount))))
 }
 
 var symReadCompCntr = symbol{library: libibverbs, name: "ibv_read_comp_cntr", version: "IBVERBS_1.18", since: 65}
@@ -1663,7 +1676,7 @@ func ReadCompCntr(compCntr *CompCntr, value *uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(unsafe.Pointer(value))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Pointer(unsafe.Pointer(value))))
 }
 
 var symReadErrCompCntr = symbol{library: libibverbs, name: "ibv_read_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
@@ -1677,7 +1690,7 @@ func ReadErrCompCntr(compCntr *CompCntr, value *uint64) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(compCntr)), uintptr(unsafe.Pointer(value))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(compCntr)), dl.Pointer(unsafe.Pointer(value))))
 }
 
 var symCreateSRQ = symbol{library: libibverbs, name: "ibv_create_srq", version: "IBVERBS_1.1", since: 11}
@@ -1767,7 +1780,8 @@ func PostSRQRecv(srq *SRQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(srq)), uintptr(unsafe.Pointer(recvWR)), uintptr(unsafe.Pointer(badRecvWR))))
+	dl.Escape(unsafe.Pointer(recvWR))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(srq)), dl.Pointer(unsafe.Pointer(recvWR)), dl.Pointer(unsafe.Pointer(badRecvWR))))
 }
 
 // PostSRQOps is the inline ibv_post_srq_ops.
@@ -1885,6 +1899,8 @@ func FreeBuf(buf *Buf) error {
 var symRegBufMR = symbol{library: libibverbs, name: "ibv_reg_buf_mr", version: "IBVERBS_1.17", since: 64}
 
 // RegBufMR calls ibv_reg_buf_mr (IBVERBS_1.17, from rdma-core 64).
+//
+//go:uintptrescapes
 func RegBufMR(pd *PD, buf *Buf, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_buf_mr", "pd")
@@ -2113,7 +2129,8 @@ func PostSend(qp *QP, wr *SendWR, badWR **SendWR) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(wr)), uintptr(unsafe.Pointer(badWR))))
+	dl.Escape(unsafe.Pointer(wr))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(unsafe.Pointer(wr)), dl.Pointer(unsafe.Pointer(badWR))))
 }
 
 // PostRecv is the inline ibv_post_recv, which calls the slot
@@ -2126,7 +2143,8 @@ func PostRecv(qp *QP, wr *RecvWR, badWR **RecvWR) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(wr)), uintptr(unsafe.Pointer(badWR))))
+	dl.Escape(unsafe.Pointer(wr))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(unsafe.Pointer(wr)), dl.Pointer(unsafe.Pointer(badWR))))
 }
 
 var symCreateAH = symbol{library: libibverbs, name: "ibv_create_ah", version: "IBVERBS_1.1", since: 11}
@@ -2484,7 +2502,7 @@ func EFAQPFromQPEx(ibvqpx *QPEx) (*EFAQP, error) {
 	if err != nil {
 		return nil, err
 	}
-	return toObject[EFAQP](dl.Call(fn, uintptr(unsafe.Pointer(ibvqpx))))
+	return toObject[EFAQP](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(ibvqpx))))
 }
 
 // EFAWRSetProcessingHints is the inline efadv_wr_set_processing_hints, which calls
@@ -2497,7 +2515,7 @@ func EFAWRSetProcessingHints(efaQP *EFAQP, hints EFAWRProcessingHint) error {
 	if err != nil {
 		return err
 	}
-	_, _ = dl.Call(fn, uintptr(unsafe.Pointer(efaQP)), uintptr(hints))
+	_, _ = dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(efaQP)), dl.Word(uintptr(hints)))
 	return nil
 }
 
@@ -2540,7 +2558,7 @@ func EFACQFromCQEx(ibvcqx *CQEx) (*EFACQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	return toObject[EFACQ](dl.Call(fn, uintptr(unsafe.Pointer(ibvcqx))))
+	return toObject[EFACQ](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(ibvcqx))))
 }
 
 // EFAWCReadSGID is the inline efadv_wc_read_sgid, which calls the slot
@@ -2553,7 +2571,7 @@ func EFAWCReadSGID(efaCQ *EFACQ, sgid *GID) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(efaCQ)), uintptr(unsafe.Pointer(sgid))))
+	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(efaCQ)), dl.Pointer(unsafe.Pointer(sgid))))
 }
 
 // EFAWCIsUnsolicited is the inline efadv_wc_is_unsolicited, which calls the slot
@@ -2566,7 +2584,7 @@ func EFAWCIsUnsolicited(efaCQ *EFACQ) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	ret, _ := dl.Call(fn, uintptr(unsafe.Pointer(efaCQ)))
+	ret, _ := dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(efaCQ)))
 	return uint8(ret) != 0, nil
 }
 

@@ -68,7 +68,7 @@ func (v FlowActionESPKeymat) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowActionESPKeymat) UnmarshalText(text []byte) error {
-	return namesOfFlowActionESPKeymat.Parse(v, string(text))
+	return namesOfFlowActionESPKeymat.Parse(v, text)
 }
 
 // FlowActionESPKeymatAESGCMIVAlgo is enum
@@ -96,7 +96,7 @@ func (v FlowActionESPKeymatAESGCMIVAlgo) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowActionESPKeymatAESGCMIVAlgo) UnmarshalText(text []byte) error {
-	return namesOfFlowActionESPKeymatAESGCMIVAlgo.Parse(v, string(text))
+	return namesOfFlowActionESPKeymatAESGCMIVAlgo.Parse(v, text)
 }
 
 // FlowActionESPReplay is enum ibv_flow_action_esp_replay.
@@ -125,7 +125,7 @@ func (v FlowActionESPReplay) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowActionESPReplay) UnmarshalText(text []byte) error {
-	return namesOfFlowActionESPReplay.Parse(v, string(text))
+	return namesOfFlowActionESPReplay.Parse(v, text)
 }
 
 // FlowActionESPFlags is a set of flags from enum ibv_flow_action_esp_flags.
@@ -164,7 +164,7 @@ func (v FlowActionESPFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowActionESPFlags) UnmarshalText(text []byte) error {
-	return namesOfFlowActionESPFlags.Parse(v, string(text))
+	return namesOfFlowActionESPFlags.Parse(v, text)
 }
 
 // AdviseMRAdvice is enum ibv_advise_mr_advice.
@@ -195,7 +195,7 @@ func (v AdviseMRAdvice) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *AdviseMRAdvice) UnmarshalText(text []byte) error {
-	return namesOfAdviseMRAdvice.Parse(v, string(text))
+	return namesOfAdviseMRAdvice.Parse(v, text)
 }
 
 // GIDType is enum ibv_gid_type.
@@ -226,7 +226,7 @@ func (v GIDType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *GIDType) UnmarshalText(text []byte) error {
-	return namesOfGIDType.Parse(v, string(text))
+	return namesOfGIDType.Parse(v, text)
 }
 
 // NodeType is enum ibv_node_type.
@@ -267,7 +267,7 @@ func (v NodeType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *NodeType) UnmarshalText(text []byte) error {
-	return namesOfNodeType.Parse(v, string(text))
+	return namesOfNodeType.Parse(v, text)
 }
 
 // TransportType is enum ibv_transport_type.
@@ -304,7 +304,7 @@ func (v TransportType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *TransportType) UnmarshalText(text []byte) error {
-	return namesOfTransportType.Parse(v, string(text))
+	return namesOfTransportType.Parse(v, text)
 }
 
 // DeviceCapFlags is a set of flags from enum ibv_device_cap_flags.
@@ -383,7 +383,7 @@ func (v DeviceCapFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *DeviceCapFlags) UnmarshalText(text []byte) error {
-	return namesOfDeviceCapFlags.Parse(v, string(text))
+	return namesOfDeviceCapFlags.Parse(v, text)
 }
 
 // ForkStatus is enum ibv_fork_status.
@@ -414,7 +414,7 @@ func (v ForkStatus) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ForkStatus) UnmarshalText(text []byte) error {
-	return namesOfForkStatus.Parse(v, string(text))
+	return namesOfForkStatus.Parse(v, text)
 }
 
 // AtomicCap is enum ibv_atomic_cap.
@@ -445,7 +445,7 @@ func (v AtomicCap) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *AtomicCap) UnmarshalText(text []byte) error {
-	return namesOfAtomicCap.Parse(v, string(text))
+	return namesOfAtomicCap.Parse(v, text)
 }
 
 // DMMask is a set of flags from enum ibv_dm_mask.
@@ -472,7 +472,7 @@ func (v DMMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *DMMask) UnmarshalText(text []byte) error {
-	return namesOfDMMask.Parse(v, string(text))
+	return namesOfDMMask.Parse(v, text)
 }
 
 // ODPGeneralCaps is a set of flags from enum ibv_odp_general_caps.
@@ -501,7 +501,7 @@ func (v ODPGeneralCaps) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ODPGeneralCaps) UnmarshalText(text []byte) error {
-	return namesOfODPGeneralCaps.Parse(v, string(text))
+	return namesOfODPGeneralCaps.Parse(v, text)
 }
 
 // ODPTransportCapBits is a set of flags from enum ibv_odp_transport_cap_bits.
@@ -542,7 +542,7 @@ func (v ODPTransportCapBits) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ODPTransportCapBits) UnmarshalText(text []byte) error {
-	return namesOfODPTransportCapBits.Parse(v, string(text))
+	return namesOfODPTransportCapBits.Parse(v, text)
 }
 
 // RXHashFunctionFlags is a set of flags from enum ibv_rx_hash_function_flags.
@@ -569,7 +569,7 @@ func (v RXHashFunctionFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *RXHashFunctionFlags) UnmarshalText(text []byte) error {
-	return namesOfRXHashFunctionFlags.Parse(v, string(text))
+	return namesOfRXHashFunctionFlags.Parse(v, text)
 }
 
 // RXHashFields is a set of flags from enum ibv_rx_hash_fields.
@@ -614,7 +614,7 @@ func (v RXHashFields) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *RXHashFields) UnmarshalText(text []byte) error {
-	return namesOfRXHashFields.Parse(v, string(text))
+	return namesOfRXHashFields.Parse(v, text)
 }
 
 // RawPacketCaps is a set of flags from enum ibv_raw_packet_caps.
@@ -647,7 +647,7 @@ func (v RawPacketCaps) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *RawPacketCaps) UnmarshalText(text []byte) error {
-	return namesOfRawPacketCaps.Parse(v, string(text))
+	return namesOfRawPacketCaps.Parse(v, text)
 }
 
 // TMCapFlags is a set of flags from enum ibv_tm_cap_flags.
@@ -674,7 +674,7 @@ func (v TMCapFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *TMCapFlags) UnmarshalText(text []byte) error {
-	return namesOfTMCapFlags.Parse(v, string(text))
+	return namesOfTMCapFlags.Parse(v, text)
 }
 
 // PCIAtomicOpSize is a set of flags from enum ibv_pci_atomic_op_size.
@@ -705,7 +705,7 @@ func (v PCIAtomicOpSize) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *PCIAtomicOpSize) UnmarshalText(text []byte) error {
-	return namesOfPCIAtomicOpSize.Parse(v, string(text))
+	return namesOfPCIAtomicOpSize.Parse(v, text)
 }
 
 // MTU is enum ibv_mtu.
@@ -740,7 +740,7 @@ func (v MTU) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *MTU) UnmarshalText(text []byte) error {
-	return namesOfMTU.Parse(v, string(text))
+	return namesOfMTU.Parse(v, text)
 }
 
 // PortState is enum ibv_port_state.
@@ -777,7 +777,7 @@ func (v PortState) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *PortState) UnmarshalText(text []byte) error {
-	return namesOfPortState.Parse(v, string(text))
+	return namesOfPortState.Parse(v, text)
 }
 
 // LinkLayer is the anonymous enum of IBV_LINK_LAYER_*.
@@ -808,7 +808,7 @@ func (v LinkLayer) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *LinkLayer) UnmarshalText(text []byte) error {
-	return namesOfLinkLayer.Parse(v, string(text))
+	return namesOfLinkLayer.Parse(v, text)
 }
 
 // PortCapFlags is a set of flags from enum ibv_port_cap_flags.
@@ -881,7 +881,7 @@ func (v PortCapFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *PortCapFlags) UnmarshalText(text []byte) error {
-	return namesOfPortCapFlags.Parse(v, string(text))
+	return namesOfPortCapFlags.Parse(v, text)
 }
 
 // PortCapFlags2 is a set of flags from enum ibv_port_cap_flags2.
@@ -922,7 +922,7 @@ func (v PortCapFlags2) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *PortCapFlags2) UnmarshalText(text []byte) error {
-	return namesOfPortCapFlags2.Parse(v, string(text))
+	return namesOfPortCapFlags2.Parse(v, text)
 }
 
 // EventType is enum ibv_event_type.
@@ -989,7 +989,7 @@ func (v EventType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EventType) UnmarshalText(text []byte) error {
-	return namesOfEventType.Parse(v, string(text))
+	return namesOfEventType.Parse(v, text)
 }
 
 // WCStatus is enum ibv_wc_status.
@@ -1062,7 +1062,7 @@ func (v WCStatus) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WCStatus) UnmarshalText(text []byte) error {
-	return namesOfWCStatus.Parse(v, string(text))
+	return namesOfWCStatus.Parse(v, text)
 }
 
 // WCOpcode is enum ibv_wc_opcode.
@@ -1127,7 +1127,7 @@ func (v WCOpcode) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WCOpcode) UnmarshalText(text []byte) error {
-	return namesOfWCOpcode.Parse(v, string(text))
+	return namesOfWCOpcode.Parse(v, text)
 }
 
 // CreateCQWCFlags is a set of flags from enum ibv_create_cq_wc_flags.
@@ -1180,7 +1180,7 @@ func (v CreateCQWCFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CreateCQWCFlags) UnmarshalText(text []byte) error {
-	return namesOfCreateCQWCFlags.Parse(v, string(text))
+	return namesOfCreateCQWCFlags.Parse(v, text)
 }
 
 // WCFlags is a set of flags from enum ibv_wc_flags.
@@ -1219,7 +1219,7 @@ func (v WCFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WCFlags) UnmarshalText(text []byte) error {
-	return namesOfWCFlags.Parse(v, string(text))
+	return namesOfWCFlags.Parse(v, text)
 }
 
 // AccessFlags is a set of flags from enum ibv_access_flags.
@@ -1270,7 +1270,7 @@ func (v AccessFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *AccessFlags) UnmarshalText(text []byte) error {
-	return namesOfAccessFlags.Parse(v, string(text))
+	return namesOfAccessFlags.Parse(v, text)
 }
 
 // XRCDInitAttrMask is a set of flags from enum ibv_xrcd_init_attr_mask.
@@ -1301,7 +1301,7 @@ func (v XRCDInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *XRCDInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfXRCDInitAttrMask.Parse(v, string(text))
+	return namesOfXRCDInitAttrMask.Parse(v, text)
 }
 
 // ReregMRFlags is a set of flags from enum ibv_rereg_mr_flags.
@@ -1334,7 +1334,7 @@ func (v ReregMRFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ReregMRFlags) UnmarshalText(text []byte) error {
-	return namesOfReregMRFlags.Parse(v, string(text))
+	return namesOfReregMRFlags.Parse(v, text)
 }
 
 // MRInitAttrMask is a set of flags from enum ibv_mr_init_attr_mask.
@@ -1371,7 +1371,7 @@ func (v MRInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *MRInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfMRInitAttrMask.Parse(v, string(text))
+	return namesOfMRInitAttrMask.Parse(v, text)
 }
 
 // MWType is enum ibv_mw_type.
@@ -1400,7 +1400,7 @@ func (v MWType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *MWType) UnmarshalText(text []byte) error {
-	return namesOfMWType.Parse(v, string(text))
+	return namesOfMWType.Parse(v, text)
 }
 
 // Rate is enum ibv_rate.
@@ -1473,7 +1473,7 @@ func (v Rate) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *Rate) UnmarshalText(text []byte) error {
-	return namesOfRate.Parse(v, string(text))
+	return namesOfRate.Parse(v, text)
 }
 
 // SRQAttrMask is a set of flags from enum ibv_srq_attr_mask.
@@ -1502,7 +1502,7 @@ func (v SRQAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *SRQAttrMask) UnmarshalText(text []byte) error {
-	return namesOfSRQAttrMask.Parse(v, string(text))
+	return namesOfSRQAttrMask.Parse(v, text)
 }
 
 // SRQType is enum ibv_srq_type.
@@ -1533,7 +1533,7 @@ func (v SRQType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *SRQType) UnmarshalText(text []byte) error {
-	return namesOfSRQType.Parse(v, string(text))
+	return namesOfSRQType.Parse(v, text)
 }
 
 // SRQInitAttrMask is a set of flags from enum ibv_srq_init_attr_mask.
@@ -1570,7 +1570,7 @@ func (v SRQInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *SRQInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfSRQInitAttrMask.Parse(v, string(text))
+	return namesOfSRQInitAttrMask.Parse(v, text)
 }
 
 // WQType is enum ibv_wq_type.
@@ -1597,7 +1597,7 @@ func (v WQType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WQType) UnmarshalText(text []byte) error {
-	return namesOfWQType.Parse(v, string(text))
+	return namesOfWQType.Parse(v, text)
 }
 
 // WQInitAttrMask is a set of flags from enum ibv_wq_init_attr_mask.
@@ -1626,7 +1626,7 @@ func (v WQInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WQInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfWQInitAttrMask.Parse(v, string(text))
+	return namesOfWQInitAttrMask.Parse(v, text)
 }
 
 // WQFlags is a set of flags from enum ibv_wq_flags.
@@ -1661,7 +1661,7 @@ func (v WQFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WQFlags) UnmarshalText(text []byte) error {
-	return namesOfWQFlags.Parse(v, string(text))
+	return namesOfWQFlags.Parse(v, text)
 }
 
 // WQState is enum ibv_wq_state.
@@ -1694,7 +1694,7 @@ func (v WQState) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WQState) UnmarshalText(text []byte) error {
-	return namesOfWQState.Parse(v, string(text))
+	return namesOfWQState.Parse(v, text)
 }
 
 // WQAttrMask is a set of flags from enum ibv_wq_attr_mask.
@@ -1727,7 +1727,7 @@ func (v WQAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WQAttrMask) UnmarshalText(text []byte) error {
-	return namesOfWQAttrMask.Parse(v, string(text))
+	return namesOfWQAttrMask.Parse(v, text)
 }
 
 // IndTableInitAttrMask is a set of flags from enum ibv_ind_table_init_attr_mask.
@@ -1754,7 +1754,7 @@ func (v IndTableInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *IndTableInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfIndTableInitAttrMask.Parse(v, string(text))
+	return namesOfIndTableInitAttrMask.Parse(v, text)
 }
 
 // QPType is enum ibv_qp_type.
@@ -1793,7 +1793,7 @@ func (v QPType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPType) UnmarshalText(text []byte) error {
-	return namesOfQPType.Parse(v, string(text))
+	return namesOfQPType.Parse(v, text)
 }
 
 // QPInitAttrMask is a set of flags from enum ibv_qp_init_attr_mask.
@@ -1832,7 +1832,7 @@ func (v QPInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfQPInitAttrMask.Parse(v, string(text))
+	return namesOfQPInitAttrMask.Parse(v, text)
 }
 
 // QPCreateFlags is a set of flags from enum ibv_qp_create_flags.
@@ -1867,7 +1867,7 @@ func (v QPCreateFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPCreateFlags) UnmarshalText(text []byte) error {
-	return namesOfQPCreateFlags.Parse(v, string(text))
+	return namesOfQPCreateFlags.Parse(v, text)
 }
 
 // QPCreateSendOpsFlags is a set of flags from enum ibv_qp_create_send_ops_flags.
@@ -1918,7 +1918,7 @@ func (v QPCreateSendOpsFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPCreateSendOpsFlags) UnmarshalText(text []byte) error {
-	return namesOfQPCreateSendOpsFlags.Parse(v, string(text))
+	return namesOfQPCreateSendOpsFlags.Parse(v, text)
 }
 
 // QPOpenAttrMask is a set of flags from enum ibv_qp_open_attr_mask.
@@ -1953,7 +1953,7 @@ func (v QPOpenAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPOpenAttrMask) UnmarshalText(text []byte) error {
-	return namesOfQPOpenAttrMask.Parse(v, string(text))
+	return namesOfQPOpenAttrMask.Parse(v, text)
 }
 
 // QPAttrMask is a set of flags from enum ibv_qp_attr_mask.
@@ -2022,7 +2022,7 @@ func (v QPAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPAttrMask) UnmarshalText(text []byte) error {
-	return namesOfQPAttrMask.Parse(v, string(text))
+	return namesOfQPAttrMask.Parse(v, text)
 }
 
 // QueryQPDataInOrderFlags is a set of flags from enum
@@ -2052,7 +2052,7 @@ func (v QueryQPDataInOrderFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QueryQPDataInOrderFlags) UnmarshalText(text []byte) error {
-	return namesOfQueryQPDataInOrderFlags.Parse(v, string(text))
+	return namesOfQueryQPDataInOrderFlags.Parse(v, text)
 }
 
 // QueryQPDataInOrderCaps is a set of flags from enum
@@ -2082,7 +2082,7 @@ func (v QueryQPDataInOrderCaps) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QueryQPDataInOrderCaps) UnmarshalText(text []byte) error {
-	return namesOfQueryQPDataInOrderCaps.Parse(v, string(text))
+	return namesOfQueryQPDataInOrderCaps.Parse(v, text)
 }
 
 // QPState is enum ibv_qp_state.
@@ -2123,7 +2123,7 @@ func (v QPState) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPState) UnmarshalText(text []byte) error {
-	return namesOfQPState.Parse(v, string(text))
+	return namesOfQPState.Parse(v, text)
 }
 
 // MigState is enum ibv_mig_state.
@@ -2154,7 +2154,7 @@ func (v MigState) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *MigState) UnmarshalText(text []byte) error {
-	return namesOfMigState.Parse(v, string(text))
+	return namesOfMigState.Parse(v, text)
 }
 
 // WROpcode is enum ibv_wr_opcode.
@@ -2207,7 +2207,7 @@ func (v WROpcode) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *WROpcode) UnmarshalText(text []byte) error {
-	return namesOfWROpcode.Parse(v, string(text))
+	return namesOfWROpcode.Parse(v, text)
 }
 
 // SendFlags is a set of flags from enum ibv_send_flags.
@@ -2242,7 +2242,7 @@ func (v SendFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *SendFlags) UnmarshalText(text []byte) error {
-	return namesOfSendFlags.Parse(v, string(text))
+	return namesOfSendFlags.Parse(v, text)
 }
 
 // PlacementType is a set of flags from enum ibv_placement_type.
@@ -2271,7 +2271,7 @@ func (v PlacementType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *PlacementType) UnmarshalText(text []byte) error {
-	return namesOfPlacementType.Parse(v, string(text))
+	return namesOfPlacementType.Parse(v, text)
 }
 
 // SelectivityLevel is enum ibv_selectivity_level.
@@ -2300,7 +2300,7 @@ func (v SelectivityLevel) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *SelectivityLevel) UnmarshalText(text []byte) error {
-	return namesOfSelectivityLevel.Parse(v, string(text))
+	return namesOfSelectivityLevel.Parse(v, text)
 }
 
 // OpsWROpcode is enum ibv_ops_wr_opcode.
@@ -2331,7 +2331,7 @@ func (v OpsWROpcode) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *OpsWROpcode) UnmarshalText(text []byte) error {
-	return namesOfOpsWROpcode.Parse(v, string(text))
+	return namesOfOpsWROpcode.Parse(v, text)
 }
 
 // OpsFlags is a set of flags from enum ibv_ops_flags.
@@ -2360,7 +2360,7 @@ func (v OpsFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *OpsFlags) UnmarshalText(text []byte) error {
-	return namesOfOpsFlags.Parse(v, string(text))
+	return namesOfOpsFlags.Parse(v, text)
 }
 
 // CQAttrMask is a set of flags from enum ibv_cq_attr_mask.
@@ -2389,7 +2389,7 @@ func (v CQAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CQAttrMask) UnmarshalText(text []byte) error {
-	return namesOfCQAttrMask.Parse(v, string(text))
+	return namesOfCQAttrMask.Parse(v, text)
 }
 
 // FlowFlags is a set of flags from enum ibv_flow_flags.
@@ -2418,7 +2418,7 @@ func (v FlowFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowFlags) UnmarshalText(text []byte) error {
-	return namesOfFlowFlags.Parse(v, string(text))
+	return namesOfFlowFlags.Parse(v, text)
 }
 
 // FlowAttrType is enum ibv_flow_attr_type.
@@ -2451,7 +2451,7 @@ func (v FlowAttrType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowAttrType) UnmarshalText(text []byte) error {
-	return namesOfFlowAttrType.Parse(v, string(text))
+	return namesOfFlowAttrType.Parse(v, text)
 }
 
 // FlowSpecType is enum ibv_flow_spec_type.
@@ -2506,7 +2506,7 @@ func (v FlowSpecType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowSpecType) UnmarshalText(text []byte) error {
-	return namesOfFlowSpecType.Parse(v, string(text))
+	return namesOfFlowSpecType.Parse(v, text)
 }
 
 // FlowActionESPMask is a set of flags from enum ibv_flow_action_esp_mask.
@@ -2533,7 +2533,7 @@ func (v FlowActionESPMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *FlowActionESPMask) UnmarshalText(text []byte) error {
-	return namesOfFlowActionESPMask.Parse(v, string(text))
+	return namesOfFlowActionESPMask.Parse(v, text)
 }
 
 // CQInitAttrMask is a set of flags from enum ibv_cq_init_attr_mask.
@@ -2562,7 +2562,7 @@ func (v CQInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CQInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfCQInitAttrMask.Parse(v, string(text))
+	return namesOfCQInitAttrMask.Parse(v, text)
 }
 
 // CreateCQAttrFlags is a set of flags from enum ibv_create_cq_attr_flags.
@@ -2591,7 +2591,7 @@ func (v CreateCQAttrFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CreateCQAttrFlags) UnmarshalText(text []byte) error {
-	return namesOfCreateCQAttrFlags.Parse(v, string(text))
+	return namesOfCreateCQAttrFlags.Parse(v, text)
 }
 
 // QPAttachCompCntrOp is a set of flags from enum ibv_qp_attach_comp_cntr_op.
@@ -2628,7 +2628,7 @@ func (v QPAttachCompCntrOp) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *QPAttachCompCntrOp) UnmarshalText(text []byte) error {
-	return namesOfQPAttachCompCntrOp.Parse(v, string(text))
+	return namesOfQPAttachCompCntrOp.Parse(v, text)
 }
 
 // CompCntrType is enum ibv_comp_cntr_type.
@@ -2657,7 +2657,7 @@ func (v CompCntrType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CompCntrType) UnmarshalText(text []byte) error {
-	return namesOfCompCntrType.Parse(v, string(text))
+	return namesOfCompCntrType.Parse(v, text)
 }
 
 // ParentDomainInitAttrMask is a set of flags from enum
@@ -2689,7 +2689,7 @@ func (v ParentDomainInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ParentDomainInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfParentDomainInitAttrMask.Parse(v, string(text))
+	return namesOfParentDomainInitAttrMask.Parse(v, text)
 }
 
 // TPHMemType is enum ibv_tph_mem_type.
@@ -2718,7 +2718,7 @@ func (v TPHMemType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *TPHMemType) UnmarshalText(text []byte) error {
-	return namesOfTPHMemType.Parse(v, string(text))
+	return namesOfTPHMemType.Parse(v, text)
 }
 
 // DMAHInitAttrMask is a set of flags from enum ibv_dmah_init_attr_mask.
@@ -2749,7 +2749,7 @@ func (v DMAHInitAttrMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *DMAHInitAttrMask) UnmarshalText(text []byte) error {
-	return namesOfDMAHInitAttrMask.Parse(v, string(text))
+	return namesOfDMAHInitAttrMask.Parse(v, text)
 }
 
 // CounterDescription is enum ibv_counter_description.
@@ -2778,7 +2778,7 @@ func (v CounterDescription) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *CounterDescription) UnmarshalText(text []byte) error {
-	return namesOfCounterDescription.Parse(v, string(text))
+	return namesOfCounterDescription.Parse(v, text)
 }
 
 // ReadCountersFlags is a set of flags from enum ibv_read_counters_flags.
@@ -2805,7 +2805,7 @@ func (v ReadCountersFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ReadCountersFlags) UnmarshalText(text []byte) error {
-	return namesOfReadCountersFlags.Parse(v, string(text))
+	return namesOfReadCountersFlags.Parse(v, text)
 }
 
 // ValuesMask is a set of flags from enum ibv_values_mask.
@@ -2834,7 +2834,7 @@ func (v ValuesMask) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ValuesMask) UnmarshalText(text []byte) error {
-	return namesOfValuesMask.Parse(v, string(text))
+	return namesOfValuesMask.Parse(v, text)
 }
 
 // ReregMRErrCode is enum ibv_rereg_mr_err_code.
@@ -2869,7 +2869,7 @@ func (v ReregMRErrCode) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *ReregMRErrCode) UnmarshalText(text []byte) error {
-	return namesOfReregMRErrCode.Parse(v, string(text))
+	return namesOfReregMRErrCode.Parse(v, text)
 }
 
 // EFADeviceCaps is a set of flags from the anonymous enum of
@@ -2909,7 +2909,7 @@ func (v EFADeviceCaps) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFADeviceCaps) UnmarshalText(text []byte) error {
-	return namesOfEFADeviceCaps.Parse(v, string(text))
+	return namesOfEFADeviceCaps.Parse(v, text)
 }
 
 // EFASQDepthFlags is a set of flags from the anonymous enum of
@@ -2937,7 +2937,7 @@ func (v EFASQDepthFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFASQDepthFlags) UnmarshalText(text []byte) error {
-	return namesOfEFASQDepthFlags.Parse(v, string(text))
+	return namesOfEFASQDepthFlags.Parse(v, text)
 }
 
 // EFAQPDriverType is the anonymous enum of EFADV_QP_DRIVER_TYPE_*.
@@ -2964,7 +2964,7 @@ func (v EFAQPDriverType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAQPDriverType) UnmarshalText(text []byte) error {
-	return namesOfEFAQPDriverType.Parse(v, string(text))
+	return namesOfEFAQPDriverType.Parse(v, text)
 }
 
 // EFAQPFlags is a set of flags from the anonymous enum of EFADV_QP_FLAGS_*.
@@ -2993,7 +2993,7 @@ func (v EFAQPFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAQPFlags) UnmarshalText(text []byte) error {
-	return namesOfEFAQPFlags.Parse(v, string(text))
+	return namesOfEFAQPFlags.Parse(v, text)
 }
 
 // EFAWRFlags is a set of flags from the anonymous enum of EFADV_WR_EX_WITH_*.
@@ -3020,7 +3020,7 @@ func (v EFAWRFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAWRFlags) UnmarshalText(text []byte) error {
-	return namesOfEFAWRFlags.Parse(v, string(text))
+	return namesOfEFAWRFlags.Parse(v, text)
 }
 
 // EFAWQCaps is a set of flags from the anonymous enum of EFADV_WQ_CAPS_*.
@@ -3047,7 +3047,7 @@ func (v EFAWQCaps) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAWQCaps) UnmarshalText(text []byte) error {
-	return namesOfEFAWQCaps.Parse(v, string(text))
+	return namesOfEFAWQCaps.Parse(v, text)
 }
 
 // EFAWRProcessingHint is a set of flags from enum efadv_wr_processing_hint.
@@ -3074,7 +3074,7 @@ func (v EFAWRProcessingHint) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAWRProcessingHint) UnmarshalText(text []byte) error {
-	return namesOfEFAWRProcessingHint.Parse(v, string(text))
+	return namesOfEFAWRProcessingHint.Parse(v, text)
 }
 
 // EFAWCFlags is a set of flags from the anonymous enum of EFADV_WC_EX_WITH_*.
@@ -3103,7 +3103,7 @@ func (v EFAWCFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAWCFlags) UnmarshalText(text []byte) error {
-	return namesOfEFAWCFlags.Parse(v, string(text))
+	return namesOfEFAWCFlags.Parse(v, text)
 }
 
 // EFACQInitFlags is a set of flags from the anonymous enum of
@@ -3131,7 +3131,7 @@ func (v EFACQInitFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFACQInitFlags) UnmarshalText(text []byte) error {
-	return namesOfEFACQInitFlags.Parse(v, string(text))
+	return namesOfEFACQInitFlags.Parse(v, text)
 }
 
 // EFAMemoryLocationType is the anonymous enum of EFADV_MEMORY_LOCATION_*.
@@ -3160,7 +3160,7 @@ func (v EFAMemoryLocationType) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAMemoryLocationType) UnmarshalText(text []byte) error {
-	return namesOfEFAMemoryLocationType.Parse(v, string(text))
+	return namesOfEFAMemoryLocationType.Parse(v, text)
 }
 
 // EFACompCntrInitFlags is a set of flags from the anonymous enum of
@@ -3190,7 +3190,7 @@ func (v EFACompCntrInitFlags) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFACompCntrInitFlags) UnmarshalText(text []byte) error {
-	return namesOfEFACompCntrInitFlags.Parse(v, string(text))
+	return namesOfEFACompCntrInitFlags.Parse(v, text)
 }
 
 // EFAMRAttrValidity is a set of flags from the anonymous enum of
@@ -3222,5 +3222,5 @@ func (v EFAMRAttrValidity) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads what String returns, in either letter case.
 func (v *EFAMRAttrValidity) UnmarshalText(text []byte) error {
-	return namesOfEFAMRAttrValidity.Parse(v, string(text))
+	return namesOfEFAMRAttrValidity.Parse(v, text)
 }

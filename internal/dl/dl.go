@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"unsafe"
 )
 
 // MaxArgs is the most arguments that [Call] takes.
@@ -25,4 +26,29 @@ func Bool(b bool) uintptr {
 		return 1
 	}
 	return 0
+}
+
+// Arg is an argument of [CallNoEscape]. It keeps a pointer typed, so that the
+// pointer is updated if the stack moves before the call.
+type Arg struct {
+	pointer unsafe.Pointer
+	word    uintptr
+}
+
+// Pointer returns the argument for a pointer.
+func Pointer(p unsafe.Pointer) Arg { return Arg{pointer: p} }
+
+// Word returns the argument for an integer.
+func Word(w uintptr) Arg { return Arg{word: w} }
+
+var escape struct {
+	never bool
+	to    unsafe.Pointer
+}
+
+// Escape makes the compiler put what p points to on the heap. It does nothing at run time.
+func Escape(p unsafe.Pointer) {
+	if escape.never {
+		escape.to = p
+	}
 }

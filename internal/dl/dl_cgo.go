@@ -4,6 +4,8 @@ package dl
 
 /*
 #cgo LDFLAGS: -ldl
+#cgo noescape call_noescape
+#cgo nocallback call_noescape
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -37,6 +39,14 @@ static struct outcome call(word fn, word a, word b, word c, word d, word e, word
 	errno = 0;
 	word value = ((word (*)(word, word, word, word, word, word, word, word))fn)(a, b, c, d, e, f, g, h);
 	return (struct outcome){value, errno};
+}
+
+// args holds n of Go's Arg: two words, of which at most one is not zero. It is a
+// char pointer so that cgo does not search the arguments for Go pointers.
+static struct outcome call_noescape(word fn, const char *args, size_t n) {
+	const word *pairs = (const word *)args;
+#define ARG(i) (i < n ? pairs[2 * i] | pairs[2 * i + 1] : 0)
+	return call(fn, ARG(0), ARG(1), ARG(2), ARG(3), ARG(4), ARG(5), ARG(6), ARG(7));
 }
 */
 import "C"
@@ -89,5 +99,12 @@ func Call(fn uintptr, args ...uintptr) (uintptr, syscall.Errno) {
 		w[i] = C.word(arg)
 	}
 	out := C.call(C.word(fn), w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7])
+	return uintptr(out.value), syscall.Errno(out.err)
+}
+
+// CallNoEscape is [Call] with no allocation: the arguments may point into the
+// stack. The function must not keep or store them, nor call back into Go.
+func CallNoEscape(fn uintptr, args ...Arg) (uintptr, syscall.Errno) {
+	out := C.call_noescape(C.word(fn), (*C.char)(unsafe.Pointer(unsafe.SliceData(args))), C.size_t(len(args)))
 	return uintptr(out.value), syscall.Errno(out.err)
 }

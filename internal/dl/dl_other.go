@@ -21,3 +21,6 @@ func (Library) Symbol(_, _ string) uintptr { return 0 }
 
 // Call calls nothing, and returns -1 and ENOSYS.
 func Call(uintptr, ...uintptr) (uintptr, syscall.Errno) { return ^uintptr(0), syscall.ENOSYS }
+
+// CallNoEscape calls nothing, and returns -1 and ENOSYS.
+func CallNoEscape(uintptr, ...Arg) (uintptr, syscall.Errno) { return Call(0) }

@@ -7,6 +7,10 @@ import (
 	"strings"
 )
 
+// MaxLen is the length in bytes of the longest text that is parsed. The names of
+// all the flags of any type fit several times over.
+const MaxLen = 4096
+
 // Integer is what an enum type can be made of.
 type Integer interface {
 	~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int32 | ~int64
@@ -37,7 +41,18 @@ func (names Values[T]) Format(v T) string {
 
 // Parse stores in dst the value that text names, in either letter case, or
 // spells as a number. On an error dst is unchanged.
-func (names Values[T]) Parse(dst *T, text string) error {
+func (names Values[T]) Parse(dst *T, text []byte) error {
+	if len(text) > MaxLen {
+		return errTooLong[T](text)
+	}
+	return names.parse(dst, string(text))
+}
+
+func errTooLong[T Integer](text []byte) error {
+	return fmt.Errorf("%d bytes of text are not a %T: the limit is %d", len(text), T(0), MaxLen)
+}
+
+func (names Values[T]) parse(dst *T, text string) error {
 	text = strings.TrimSpace(text)
 	v, ok := names.lookup(text)
 	if !ok {
@@ -48,7 +63,7 @@ func (names Values[T]) Parse(dst *T, text string) error {
 		for i, n := range names {
 			texts[i] = n.Text
 		}
-		return fmt.Errorf("%q is not a %T: use a number that fits, or one of %s", text, v, strings.Join(texts, ", "))
+		return fmt.Errorf("%.64q is not a %T: use a number that fits, or one of %s", text, v, strings.Join(texts, ", "))
 	}
 	*dst = v
 	return nil
@@ -95,12 +110,15 @@ func (names Flags[T]) Format(v T) string {
 
 // Parse stores in dst the union of the names and numbers that "|" separates in
 // text. Blank text is no bits. On an error dst is unchanged.
-func (names Flags[T]) Parse(dst *T, text string) error {
+func (names Flags[T]) Parse(dst *T, text []byte) error {
+	if len(text) > MaxLen {
+		return errTooLong[T](text)
+	}
 	var all T
-	if strings.TrimSpace(text) != "" {
-		for part := range strings.SplitSeq(text, "|") {
+	if list := strings.TrimSpace(string(text)); list != "" {
+		for part := range strings.SplitSeq(list, "|") {
 			var v T
-			if err := Values[T](names).Parse(&v, part); err != nil {
+			if err := Values[T](names).parse(&v, part); err != nil {
 				return err
 			}
 			all |= v

@@ -82,6 +82,7 @@ type Func struct {
 	Convention rules.Result
 	Result     string   // empty if there is only an error
 	Pure       bool     // returns no error
+	DataPath   bool // its arguments do not escape
 	Guard      []string // expressions that must not be nil, a parameter first
 
 	Symbol *cdecl.Symbol
@@ -96,6 +97,7 @@ type Func struct {
 type Param struct {
 	Name, Type string
 	BigEndian  bool
+	Address    bool // a pointer in C, and a uintptr here
 }
 
 // Arg is a value that a function passes on.

@@ -4,6 +4,7 @@ package bind
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -115,6 +116,23 @@ func lookup[V any](b *binder, section string, entries map[string]V, key string) 
 	return v, ok
 }
 
+// listed reports whether a name matches one of a section's patterns, and notes that it did.
+func (b *binder) listed(section string, patterns []string, name string) (found bool) {
+	for _, pattern := range patterns {
+		if ok, _ := path.Match(pattern, name); ok {
+			b.matched[ruleID(section, pattern)], found = true, true
+		}
+	}
+	return found
+}
+
+func patternIDs(section string, patterns []string) (ids []string) {
+	for _, pattern := range patterns {
+		ids = append(ids, ruleID(section, pattern))
+	}
+	return ids
+}
+
 func ruleIDs[V any](section string, entries map[string]V) (ids []string) {
 	for key := range entries {
 		ids = append(ids, ruleID(section, key))
@@ -129,7 +147,7 @@ func (b *binder) checkRules() {
 		ruleIDs("Excluded", t.Excluded), ruleIDs("Renamed", t.Renamed), ruleIDs("Joined", t.Joined),
 		ruleIDs("Texts", t.Texts), ruleIDs("Typed", t.Typed), ruleIDs("Results", t.Results),
 		ruleIDs("Hand", t.Hand), ruleIDs("Libc", t.Libc), ruleIDs("Versions", t.Versions),
-		ruleIDs("Appended", t.Appended), aliasRuleIDs(t.Aliases),
+		ruleIDs("Appended", t.Appended), aliasRuleIDs(t.Aliases), patternIDs("DataPath", t.DataPath),
 	)
 	for _, e := range t.Enums {
 		ids = append(ids, ruleID("Enums", e.Prefix))

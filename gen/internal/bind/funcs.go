@@ -16,7 +16,7 @@ func (b *binder) bindFuncs() {
 		if b.excluded(c.Decl) {
 			continue
 		}
-		fn := &api.Func{C: c}
+		fn := &api.Func{C: c, DataPath: b.listed("DataPath", b.rules.DataPath, c.Name)}
 		b.bindSignature(fn)
 		if c.Inline {
 			b.bindInline(fn)
@@ -37,6 +37,7 @@ func (b *binder) bindSignature(fn *api.Func) {
 			continue
 		}
 		param := api.Param{Name: naming.Param(p.Name), Type: b.wordType(p.Type, useOf(c.Decl, p.Name)), BigEndian: p.Type.BigEndian}
+		param.Address = param.Type == rules.Address
 		if len(fn.Params) == 0 && p.Type.Kind == cdecl.Pointer && p.Type.Elem.Kind == cdecl.RecordRef {
 			fn.Guard = []string{param.Name}
 		}

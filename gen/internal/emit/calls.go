@@ -2,6 +2,7 @@ package emit
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dave/jennifer/jen"
@@ -19,6 +20,9 @@ func calls(f *jen.File, p *api.Package) {
 				jen.Id("version").Op(":").Lit(s.Version), jen.Id("since").Op(":").Lit(fn.Since))
 		}
 		doc(f, "%s", callDoc(fn))
+		if slices.ContainsFunc(fn.Params, func(p api.Param) bool { return p.Address }) {
+			f.Comment("//go:uintptrescapes")
+		}
 		f.Func().Id(fn.Name).ParamsFunc(func(g *jen.Group) {
 			for _, p := range fn.Params {
 				g.Id(p.Name).Add(goType(p.Type))
@@ -86,12 +90,39 @@ func body(g *jen.Group, fn *api.Func) {
 	default:
 		g.List(jen.Id("fn"), jen.Err()).Op(":=").Add(address(fn))
 		g.If(jen.Err().Op("!=").Nil()).Block(failure(fn, jen.Err()))
-		finish(g, fn, jen.Qual(dlPath, "Call").CallFunc(func(g *jen.Group) {
-			g.Id("fn")
-			for _, arg := range fn.Args {
-				g.Add(convert(arg, "uintptr"))
-			}
-		}))
+		if fn.DataPath {
+			escapeStored(g, fn)
+		}
+		finish(g, fn, callC(fn))
+	}
+}
+
+// callC is the call of the function at fn.
+func callC(fn *api.Func) jen.Code {
+	caller, args := "Call", []jen.Code{jen.Id("fn")}
+	if fn.DataPath {
+		caller = "CallNoEscape"
+	}
+	for _, arg := range fn.Args {
+		switch {
+		case !fn.DataPath:
+			args = append(args, convert(arg, "uintptr"))
+		case !arg.SizeOf && (arg.Type == "unsafe.Pointer" || strings.HasPrefix(arg.Type, "*")):
+			args = append(args, jen.Qual(dlPath, "Pointer").Call(convert(arg, "unsafe.Pointer")))
+		default:
+			args = append(args, jen.Qual(dlPath, "Word").Call(convert(arg, "uintptr")))
+		}
+	}
+	return jen.Qual(dlPath, caller).Call(args...)
+}
+
+// escapeStored keeps off the stack each argument that C can store through
+// another, as ibv_post_send stores wr in *bad_wr.
+func escapeStored(g *jen.Group, fn *api.Func) {
+	for _, arg := range fn.Args {
+		if strings.HasPrefix(arg.Type, "*") && slices.ContainsFunc(fn.Params, func(p api.Param) bool { return p.Type == "*"+arg.Type }) {
+			g.Qual(dlPath, "Escape").Call(convert(arg, "unsafe.Pointer"))
+		}
 	}
 }
 

@@ -68,5 +68,5 @@ func enumText(f *jen.File, e *api.Enum) {
 		jen.Return(jen.Add(bytes).Call(jen.Id("v").Dot("String").Call()), jen.Nil()))
 	doc(f, "UnmarshalText reads what String returns, in either letter case.")
 	f.Func().Params(jen.Id("v").Op("*").Id(e.Name)).Id("UnmarshalText").Params(jen.Id("text").Add(bytes)).Error().Block(
-		jen.Return(jen.Id(table).Dot("Parse").Call(v, jen.String().Call(jen.Id("text")))))
+		jen.Return(jen.Id(table).Dot("Parse").Call(v, jen.Id("text"))))
 }

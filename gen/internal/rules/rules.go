@@ -23,6 +23,10 @@ type Table struct {
 	Typed map[string]string
 	// Results gives, by function, a convention other than its type's usual one.
 	Results map[string]Result
+	// DataPath holds path.Match patterns for the functions that must not allocate.
+	// Their arguments may stay on the stack, so C must be done with them when it
+	// returns, and must not call back into Go.
+	DataPath []string
 	// Hand lists, by C name, the inlines and macros that are written by hand.
 	Hand map[string]Hand
 	// Libc describes the C library's records, by their C spelling.

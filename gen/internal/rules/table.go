@@ -73,6 +73,14 @@ var RDMACore = Table{
 	Versions: versions,
 	Aliases:  aliases,
 
+	DataPath: []string{
+		"ibv_post_send", "ibv_post_*recv", "ibv_wr_*", "efadv_wr_*",
+		"ibv_poll_cq", "ibv_*_poll", "ibv_wc_read_*", "efadv_wc_*",
+		"ibv_req_notify_cq", "ibv_get_cq_event", "ibv_ack_cq_events",
+		"ibv_read_*comp_cntr", "ibv_set_*comp_cntr", "ibv_inc_*comp_cntr", "ibv_memcpy_*_dm",
+		"ibv_qp_to_qp_ex", "efadv_*_from_ibv_*_ex",
+	},
+
 	Libc: map[string]Libc{
 		"pthread_mutex_t": {Go: "pthreadMutex", Size: 40},
 		"pthread_cond_t":  {Go: "pthreadCond", Size: 48},
