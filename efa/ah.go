@@ -113,6 +113,6 @@ func (ah *AH) Close() error {
 				qp.forgetRoute()
 			}
 		}
-		return verbs.DestroyAH(ah.raw)
+		return unlessLost(verbs.DestroyAH(ah.raw))
 	})
 }

@@ -2,6 +2,7 @@ package efa
 
 import (
 	"context"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/efa-go/verbs"
@@ -14,6 +15,9 @@ type CompChannel struct {
 	raw    *verbs.CompChannel
 	ctx    *Context
 	events *eventFile
+	// lostCQ says that a CQ closed after the device was lost. libibverbs still counts
+	// that one as on the channel, and would refuse to free it.
+	lostCQ atomic.Bool
 }
 
 // CreateCompChannel makes a channel for CQConfig.Channel (ibv_create_comp_channel).
@@ -86,5 +90,8 @@ func (ch *CompChannel) Close() error {
 
 func (ch *CompChannel) destroy() error {
 	ch.events.close()
+	if ch.lostCQ.Load() {
+		ch.raw.Refcnt = 0
+	}
 	return verbs.DestroyCompChannel(ch.raw)
 }

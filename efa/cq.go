@@ -281,8 +281,12 @@ func (cq *CQ) destroy() error {
 	}
 	if cq.raw != nil {
 		cq.ctx.cqs.remove(cq.raw)
-		if err := verbs.DestroyCQ(cq.raw); err != nil {
+		err := verbs.DestroyCQ(cq.raw)
+		if unlessLost(err) != nil {
 			return err
+		}
+		if ch := cmp.Or(cq.own, cq.config.Channel); err != nil && ch != nil {
+			ch.lostCQ.Store(true)
 		}
 	}
 	cq.pinner.Unpin()

@@ -89,6 +89,9 @@ func (r *resource) await(ctx context.Context, op string, e *eventFile, try func(
 	if ctx == nil {
 		return invalid(op, causeNilContext)
 	}
+	if r.isCopy() {
+		return r.closedError(op)
+	}
 	err := e.wait(ctx, try)
 	switch {
 	case errors.Is(err, errWoken):

@@ -14,6 +14,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
@@ -233,4 +234,38 @@ func weakly[T any, P interface {
 }](object P) func() io.Closer {
 	pointer := weak.Make((*T)(object))
 	return func() io.Closer { return P(pointer.Value()) }
+}
+
+func TestEverythingClosesAfterTheDeviceIsLost(t *testing.T) {
+	if !efatest.IsChild(t) {
+		efatest.Run(t, efatest.Child(t, "EFASIM=off"))
+		return
+	}
+	fabric := efatest.Own(efasim.Start(efasim.Config{Devices: efatest.Profiles("p6", "p6")}))(t)
+	r := newest(t)
+	require.NoError(t, r.open(0).Close()) // the first use opens descriptors that stay
+	before := countEntries(t, "/proc/self/fd")
+
+	s := &scope{T: t}
+	for _, path := range r.usablePaths() {
+		n := efatest.NewNode(s, efatest.Config{CQEx: path.cq})
+		require.NoError(t, errors.Join(n.QP.PostRecv(efa.Recv(1, n.MR.All())), n.QP.PostSend(efa.Send(2, n.Resolve(n)))))
+		require.NoError(t, n.QP.PostRecv(efa.Recv(3, n.MR.All())))
+		if r.has(channels) {
+			channel := efatest.Own(n.Dev.CreateCompChannel())(s)
+			efatest.Own(n.Dev.CreateCQ(efa.CQConfig{Channel: channel}))(s)
+			efatest.Own(n.Dev.CreateCQ(efa.CQConfig{Channel: channel}))(s)
+		}
+		if r.has(counters) {
+			efatest.Own(n.Dev.CreateCompCounter())(s)
+		}
+	}
+	dev := efatest.Own(efa.Open(""))(s)
+	added := countEntries(t, "/proc/self/fd") - before
+	require.NoError(t, fabric.Close())
+	refused(t, second(dev.AllocPD()), syscall.EIO, "has been removed")
+
+	open := countEntries(t, "/proc/self/fd")
+	s.end() // requires that each Close succeeds
+	require.Equal(t, added, open-countEntries(t, "/proc/self/fd"))
 }

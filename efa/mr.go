@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -38,6 +39,9 @@ type heldMemory struct {
 
 // lockedBytes is what the kernel charges the locked-memory limit for our open regions.
 var lockedBytes atomic.Int64
+
+// stillRegistered keeps, for good, the memory of regions that a failed device would not give up.
+var stillRegistered sync.Map
 
 // RegMR registers buf (ibv_reg_mr), which may be Go's memory or a mapping. Go's stays
 // alive and in place until Close; a mapping must stay mapped. Sending needs no
@@ -246,10 +250,15 @@ func (mr *MR) Close() error {
 	mr = orClosed(mr)
 	return mr.res.close(func() error {
 		mr.alive.Store(false)
-		if err := verbs.DeregMR(mr.raw); err != nil {
+		err := verbs.DeregMR(mr.raw)
+		if unlessLost(err) != nil {
 			return err
 		}
 		held := mr.held.Swap(nil)
+		if errors.Is(err, syscall.ENODEV) { // the kernel keeps the region, and the device may yet write to it
+			stillRegistered.Store(held, nil)
+			return nil
+		}
 		held.pinner.Unpin()
 		lockedBytes.Add(-held.locked)
 		return nil

@@ -144,7 +144,7 @@ func (qp *QP) destroy(left uint32) error {
 		_ = qp.modify(QPAttr{State: QPStateReset}, QPAttrState)
 	}
 	qp.ctx.qps.remove(qp.raw)
-	if err := verbs.DestroyQP(qp.raw); err != nil {
+	if err := unlessLost(verbs.DestroyQP(qp.raw)); err != nil {
 		return err
 	}
 	qp.sendCQ.queue.Detach(&qp.queues.Sends, work.Sends)

@@ -1,6 +1,7 @@
 package efa
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,12 +13,21 @@ import (
 // resource is the lifetime of one object: who may use it, whom it depends on, and
 // when it may be destroyed. The zero value is closed.
 type resource struct {
+	_ noCopy
+	// self tells a copy of an object, which would outlive its raw pointer, from the original.
+	self     *resource
 	kind     string
 	state    lifeState
 	users    int
 	parents  []*resource
 	children map[*resource]struct{}
 }
+
+// noCopy makes go vet flag a copy of the struct that holds it.
+type noCopy struct{}
+
+func (*noCopy) Lock()   {}
+func (*noCopy) Unlock() {}
 
 type lifeState uint8
 
@@ -45,7 +55,7 @@ func (r *resource) create(op, kind string, parents []*resource, build func() err
 	lives.Lock()
 	err := r.link(op, parents...)
 	if err == nil {
-		r.kind, r.state = kind, opening
+		r.self, r.kind, r.state = r, kind, opening
 	}
 	lives.Unlock()
 	if err != nil {
@@ -86,7 +96,7 @@ func (r *resource) dependOn(op string, parent *resource, attach func() error) er
 
 func (r *resource) link(op string, parents ...*resource) error {
 	for _, p := range parents {
-		if p.state != open {
+		if p.state != open || p.isCopy() {
 			return p.closedError(op)
 		}
 	}
@@ -110,7 +120,7 @@ func (r *resource) end() {
 // use runs f while holding off Close.
 func (r *resource) use(op string, f func() error) error {
 	lives.Lock()
-	if r.state != open {
+	if r.state != open || r.isCopy() {
 		defer lives.Unlock()
 		return r.closedError(op)
 	}
@@ -147,6 +157,9 @@ func lend[T any](r *resource, raw *T, f func(*T) error) error {
 // close refuses new uses, waits for those in progress, and runs destroy. If that
 // fails, r stays unusable and holds its parents, and a later close tries again.
 func (r *resource) close(destroy func() error) error {
+	if r.isCopy() {
+		return r.closedError("close " + r.kind)
+	}
 	lives.Lock()
 	defer lives.Unlock()
 	for r.state == closing {
@@ -157,7 +170,7 @@ func (r *resource) close(destroy func() error) error {
 	}
 	op := "close " + r.kind
 	if len(r.children) > 0 {
-		return &Error{Op: op, Errno: syscall.EBUSY, Cause: "still in use by " + r.census() + "; close those first"}
+		return &Error{Op: op, Errno: syscall.EBUSY, Cause: "still in use by " + r.listChildren() + "; close those first"}
 	}
 	r.state = closing
 	for r.users > 0 {
@@ -176,8 +189,18 @@ func (r *resource) close(destroy func() error) error {
 	return failed(op, err)
 }
 
-// census names r's children, as in "1 CQ, 2 QPs".
-func (r *resource) census() string {
+// unlessLost passes on the error of a destroy verb, unless it says that the device is lost:
+// removed (EIO), or no longer taking commands (ENODEV). No later try could succeed, so the
+// object counts as closed. libibverbs then keeps its own memory for it.
+func unlessLost(err error) error {
+	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENODEV) {
+		return nil
+	}
+	return err
+}
+
+// listChildren names r's children, as in "1 CQ, 2 QPs".
+func (r *resource) listChildren() string {
 	counts := map[string]int{}
 	for child := range r.children {
 		counts[child.kind]++
@@ -193,10 +216,15 @@ func (r *resource) census() string {
 	return strings.Join(parts, ", ")
 }
 
-// closedError needs no lock: kind is fixed before an object is handed out.
+// isCopy and closedError need no lock: self and kind are fixed before an object is handed out.
+func (r *resource) isCopy() bool { return r.self != r && r.self != nil }
+
 func (r *resource) closedError(op string) error {
 	if r.kind == "" {
 		return &sentinelError{ErrClosed, op, "the object is nil, or was not made by this package"}
+	}
+	if r.isCopy() {
+		return &sentinelError{ErrClosed, op, "this is a copy of the " + r.kind + "; keep and pass the pointer that was returned for it"}
 	}
 	return &sentinelError{ErrClosed, op, "the " + r.kind + " is closed"}
 }
