@@ -15,7 +15,17 @@ import (
 	"github.com/efa-go/verbs/efasim"
 )
 
+// byDefault is like elsewhere, on a fabric that the environment has not changed.
+func byDefault(t *testing.T) bool {
+	t.Setenv("EFASIM_FLUSH", "")
+	t.Setenv("EFASIM_QPN", "")
+	return elsewhere(t, efasim.Config{})
+}
+
 func TestErrFlushesRequestsAndReceives(t *testing.T) {
+	if byDefault(t) {
+		return
+	}
 	a, _, toB := pair(t)
 	a.recv(1, a.sge(0, 8))
 	a.recv(2, a.sge(0, 8), a.sge(8, 8))
@@ -31,6 +41,9 @@ func TestErrFlushesRequestsAndReceives(t *testing.T) {
 }
 
 func TestDestroyCancelsInSilence(t *testing.T) {
+	if byDefault(t) {
+		return
+	}
 	f := paused(t)
 	a, b, toB := pair(t)
 	b.recv(1, b.sge(0, 8))

@@ -1,6 +1,7 @@
 package efasim
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -17,6 +18,8 @@ const MaxDevices = 32
 const (
 	envSwitch = "EFASIM"
 	envSeed   = "EFASIM_SEED"
+	envFlush  = "EFASIM_FLUSH"
+	envQPN    = "EFASIM_QPN"
 )
 
 // Config describes a fabric. The zero value is two p6 devices that shuffle. The
@@ -24,6 +27,9 @@ const (
 type Config struct {
 	// Devices are named efa_0, efa_1 and so on. Each reaches every other, and itself.
 	Devices []Profile
+
+	// GPUs are PCI functions that sysfs shows beside the devices. They do nothing.
+	GPUs []PCIPlace
 
 	// Seed decides how delivery and completions are shuffled. Zero takes it from
 	// the environment variable EFASIM_SEED, or else at random.
@@ -36,7 +42,13 @@ type Config struct {
 	// FlushAtDestroy leaves a QP's work outstanding when it moves to ERR, and
 	// flushes it only when the QP is destroyed. By default the work is flushed at
 	// ERR, and a destroy drops it silently. Amazon's documents describe both.
+	// EFASIM_FLUSH=destroy in the environment sets it too.
 	FlushAtDestroy bool
+
+	// RenumberQPs gives a QP that takes the slot of a destroyed one another number,
+	// which differs above the bits that MaxQP needs. By default it gets the same.
+	// A real card may do either. EFASIM_QPN=new in the environment sets it too.
+	RenumberQPs bool
 
 	// LockedMemory is the most host memory, in bytes, that a process may register,
 	// whatever its privileges. Zero is no limit.
@@ -53,9 +65,14 @@ type Config struct {
 
 // resolve checks the configuration and fills in its defaults.
 func (c Config) resolve() (spec.Config, error) {
+	atDestroy, badFlush := envChoice(envFlush, "err", "destroy")
+	renumber, badQPN := envChoice(envQPN, "same", "new")
 	cfg := spec.Config{
-		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy,
+		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy || atDestroy, RenumberQPs: c.RenumberQPs || renumber,
 		LockedMemory: c.LockedMemory, EnforceRLimit: c.EnforceRLimit, Trace: c.Trace != nil,
+	}
+	if err := errors.Join(badFlush, badQPN); err != nil {
+		return cfg, err
 	}
 	if all := profiles(); len(c.Devices) == 0 {
 		c.Devices = []Profile{all[len(all)-1], all[len(all)-1]}
@@ -70,18 +87,30 @@ func (c Config) resolve() (spec.Config, error) {
 		if err := p.check(); err != nil {
 			return cfg, fmt.Errorf("device %s: %w", spec.DeviceName(i), err)
 		}
-		cfg.Devices = append(cfg.Devices, spec.Profile(p))
+		cfg.Devices = append(cfg.Devices, p.spec())
+	}
+	if err := c.place(&cfg); err != nil {
+		return cfg, err
 	}
 	if text := strings.TrimSpace(os.Getenv(envSeed)); cfg.Seed == 0 && text != "" {
 		var err error
 		if cfg.Seed, err = strconv.ParseUint(text, 10, 64); err != nil {
-			return cfg, fmt.Errorf("%s is %q, and must be a decimal number", envSeed, text)
+			return cfg, fmt.Errorf("%s is %.40q, and must be a decimal number", envSeed, text)
 		}
 	}
 	if cfg.Seed == 0 {
 		cfg.Seed = uint64(rand.Uint32()) + 1
 	}
 	return cfg, nil
+}
+
+// envChoice reports whether a variable names the other of two values, and not the usual one.
+func envChoice(name, usual, other string) (bool, error) {
+	text := strings.ToLower(strings.TrimSpace(os.Getenv(name)))
+	if text != "" && text != usual && text != other {
+		return false, fmt.Errorf("%s is %.40q: set it to %s or %s, or unset it", name, text, usual, other)
+	}
+	return text == other, nil
 }
 
 // switchedOff reports whether the environment asks for real hardware.
@@ -92,6 +121,6 @@ func switchedOff() (bool, error) {
 	case "", "on", "1", "true", "yes":
 		return false, nil
 	default:
-		return false, fmt.Errorf("efasim: %s is %q: set it to off for real hardware, or unset it", envSwitch, text)
+		return false, fmt.Errorf("efasim: %s is %.40q: set it to off for real hardware, or unset it", envSwitch, text)
 	}
 }

@@ -239,6 +239,7 @@ func TestEachMessageArrivesOnceAcrossWraps(t *testing.T) {
 }
 
 func TestAFullCQLosesCompletions(t *testing.T) {
+	needs(t, releaseEvents)
 	f, h := paused(t), newHost(t, devA)
 	a := h.newNode(on(h.newCQ(4, nil)))
 	r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))
@@ -246,8 +247,26 @@ func TestAFullCQLosesCompletions(t *testing.T) {
 	f.Drain()
 	require.Len(t, a.poll(), 4)
 	a.post(r, r, r, r, r)
+	assert.Empty(t, must(f.Overflows()))
 	require.Equal(t, 5, f.Drain())
 	assert.Less(t, len(a.poll()), 5)
+	overflows := must(f.Overflows())
+	require.Len(t, overflows, 1)
+	assert.Regexp(t, `CQ \d+ on efa_0, .* than its 4 entries`, overflows[0].String())
+	assert.Empty(t, must(f.Overflows()), "each is reported once")
+}
+
+func TestACQThatKeepsUpDoesNotOverflow(t *testing.T) {
+	needs(t, releaseEvents)
+	f, h := paused(t), newHost(t, devA)
+	a := h.newNode(on(h.newCQ(4, nil)))
+	r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))
+	for range 40 {
+		a.post(r, r, r, r)
+		f.Drain()
+		require.Len(t, a.poll(), 4)
+	}
+	assert.Empty(t, must(f.Overflows()))
 }
 
 func TestSubCQsEachHaveTheFullDepth(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 // AnyQP in place of a QP number means the device as a whole. (Zero is a QP.)
 const AnyQP uint32 = spec.AnyQP
 
+const year = 365 * 24 * time.Hour
+
 // VendorError is the card's reason for a failed request, which a completion
 // reports as its vendor error.
 type VendorError uint8
@@ -50,8 +52,8 @@ func (f *Fabric) Resume() { _, _ = f.call(spec.Request{Op: spec.OpResume}) }
 
 // Drain does all the work posted so far, paused or not, and returns how many
 // send, read and write requests it completed. When it returns, their completions
-// and those of their receives can be polled. It leaves only the requests under a
-// Delay, and those that wait for ever for a receive.
+// and those of their receives can be polled. It leaves only the requests that a Delay, a
+// silent link or a limit on bandwidth holds, and those that wait for ever for a receive.
 func (f *Fabric) Drain() int {
 	reply, _ := f.call(spec.Request{Op: spec.OpDrain})
 	return int(reply.Value)
@@ -65,7 +67,17 @@ func (f *Fabric) CutLink(device string) error {
 	return f.inject(spec.Request{Op: spec.OpCut, Device: device, QP: AnyQP})
 }
 
-// HealLink undoes CutLink.
+// SilenceLink is like CutLink, but as on a real network nothing comes back at first:
+// an SRD request fails only timeout after it was posted, or after this call if that is
+// later. The timeout stands for the card's own, and may be up to a year.
+func (f *Fabric) SilenceLink(device string, timeout time.Duration) error {
+	if timeout <= 0 || timeout > year {
+		return fmt.Errorf("efasim: a time-out of %v: it must be over 0, and a year at most", timeout)
+	}
+	return f.inject(spec.Request{Op: spec.OpSilence, Device: device, QP: AnyQP, Delay: timeout})
+}
+
+// HealLink undoes CutLink and SilenceLink. Requests that have not yet failed go through.
 func (f *Fabric) HealLink(device string) error {
 	return f.inject(spec.Request{Op: spec.OpHeal, Device: device, QP: AnyQP})
 }
@@ -74,10 +86,45 @@ func (f *Fabric) HealLink(device string) error {
 // applies to those already held, so a delay of 0 lets them all go. The limit is
 // a year.
 func (f *Fabric) Delay(device string, d time.Duration) error {
-	if d < 0 || d > 365*24*time.Hour {
+	if d < 0 || d > year {
 		return fmt.Errorf("efasim: a delay of %v: it must be from 0 to a year", d)
 	}
 	return f.inject(spec.Request{Op: spec.OpDelay, Device: device, QP: AnyQP, Delay: d})
+}
+
+// KeepLateWrites keeps in the network, until LandLateWrites, each RDMA write to a
+// device that its sender gives up on: by a cut link or a time-out, a flush, or the end
+// of its QP. Hold the writes with Delay or SilenceLink, so that there is time to give up.
+// It keeps 1 GiB at most.
+func (f *Fabric) KeepLateWrites(device string) error {
+	return f.inject(spec.Request{Op: spec.OpKeepLate, Device: device, QP: AnyQP})
+}
+
+// LandLateWrites delivers the writes that KeepLateWrites kept, with the bytes that they
+// had then, and keeps no more. It returns how many landed: one whose target QP or region
+// is gone does not. Nobody gets a completion.
+func (f *Fabric) LandLateWrites(device string) (int, error) {
+	reply, err := f.call(spec.Request{Op: spec.OpLandLate, Device: device, QP: AnyQP})
+	return int(reply.Value), err
+}
+
+// LimitBandwidth holds a device to so many bytes of payload a second, in each direction,
+// for requests posted from now on. Zero lifts the limit, for those that wait too. A limit
+// near the emulator's own speed is not met.
+func (f *Fabric) LimitBandwidth(device string, bytesPerSecond int) error {
+	if bytesPerSecond < 0 {
+		return fmt.Errorf("efasim: a bandwidth of %d: give bytes a second, or 0 for no limit", bytesPerSecond)
+	}
+	return f.inject(spec.Request{Op: spec.OpLimit, Device: device, QP: AnyQP, Value: bytesPerSecond})
+}
+
+// Retransmit makes a device send one SRD packet in so many twice, or none with 0. Only its
+// hardware counters show that: retrans_pkts, retrans_bytes and retrans_timeout_events.
+func (f *Fabric) Retransmit(device string, oneIn int) error {
+	if oneIn < 0 {
+		return fmt.Errorf("efasim: cannot retransmit one packet in %d: give 1 or more, or 0 for none", oneIn)
+	}
+	return f.inject(spec.Request{Op: spec.OpRetransmit, Device: device, QP: AnyQP, Value: oneIn})
 }
 
 // FailNext makes the next request posted on a QP, or with [AnyQP] on any QP of

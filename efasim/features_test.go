@@ -32,7 +32,7 @@ func TestProfilesShowTheirCapabilities(t *testing.T) {
 	for device, want := range map[int]struct {
 		part uint32
 		caps verbs.EFADeviceCaps
-	}{devC5n: {0xefa0, 0}, devP4d: {0xefa0, r}, devP5: {0xefa1, r | w}, devP5en: {0xefa2, r | w | u}, devA: {0xefa3, r | w | u | c}} {
+	}{devC5n: {0xefa0, 0}, devP4d: {0xefa0, r}, devP5: {0xefa1, r | w | u}, devP5en: {0xefa2, r | w | u | c}, devA: {0xefa3, r | w | u | c}} {
 		fabric(t)
 		h := newHost(t, device)
 		var attr verbs.DeviceAttr
@@ -75,9 +75,14 @@ func TestOneEventForEachArm(t *testing.T) {
 	}
 	complete()
 	assert.False(t, readable(channel.FD, 0), "not armed")
-	for range 9 { // the doorbell counts events in two bits
+	for range 5 { // the doorbell counts events in two bits
 		require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
 		assert.Equal(t, a.cq, nextEvent(t, channel), "armed with a completion unread")
+		require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
+		settle()
+		require.False(t, readable(channel.FD, 0), "that completion has been announced")
+		complete()
+		assert.Equal(t, a.cq, nextEvent(t, channel), "armed before a completion")
 		complete()
 		assert.False(t, readable(channel.FD, 0), "not armed again")
 	}
@@ -361,7 +366,9 @@ func TestGarbageInTheSendRing(t *testing.T) {
 
 func TestGarbageInADoorbellFailsOnlyThatQP(t *testing.T) {
 	needs(t, releaseRings)
-	fabric(t)
+	if byDefault(t) {
+		return
+	}
 	a, b, toB := pair(t)
 	sender, receiver, malformed := a.newNode(), b.newNode(), b.newNode()
 	sender.recv(1, sender.sge(0, 8))

@@ -8,12 +8,15 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/spec"
 )
 
+// maxLines is the most findings of one kind that Main prints.
+const maxLines = 20
+
 // Main runs a package's tests on an emulated fabric, and exits. Call it from
 // TestMain.
 //
 // The run fails if the tests leave a verbs object open, or change a buffer that
-// a request in flight is sending. A failed run prints its seed, which the
-// environment variable EFASIM_SEED replays.
+// a request in flight is sending. A CQ that overflowed gets a warning. A failed
+// run prints its seed, which the environment variable EFASIM_SEED replays.
 //
 // A process that has inherited a fabric, such as a test binary that a test runs
 // again, joins that one and ignores cfg. With EFASIM=off in the environment Main
@@ -38,6 +41,10 @@ func run(m interface{ Run() int }, cfg Config) int {
 		return 1
 	}
 	status := m.Run()
+	overflows, _ := f.overflows(os.Getpid()) // audit reports a fabric that has ended
+	for _, o := range overflows[:min(len(overflows), maxLines)] {
+		fmt.Fprintf(os.Stderr, "efasim: warning: %v: make a CQ as deep as the queues that feed it\n", o)
+	}
 	if err := errors.Join(f.audit(), f.Close()); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		status = max(status, 1)
@@ -54,7 +61,6 @@ func seedAdvice(seed uint64) string {
 
 // audit describes this process's leaks and changed buffers.
 func (f *Fabric) audit() error {
-	const maxLines = 20
 	objects, err := f.Objects()
 	if err != nil {
 		return err

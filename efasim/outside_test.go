@@ -22,7 +22,7 @@ import (
 )
 
 // These run programs that we did not write under efa sim. They need Debian's
-// ibverbs-utils, python3-pyverbs, perftest and libfabric-bin.
+// ibverbs-utils, python3-pyverbs, perftest and libfabric-bin, and conda-forge's ucx.
 
 const pyverbsTests = "/usr/share/doc/rdma-core/tests"
 
@@ -60,6 +60,20 @@ func TestOutsidePrograms(t *testing.T) {
 			assert.Regexp(t, `(?m)^ 4096\s+500\s+\d`, out)
 		})
 	}
+	t.Run("ib_send_lat with events", func(t *testing.T) {
+		for range 6 { // an event too many failed most runs
+			port := freePort(t)
+			common := fmt.Sprintf("ib_send_lat -e -c SRD -x 0 -F -s 64 -n 500 --source_ip 127.0.0.1 -p %d", port)
+			out := sim(t, "--profile", "p4d", "--", "sh", "-c", serverThenClient(port, common+" -d efa_0", common+" -d efa_1"))
+			require.Regexp(t, `(?m)^ 64\s+500\s+\d`, out)
+		}
+	})
+	t.Run("ucx_info", func(t *testing.T) {
+		prefix := os.Getenv("UCX_PREFIX")
+		require.NotEmpty(t, prefix, "install conda-forge's ucx, and set UCX_PREFIX to its folder")
+		out := sim(t, "--profile", "p5", "--", "env", "-u", "UCX_PREFIX", prefix+"/bin/ucx_info", "-d")
+		assert.Regexp(t, `Transport: srd\n#\s+Device: efa_0:1`, out)
+	})
 	for endpoint, largest := range map[string]string{"rdm": "1m", "dgram": "4k"} {
 		t.Run("fi_pingpong "+endpoint, func(t *testing.T) {
 			port, common := freePort(t), "fi_pingpong -p efa -c -e "+endpoint

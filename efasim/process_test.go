@@ -174,6 +174,12 @@ func TestMainJudgesTheRun(t *testing.T) {
 		a.mem[0]++
 		b.recv(2, b.sge(0, 8))
 		a.ok(1)
+	case "overflow":
+		h := newHost(t, devA)
+		a := h.newNode(on(h.newCQ(2, nil)))
+		r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))
+		a.post(r, r, r)
+		settle()
 	case "fail":
 		t.Fail()
 	case "panic":
@@ -192,6 +198,9 @@ func judge(t *testing.T) {
 		{"clean", "EFASIM=on", ""},
 		{"hardware", "EFASIM= Off", ""},
 		{"clean", "EFASIM=maybe", `EFASIM is "maybe"`},
+		{"clean", "EFASIM_FLUSH= Destroy", ""},
+		{"clean", "EFASIM_FLUSH=late", `EFASIM_FLUSH is "late": set it to err or destroy`},
+		{"clean", "EFASIM_QPN=1", `EFASIM_QPN is "1": set it to same or new`},
 		{"clean", "EFASIM_SEED=x", `EFASIM_SEED is "x"`},
 		{"clean", "EFASIM_FABRIC=" + tmp, "has ended"},
 		{"leak", "EFASIM=on", "left open: PD 0 on efa_1"},
@@ -204,6 +213,8 @@ func judge(t *testing.T) {
 		assert.Equal(t, c.complaint != "", bytes.Contains(out, []byte("efasim:")), "%v: %s", c, out)
 		assert.Contains(t, string(out), c.complaint)
 	}
+	out := must(self(t, "overflow", env).CombinedOutput())
+	assert.Contains(t, string(out), "efasim: warning: CQ 0 on efa_0")
 	eventuallyEmpty(t, tmp)
 }
 
@@ -230,7 +241,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	}
 }
 
-func TestTheNextStartSweepsUpWhenBothWereKilled(t *testing.T) {
+func TestTheNextStartCleansUpWhenBothWereKilled(t *testing.T) {
 	env, tmp := alone(t)
 	living, doomed := startChild(t, "owner", env), startChild(t, "owner", env)
 	require.Equal(t, "readyready", living.line()+doomed.line())
@@ -293,14 +304,22 @@ func TestTrace(t *testing.T) {
 
 func TestConfigIsChecked(t *testing.T) {
 	assert.Equal(t, "p5en", profile(" P5EN ").Name)
+	assert.Equal(t, profile("p5"), profile("P5.48xlarge"))
+	assert.Equal(t, 2048, profile("p6-b300.48xlarge").MaxSQDepth)
+	assert.False(t, profile("p5en").DataInOrder)
+	assert.ErrorContains(t, errOf(efasim.HostNamed("p5.4xlarge")), "choose one of p4d.24xlarge")
 	assert.ErrorContains(t, errOf(efasim.ProfileNamed("p7")), `no profile "p7": choose one of c5n, p4d, p5, p5en, p6`)
 	odd := profile("p5")
 	odd.MaxSQDepth = 100
 	for want, cfg := range map[string]efasim.Config{
-		"33 devices":          {Devices: make([]efasim.Profile, 33)},
-		"efa_1: SubCQs is 0":  {Devices: []efasim.Profile{profile("p5"), {}}},
-		"must be powers of":   {Devices: []efasim.Profile{odd}},
-		"LockedMemory is -1:": {LockedMemory: -1},
+		"33 devices":            {Devices: make([]efasim.Profile, 33)},
+		"efa_1: SubCQs is 0":    {Devices: []efasim.Profile{profile("p5"), {}}},
+		"must be powers of":     {Devices: []efasim.Profile{odd}},
+		"LockedMemory is -1:":   {LockedMemory: -1},
+		"65 GPUs":               {GPUs: make([]efasim.PCIPlace, 65)},
+		"GPU 0: the path":       {GPUs: []efasim.PCIPlace{{Path: "pci0000:00/../0000:00:01.0"}}},
+		"NUMANode is -2":        {GPUs: []efasim.PCIPlace{{NUMANode: -2}}},
+		"0000:10:00.0 is taken": {GPUs: []efasim.PCIPlace{{Path: "pci0000:00/0000:10:00.0/0000:77:00.0"}}},
 	} {
 		assert.ErrorContains(t, errOf(efasim.StartDetached(cfg)), want)
 	}

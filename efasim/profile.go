@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/bits"
 	"strings"
+
+	"github.com/efa-go/verbs/efasim/internal/spec"
 )
 
 // Profile describes one emulated device. Get one from [ProfileNamed], and change
@@ -42,7 +44,17 @@ type Profile struct {
 	MaxMsgSize  int // bytes in a send
 	MaxRDMASize int // bytes in a read or a write
 	MaxMRSize   int // bytes in an MR
-	MaxPages    int // the page budget: registered pages, for all processes together
+	MaxPages    int // the page budget: registered pages of any size, for all processes together
+
+	Place PCIPlace // where sysfs shows it
+
+	// NotEFA makes it an RDMA device of another kind, named rxe_N in place of efa_N.
+	// It can be opened and queried, and makes only PDs.
+	NotEFA bool
+
+	// Inaccessible leaves it in sysfs with no device file, as a container sees a card
+	// that it was not given. libibverbs does not list it.
+	Inaccessible bool
 }
 
 // ProfileNames lists the names that [ProfileNamed] knows, oldest first.
@@ -54,16 +66,25 @@ func ProfileNames() []string {
 	return names
 }
 
-// ProfileNamed returns the profile "c5n", "p4d", "p5", "p5en" or "p6". Letter
+// ProfileNamed returns the profile "c5n", "p4d", "p5", "p5en" or "p6". It also takes
+// an instance type of those families, such as "p5.48xlarge" or "p6-b200.48xlarge". Letter
 // case and surrounding spaces do not matter.
 func ProfileNamed(name string) (Profile, error) {
+	family, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
 	for _, p := range profiles() {
-		if strings.EqualFold(strings.TrimSpace(name), p.Name) {
+		switch {
+		case p.Name == "p6" && family == "p6-b300":
+			p.MaxSQDepth = 2048
+			return p, nil
+		case p.Name == family, p.Name == sameCard[family]:
 			return p, nil
 		}
 	}
-	return Profile{}, fmt.Errorf("efasim: no profile %q: choose one of %s", name, strings.Join(ProfileNames(), ", "))
+	return Profile{}, fmt.Errorf("efasim: no profile %.40q: choose one of %s", name, strings.Join(ProfileNames(), ", "))
 }
+
+// sameCard gives the profile of families that have none of their own.
+var sameCard = map[string]string{"g5": "c5n", "p4de": "p4d", "p5e": "p5", "p6-b200": "p6"}
 
 // profiles builds each generation on the one before.
 func profiles() []Profile {
@@ -76,13 +97,29 @@ func profiles() []Profile {
 	p4d := c5n
 	p4d.Name, p4d.RDMARead = "p4d", true
 	p5 := p4d
-	p5.Name, p5.PartID, p5.RDMAWrite, p5.DataInOrder = "p5", 0xefa1, true, true
+	p5.Name, p5.PartID, p5.RDMAWrite = "p5", 0xefa1, true
+	p5.UnsolicitedWriteRecv, p5.DataInOrder = true, true
 	p5.SubCQs, p5.MinSQDepth, p5.MaxBatch = 1, 16, 16
 	p5en := p5
-	p5en.Name, p5en.PartID, p5en.LinkGbps, p5en.UnsolicitedWriteRecv, p5en.WideRequests = "p5en", 0xefa2, 200, true, true
+	p5en.Name, p5en.PartID, p5en.LinkGbps, p5en.MaxMRSize = "p5en", 0xefa2, 200, min(192<<30, math.MaxInt)
+	p5en.WideRequests, p5en.Counters, p5en.DataInOrder = true, true, false
 	p6 := p5en
-	p6.Name, p6.PartID, p6.LinkGbps, p6.RequestID64, p6.Counters = "p6", 0xefa3, 400, true, true
+	p6.Name, p6.PartID, p6.LinkGbps, p6.RequestID64, p6.DataInOrder = "p6", 0xefa3, 400, true, true
 	return []Profile{c5n, p4d, p5, p5en, p6}
+}
+
+// spec is the profile as the device process takes it, but for its place.
+func (p *Profile) spec() spec.Profile {
+	return spec.Profile{
+		Name: p.Name, Zone: p.Zone, PartID: p.PartID,
+		RDMARead: p.RDMARead, RDMAWrite: p.RDMAWrite, UnsolicitedWriteRecv: p.UnsolicitedWriteRecv,
+		Notifications: p.Notifications, WideRequests: p.WideRequests, RequestID64: p.RequestID64,
+		Counters: p.Counters, DataInOrder: p.DataInOrder, LinkGbps: p.LinkGbps, SubCQs: p.SubCQs,
+		MaxQP: p.MaxQP, MaxCQ: p.MaxCQ, MaxPD: p.MaxPD, MaxAH: p.MaxAH, MaxMR: p.MaxMR, MaxCQE: p.MaxCQE,
+		MinSQDepth: p.MinSQDepth, MaxSQDepth: p.MaxSQDepth, MaxRQDepth: p.MaxRQDepth, MaxBatch: p.MaxBatch,
+		MaxMsgSize: p.MaxMsgSize, MaxRDMASize: p.MaxRDMASize, MaxMRSize: p.MaxMRSize, MaxPages: p.MaxPages,
+		NotEFA: p.NotEFA, Inaccessible: p.Inaccessible,
+	}
 }
 
 // check holds each limit to what the descriptors' fields can express.

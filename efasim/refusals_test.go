@@ -140,19 +140,19 @@ func TestCreateQP(t *testing.T) {
 		edit            option
 		want            error
 	}{
-		"RC":                {devP5, releaseRNR, func(c *qpConfig) { c.QPType = verbs.QPTypeRC }, syscall.EOPNOTSUPP},
-		"read on c5n":       {devC5n, 0, func(c *qpConfig) { c.SendOpsFlags |= verbs.QPExWithRDMARead }, syscall.EOPNOTSUPP},
-		"write on p4d":      {devP4d, 0, func(c *qpConfig) { c.SendOpsFlags |= verbs.QPExWithRDMAWrite }, syscall.EOPNOTSUPP},
-		"unsolicited on p5": {devP5, releaseUnsolicited, unsolicited, syscall.EOPNOTSUPP},
-		"wide on p5":        {devP5, releaseWide, func(c *qpConfig) { c.efa.Flags = verbs.EFAQPFlagsInlineWrite }, syscall.EINVAL},
-		"inline on p5":      {devP5, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 33 }, syscall.EINVAL},
-		"inline":            {devP5en, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 81 }, syscall.EINVAL},
-		"SQ":                {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendWR = 4097 }, syscall.EINVAL},
-		"wide SQ":           {devP5en, releaseWide, func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxInlineData = 4096, 80 }, syscall.EINVAL},
-		"RQ":                {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvWR, c.Cap.MaxRecvSGE = 32769, 1 }, syscall.EINVAL},
-		"RQ over its SGEs":  {devP5, releaseWide, func(c *qpConfig) { c.Cap.MaxRecvWR = 32768/2 + 1 }, syscall.EINVAL},
-		"send SGEs":         {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendSGE = 3 }, syscall.EINVAL},
-		"receive SGEs":      {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvSGE = 4 }, syscall.EINVAL},
+		"RC":                 {devP5, releaseRNR, func(c *qpConfig) { c.QPType = verbs.QPTypeRC }, syscall.EOPNOTSUPP},
+		"read on c5n":        {devC5n, 0, func(c *qpConfig) { c.SendOpsFlags |= verbs.QPExWithRDMARead }, syscall.EOPNOTSUPP},
+		"write on p4d":       {devP4d, 0, func(c *qpConfig) { c.SendOpsFlags |= verbs.QPExWithRDMAWrite }, syscall.EOPNOTSUPP},
+		"unsolicited on p4d": {devP4d, releaseUnsolicited, unsolicited, syscall.EOPNOTSUPP},
+		"wide on p5":         {devP5, releaseWide, func(c *qpConfig) { c.efa.Flags = verbs.EFAQPFlagsInlineWrite }, syscall.EINVAL},
+		"inline on p5":       {devP5, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 33 }, syscall.EINVAL},
+		"inline":             {devP5en, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 81 }, syscall.EINVAL},
+		"SQ":                 {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendWR = 4097 }, syscall.EINVAL},
+		"wide SQ":            {devP5en, releaseWide, func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxInlineData = 4096, 80 }, syscall.EINVAL},
+		"RQ":                 {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvWR, c.Cap.MaxRecvSGE = 32769, 1 }, syscall.EINVAL},
+		"RQ over its SGEs":   {devP5, releaseWide, func(c *qpConfig) { c.Cap.MaxRecvWR = 32768/2 + 1 }, syscall.EINVAL},
+		"send SGEs":          {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendSGE = 3 }, syscall.EINVAL},
+		"receive SGEs":       {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvSGE = 4 }, syscall.EINVAL},
 	} {
 		t.Run(name, func(t *testing.T) {
 			needs(t, c.release)
@@ -300,7 +300,7 @@ func TestAnExhaustedDevice(t *testing.T) {
 
 	freed := b.qp.QPNum
 	require.NoError(t, b.destroy())
-	assert.Equal(t, freed, keep(t, verbs.DestroyQP)(one.tryQP(one.config(on(a.cq)))).QPNum, "a number is reused")
+	assert.Equal(t, freed%2, keep(t, verbs.DestroyQP)(one.tryQP(one.config(on(a.cq)))).QPNum%2, "a slot is reused")
 }
 
 func TestTooManyMRs(t *testing.T) {

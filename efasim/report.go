@@ -76,3 +76,36 @@ func (f *Fabric) changedSources(pid int) ([]ChangedSource, error) {
 	}
 	return changed, err
 }
+
+// Overflow is a CQ that was given more completions than it had room for, and so lost some.
+type Overflow struct {
+	Device string
+	CQ     uint32 // the device's number for it
+	PID    int
+	Depth  int
+}
+
+// String describes the mistake.
+func (o Overflow) String() string {
+	return fmt.Sprintf("CQ %d on %s, in process %d, had more unread completions than its %d entries, and lost some",
+		o.CQ, o.Device, o.PID, o.Depth)
+}
+
+// Overflows returns the CQs that have overflowed since the last call, each once in its
+// life; [Main] prints a warning for any that are left. A CQ that is as deep as its queues
+// together is never listed, unless it takes unsolicited writes.
+//
+// The device knows what was read only from the CQ's doorbell, and passes over a CQ that has
+// none. libefa does not ring it before release 38, nor after an extended poll that ran the
+// CQ dry. So a smaller CQ that is only read in those ways, and never armed, can be listed
+// though it lost nothing.
+func (f *Fabric) Overflows() ([]Overflow, error) { return f.overflows(0) }
+
+func (f *Fabric) overflows(pid int) ([]Overflow, error) {
+	reply, err := f.call(spec.Request{Op: spec.OpOverflows, Value: pid})
+	var overflows []Overflow
+	for _, o := range reply.Overflows {
+		overflows = append(overflows, Overflow(o))
+	}
+	return overflows, err
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,7 +34,25 @@ func TestSimBuildsTheFabricAskedFor(t *testing.T) {
 	assert.Regexp(t, `efasim: efa_0: process \d+: query device: ok`, traced.stderr)
 }
 
+func TestSimBuildsAWholeHost(t *testing.T) {
+	classes := runEFA(t, "sim", "--host", " P5.48xlarge", "--", "sh", "-c", `cat "$SYSFS_PATH"/bus/pci/devices/*/class`).succeeded(t)
+	assert.Equal(t, 32, strings.Count(classes, "0x020000"))
+	assert.Equal(t, 8, strings.Count(classes, "0x030200"))
+}
+
+func TestSimCutsAndSlowsDevices(t *testing.T) {
+	for _, fault := range [][]string{{"--cut", "EFA_1"}, {"--slow", "efa_1 = 1 B/s"}, {"--bandwidth", "1B/s"}} {
+		got := runEFA(t, slices.Concat([]string{"sim"}, fault, []string{"--", os.Args[0], "bw", "--device", "efa_1", "--timeout", "1s"})...)
+		assert.Equal(t, 1, got.status, "%v: %v", fault, got)
+	}
+	runEFA(t, "sim", "--cut", "efa_0", "--slow", "efa_2=1B/s", "--devices", "3", "--",
+		os.Args[0], "bw", "--device", "efa_1", "--size", "64", "--duration", "10ms").succeeded(t)
+}
+
 func TestSimRefusesBadFlags(t *testing.T) {
+	runEFA(t, "sim", "--host", "p5", "--devices", "2", "true").failedWith(t, "leave out")
+	runEFA(t, "sim", "--cut", "efa_2", "true").failedWith(t, "efa_0 to efa_1")
+	runEFA(t, "sim", "--slow", "efa_1", "true").failedWith(t, "efa_1=10MB/s")
 	runEFA(t, "sim").failedWith(t, "needs a program")
 	runEFA(t, "sim", "--profile", "p7", "true").failedWith(t, `"p7"`, "c5n, p4d, p5, p5en, p6")
 	runEFA(t, "sim", "--devices", "0", "true").failedWith(t, "from 1 to 32")

@@ -37,6 +37,7 @@ type attribute struct {
 // handler reads every input and then checks once.
 type Call struct {
 	Method Method
+	Driver uint32 // that the caller takes the device to have
 	mem    Memory
 	attrs  []attribute
 	err    error
@@ -56,9 +57,7 @@ func ReadCall(mem Memory, addr uint64) (*Call, error) {
 	if le.Uint64(header[8:]) != 0 || le.Uint32(header[20:]) != 0 {
 		return nil, syscall.EPROTONOSUPPORT
 	}
-	if le.Uint32(header[16:]) != DriverEFA {
-		return nil, syscall.EINVAL
-	}
+	c.Driver = le.Uint32(header[16:])
 	c.Method = Method(le.Uint16(header[2:]))<<16 | Method(le.Uint16(header[4:]))
 	addr += headerSize
 	for raw := range slices.Chunk(c.read(addr, count*attrSize), attrSize) {

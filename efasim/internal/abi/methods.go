@@ -1,7 +1,10 @@
 package abi
 
-// DriverEFA is the kernel's number for the EFA driver.
-const DriverEFA = 17
+// The kernel's numbers for drivers.
+const (
+	DriverRXE = 14
+	DriverEFA = 17
+)
 
 // Method is an ioctl's object id (high half) and method id (low half).
 type Method uint32

@@ -21,7 +21,7 @@ const (
 // claimFolder makes a fabric's folder, private because its sockets lead to
 // clients' memory, and locks it for the life of this process.
 func claimFolder(path string) (*os.File, error) {
-	sweep(filepath.Dir(path))
+	removeOrphans(filepath.Dir(path))
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return nil, err
 	}
@@ -32,9 +32,9 @@ func claimFolder(path string) (*os.File, error) {
 	return dir, unix.Flock(int(dir.Fd()), unix.LOCK_EX)
 }
 
-// sweep removes this user's folders whose device process was killed together
+// removeOrphans removes this user's folders whose device process was killed together
 // with its owner, so that neither could clean up.
-func sweep(parent string) {
+func removeOrphans(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if ok, _ := filepath.Match(spec.FolderPrefix+"*", entry.Name()); !ok {

@@ -91,7 +91,9 @@ func newServer(cfg spec.Config, dir *os.File) (*server, error) {
 		return nil, err
 	}
 	go s.acceptControls(controls)
-	s.nodes, err = writeSysfs(filepath.Join(cfg.Dir, spec.SysfsDir), cfg.Devices)
+	s.counters = counterFiles{root: filepath.Join(cfg.Dir, spec.SysfsDir)}
+	s.nodes, err = writeSysfs(cfg)
+	s.counters.update(s.fabric)
 	return s, err
 }
 
@@ -128,6 +130,7 @@ func (s *server) execute(req spec.Request) spec.Reply {
 	defer s.mu.Unlock()
 	s.poll() // whatever the caller has closed must count as closed
 	reply := s.fabric.Control(req)
+	s.counters.update(s.fabric)
 	s.lastControl = time.Now()
 	if !s.fabric.Paused() {
 		_, _ = unix.Write(s.wake, []byte{1, 7: 0}) // fails only if it is awake already

@@ -37,6 +37,7 @@ type server struct {
 	links       map[int]*link
 	events      [eventsPerPoll]unix.EpollEvent
 	lastControl time.Time
+	counters    counterFiles
 }
 
 func (s *server) add(fd int, events uint32) error {
@@ -80,6 +81,9 @@ func wakePromptly() {
 // step reports whether there was work, and the longest that the device may sleep.
 func (s *server) step() (worked bool, limit time.Duration) {
 	worked = s.poll()
+	if !s.fabric.HasQueues() || time.Since(s.counters.updated) >= counterLifespan-maxSleep {
+		s.counters.update(s.fabric)
+	}
 	switch {
 	case !s.fabric.HasQueues():
 		return worked, untilWoken

@@ -5,6 +5,7 @@ package host
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -99,6 +100,20 @@ func (p *process) Mapped(addr, length uint64, write bool) bool {
 		addr = high
 	}
 	return addr >= end
+}
+
+func (p *process) HugePages(addr, length uint64) bool {
+	smaps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", p.pid)) // without it, all pages count as small
+	covers := false
+	for line := range bytes.Lines(smaps) {
+		if flags, ok := bytes.CutPrefix(line, []byte("VmFlags:")); ok && covers {
+			return bytes.Contains(flags, []byte(" hg")) || bytes.Contains(flags, []byte(" ht"))
+		}
+		if low, high, _ := parseMapping(line); high != 0 {
+			covers = low <= addr && addr+length <= high
+		}
+	}
+	return false
 }
 
 func parseMapping(line []byte) (low, high uint64, perms []byte) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -15,24 +16,38 @@ import (
 )
 
 const (
-	nodePrefix      = "uverbs"
-	coreABI         = "6"
-	driverABI       = "1"
-	nullDevice      = "1:3"
-	nodeUnspecified = "7: unspecified"
-	oldestPart      = 0xefa0 // the only id that every release of libefa matches
+	deviceClass = "class/infiniband"
+	verbsClass  = "class/infiniband_verbs"
+	deviceFiles = "dev/infiniband" // beside the sysfs tree; the shim looks there
+
+	nodePrefix = "uverbs"
+	coreABI    = "6"
+	nullDevice = "1:3"
+	oldestPart = 0xefa0 // the only id that every release of libefa matches
+)
+
+// pciID is what a PCI function says that it is.
+type pciID struct{ vendor, device, class uint32 }
+
+const networkClass = 0x020000
+
+var (
+	bridgeID   = pciID{model.VendorID, 0x0200, 0x060400}
+	gpuID      = pciID{0x10de, 0x2330, 0x030200}
+	otherNICID = pciID{0x1af4, 0x1041, networkClass} // virtio's, which no provider matches
 )
 
 // tree writes files under a folder, and keeps the errors.
 type tree struct {
-	root string
-	err  error
+	root      string
+	functions map[string]bool // written so far
+	err       error
 }
 
-func (t *tree) dir(path string) string {
-	path = filepath.Join(t.root, path)
-	t.err = errors.Join(t.err, os.MkdirAll(path, 0o700))
-	return path
+func (t *tree) dir(name string) string {
+	name = filepath.Join(t.root, name)
+	t.err = errors.Join(t.err, os.MkdirAll(name, 0o700))
+	return name
 }
 
 func (t *tree) files(dir string, files map[string]string) {
@@ -42,56 +57,98 @@ func (t *tree) files(dir string, files map[string]string) {
 	}
 }
 
-func (t *tree) link(path, target string) {
-	t.err = errors.Join(t.err, os.Symlink(filepath.Join(t.root, target), filepath.Join(t.root, path)))
+// link makes a relative link that ends in its target's name, as the kernel does.
+func (t *tree) link(name, target string) {
+	up, err := filepath.Rel(path.Dir(name), path.Dir(target))
+	t.err = errors.Join(t.err, err, os.Symlink(up+"/"+path.Base(target), filepath.Join(t.dir(path.Dir(name)), path.Base(name))))
 }
 
-// writeSysfs builds the tree in which libibverbs finds the devices. It returns
-// the device behind each device file.
-func writeSysfs(root string, devices []spec.Profile) (nodes []int, err error) {
-	const class = "class/infiniband_verbs"
-	t := &tree{root: root}
+// writeSysfs builds the tree in which libibverbs finds the devices, and their device files.
+// It returns the device behind each of those.
+func writeSysfs(cfg spec.Config) (nodes []int, err error) {
+	t := &tree{root: filepath.Join(cfg.Dir, spec.SysfsDir), functions: map[string]bool{}}
 	t.dir("bus/pci/drivers/efa")
-	t.files(class, map[string]string{"abi_version": coreABI})
-	for i, profile := range devices {
-		t.dir(fmt.Sprintf("%s/%s%d", class, nodePrefix, i))
-		t.device(i, profile)
+	t.files(verbsClass, map[string]string{"abi_version": coreABI})
+	for i := range cfg.Devices {
+		t.dir(fmt.Sprintf("%s/%s%d", verbsClass, nodePrefix, i))
+		t.device(i, &cfg.Devices[i])
+	}
+	for _, place := range cfg.GPUs {
+		t.function(place, gpuID, gpuID.device)
 	}
 	// libibverbs lists devices in the folder's own order, so name them in it.
-	dir, err := os.Open(filepath.Join(root, class))
+	dir, err := os.Open(filepath.Join(t.root, verbsClass))
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
-	nodes = make([]int, len(devices))
+	nodes = make([]int, len(cfg.Devices))
+	files := t.dir("../" + deviceFiles)
 	device := 0
 	for _, name := range names {
-		if node, err := strconv.Atoi(strings.TrimPrefix(name, nodePrefix)); err == nil {
-			t.files(class+"/"+name, map[string]string{"ibdev": spec.DeviceName(device), "dev": nullDevice, "abi_version": driverABI})
-			t.link(class+"/"+name+"/device", pciPath(device))
-			nodes[node] = device
-			device++
+		node, notNode := strconv.Atoi(strings.TrimPrefix(name, nodePrefix))
+		if notNode != nil {
+			continue
 		}
+		profile := &cfg.Devices[device]
+		t.files(verbsClass+"/"+name, map[string]string{"ibdev": profile.DeviceName(device), "dev": nullDevice, "abi_version": driverABI(profile)})
+		t.link(verbsClass+"/"+name+"/device", "devices/"+profile.Place.Path)
+		if !profile.Inaccessible {
+			err = errors.Join(err, os.Symlink(os.DevNull, filepath.Join(files, name)))
+		}
+		nodes[node] = device
+		device++
 	}
 	return nodes, errors.Join(err, t.err)
 }
 
-func pciPath(i int) string { return fmt.Sprintf("devices/pci0000:00/0000:%02x:00.0", 0x10+i) }
+func driverABI(profile *spec.Profile) string {
+	if profile.NotEFA {
+		return "2"
+	}
+	return "1"
+}
 
-func (t *tree) device(i int, profile spec.Profile) {
-	gid, class := model.GID(i), "class/infiniband/"+spec.DeviceName(i)
-	t.files(pciPath(i), map[string]string{
-		"modalias":  fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc02sc00i00", model.VendorID, oldestPart, model.VendorID, profile.PartID),
-		"vendor":    fmt.Sprintf("%#04x", model.VendorID),
-		"device":    fmt.Sprintf("%#04x", profile.PartID),
-		"numa_node": "0",
+// function writes a PCI function and the bridges above it, and returns its folder. Providers
+// match it by the device id in its modalias.
+func (t *tree) function(place spec.PCIPlace, id pciID, matchedAs uint32) string {
+	dir := "devices/" + place.Path
+	if above := path.Dir(place.Path); strings.Contains(above, "/") && !t.functions[above] {
+		t.function(spec.PCIPlace{Path: above, NUMANode: place.NUMANode}, bridgeID, bridgeID.device)
+	}
+	t.functions[place.Path] = true
+	t.files(dir, map[string]string{
+		"modalias": fmt.Sprintf("pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi00",
+			id.vendor, matchedAs, id.vendor, id.device, id.class>>16, id.class>>8&0xff),
+		"vendor":    fmt.Sprintf("%#04x", id.vendor),
+		"device":    fmt.Sprintf("%#04x", id.device),
+		"class":     fmt.Sprintf("%#06x", id.class),
+		"numa_node": strconv.Itoa(place.NUMANode),
 	})
-	t.link(pciPath(i)+"/driver", "bus/pci/drivers/efa")
-	t.files(class, map[string]string{"node_type": nodeUnspecified, "node_guid": colonHex(gid[8:])})
-	t.link(class+"/device", pciPath(i))
-	t.files(class+"/ports/1/gids", map[string]string{"0": colonHex(gid[:])})
-	t.files(class+"/ports/1/pkeys", map[string]string{"0": "0xffff"})
+	t.link("bus/pci/devices/"+path.Base(dir), dir)
+	return dir
+}
+
+func (t *tree) device(i int, profile *spec.Profile) {
+	id, matchedAs, nodeType := pciID{model.VendorID, uint32(profile.PartID), networkClass}, uint32(oldestPart), "7: unspecified"
+	if profile.NotEFA {
+		id, matchedAs, nodeType = otherNICID, otherNICID.device, "1: CA"
+	}
+	function := t.function(profile.Place, id, matchedAs)
+	gid, dir := model.GID(i), function+"/infiniband/"+profile.DeviceName(i)
+	t.files(dir, map[string]string{"node_type": nodeType, "node_guid": colonHex(gid[8:])})
+	t.files(dir+"/ports/1/gids", map[string]string{"0": colonHex(gid[:])})
+	t.files(dir+"/ports/1/pkeys", map[string]string{"0": "0xffff"})
+	t.link(dir+"/device", function)
+	t.link(deviceClass+"/"+path.Base(dir), dir)
+	if profile.NotEFA {
+		return
+	}
+	t.link(function+"/driver", "bus/pci/drivers/efa")
+	for _, counters := range []string{deviceCounters, portCounters} {
+		t.files(dir+"/"+counters, map[string]string{"lifespan": strconv.FormatInt(counterLifespan.Milliseconds(), 10)})
+	}
 }
 
 func colonHex(raw []byte) string {

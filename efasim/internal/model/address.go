@@ -54,7 +54,7 @@ func (c *command) createAH() error {
 		return err
 	}
 	c.notef(" for %v", netip.AddrFrom16(req.GID))
-	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == req.GID && d.Zone == c.dev.Zone })
+	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == req.GID && d.Zone == c.dev.Zone && !d.NotEFA })
 	if to < 0 || req.Global == 0 || req.Port != onlyPort || req.GIDIndex != 0 {
 		return syscall.EINVAL
 	}

@@ -23,6 +23,8 @@ type Process interface {
 	PID() int
 	// Mapped reports whether all of a range can be read, and written if asked.
 	Mapped(addr, length uint64, write bool) bool
+	// HugePages reports whether a range lies in one mapping that asked for huge pages.
+	HugePages(addr, length uint64) bool
 	// Capable reports whether the process has a capability, such as CAP_IPC_LOCK.
 	Capable(capability int) bool
 	// LockLimit is RLIMIT_MEMLOCK in bytes.

@@ -4,6 +4,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -57,6 +58,18 @@ var commands = map[abi.Command]handler{
 	abi.CmdDestroyQP:     {"destroy QP", (*command).destroyQP},
 }
 
+// genericCommands are all that a device of another kind answers.
+var genericCommands = []abi.Command{
+	abi.CmdGetContext, abi.CmdQueryDevice, abi.CmdQueryDeviceEx, abi.CmdQueryPort, abi.CmdAllocPD, abi.CmdDeallocPD,
+}
+
+func (d *device) driver() uint32 {
+	if d.NotEFA {
+		return abi.DriverRXE
+	}
+	return abi.DriverEFA
+}
+
 var methods = map[abi.Method]handler{
 	abi.MethodCreateCQ:       {"create CQ", (*command).createCQ},
 	abi.MethodRegDMABuf:      {"register dma-buf MR", (*command).regDMABuf},
@@ -79,6 +92,9 @@ func (c *Client) Ioctl(inode, addr uint64, files map[int32]int) (*NewFile, error
 	if err != nil {
 		return nil, err
 	}
+	if call.Driver != ctx.dev.driver() {
+		return nil, syscall.EINVAL
+	}
 	cmd := &command{Call: call, context: ctx, files: files}
 	h, err := cmd.handler()
 	if err != nil {
@@ -87,16 +103,20 @@ func (c *Client) Ioctl(inode, addr uint64, files map[int32]int) (*NewFile, error
 	ctx.tick()
 	err = cmd.run(h)
 	ctx.notify()
-	cmd.log(h, err)
+	if _, again := err.(NeedFile); !again { //nolint:errorlint // Handlers do not wrap errors.
+		ctx.dev.stats.countCommand(err)
+		cmd.log(h, err)
+	}
 	return cmd.newFile, err
 }
 
 func (c *command) handler() (handler, error) {
 	h, known := methods[c.Method]
+	known = known && !c.dev.NotEFA
 	needsContext := true
 	if c.Method == abi.MethodInvokeWrite {
 		number := abi.Command(c.Value(abi.AttrCommand))
-		if h, known = commands[number]; !known {
+		if h, known = commands[number]; !known || c.dev.NotEFA && !slices.Contains(genericCommands, number) {
 			return h, syscall.EOPNOTSUPP
 		}
 		needsContext = number != abi.CmdGetContext && number != abi.CmdQueryDevice
@@ -128,8 +148,7 @@ func (c *command) run(h handler) error {
 }
 
 func (c *command) log(h handler, err error) {
-	_, again := err.(NeedFile) //nolint:errorlint // Handlers do not wrap errors.
-	if c.trace == nil || again || c.async == nil {
+	if c.trace == nil || c.async == nil {
 		return
 	}
 	outcome := "ok"

@@ -26,6 +26,10 @@ func (r *request) ackDice() uint64 { return mix(r.dice) }
 
 func (r *request) finish(status ring.Status) progress {
 	q := r.qp
+	r.account(status)
+	if status == ring.Unresponsive || status == ring.Unreachable || status == ring.Flushed {
+		r.keepIfLate()
+	}
 	q.done = append(q.done, completion{
 		Completion: ring.Completion{ID: r.ID, Op: r.Op, Status: status},
 		qp:         q, silent: status == ring.OK && !r.Signaled,
@@ -42,6 +46,10 @@ func (q *qp) completeArrival(r *request, c ring.Completion) {
 	rank := mix(r.ackDice())
 	if q.rq.cq.cq != r.qp.sq.cq.cq {
 		rank %= max(1, r.ackDice())
+	}
+	if c.Status == ring.OK && r.Op == ring.OpSend {
+		q.dev.stats.add(recvWRs, 1)
+		q.dev.stats.add(recvBytes, r.Length())
 	}
 	q.done = append(q.done, completion{Completion: c, qp: q, rank: rank})
 }

@@ -35,15 +35,17 @@ func (f *Fabric) Control(req spec.Request) (reply spec.Reply) {
 			}
 			return wanted
 		})
+	case spec.OpOverflows:
+		reply.Overflows = f.takeOverflows(req.Value)
 	default:
-		if err := f.inject(req); err != nil {
+		if err := f.inject(req, &reply); err != nil {
 			reply.Err = err.Error()
 		}
 	}
 	return reply
 }
 
-func (f *Fabric) inject(req spec.Request) error {
+func (f *Fabric) inject(req spec.Request, reply *spec.Reply) error {
 	d, q, err := f.locate(req.Device, req.QP)
 	if err != nil {
 		return err
@@ -51,10 +53,21 @@ func (f *Fabric) inject(req spec.Request) error {
 	f.Look() // so that "the next request" is one posted from now on
 	switch req.Op {
 	case spec.OpCut, spec.OpHeal:
-		d.cut = req.Op == spec.OpCut
+		d.cut, d.timeout = req.Op == spec.OpCut, 0
+		f.unblock()
+	case spec.OpSilence:
+		d.cut, d.timeout, d.silentSince = true, req.Delay, f.now
 		f.unblock()
 	case spec.OpDelay:
-		d.delay = req.Delay
+		d.delay, f.nextDue = req.Delay, 0
+	case spec.OpLimit:
+		d.rate, d.sendBusy, d.receiveBusy, f.nextDue = req.Value, 0, 0, 0
+	case spec.OpRetransmit:
+		d.retransmitOneIn = uint64(req.Value)
+	case spec.OpKeepLate:
+		d.keepLate = true
+	case spec.OpLandLate:
+		reply.Value = f.landLateWrites(d)
 	case spec.OpDropUD:
 		d.dropUD = req.Value
 	case spec.OpFailNext:
@@ -73,13 +86,13 @@ func (f *Fabric) inject(req spec.Request) error {
 func (f *Fabric) locate(name string, qpn uint32) (*device, *qp, error) {
 	i := slices.IndexFunc(f.devices, func(d *device) bool { return d.name == name })
 	if i < 0 {
-		return nil, nil, fmt.Errorf("no device %q: this fabric has %s to %s", name, f.devices[0].name, f.devices[len(f.devices)-1].name)
+		return nil, nil, fmt.Errorf("no device %.40q: this fabric has %s to %s", name, f.devices[0].name, f.devices[len(f.devices)-1].name)
 	}
 	d := f.devices[i]
 	if qpn == spec.AnyQP {
 		return d, nil, nil
 	}
-	if q := d.qps.get(uint16(qpn)); q != nil && qpn <= math.MaxUint16 {
+	if q := d.qp(uint16(qpn)); q != nil && qpn <= math.MaxUint16 {
 		return d, q, nil
 	}
 	return nil, nil, fmt.Errorf("%s has no QP %d", name, qpn)

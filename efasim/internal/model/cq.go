@@ -28,6 +28,7 @@ type cq struct {
 	written  []uint64 // to each sub-CQ
 	total    uint16   // as the doorbell counts
 	nextSub  uint16
+	occupancy
 
 	channel     *eventPipe
 	fired, sent uint32
@@ -69,7 +70,7 @@ func (c *command) checkCQ() (q *cq, err error) {
 	d := c.dev
 	q = &cq{
 		ctx: c.context, depth: c.Value(abi.AttrCQEntries), entrySize: uint64(req.EntrySize),
-		senderGID: req.Flags&abi.CQWithSenderGID != 0, written: make([]uint64, d.SubCQs),
+		senderGID: req.Flags&abi.CQWithSenderGID != 0, written: make([]uint64, d.SubCQs), occupancy: newOccupancy(d.SubCQs),
 		eventSource: eventSource{userHandle: c.Value(abi.AttrCQUserHandle)},
 	}
 	switch {
@@ -129,6 +130,8 @@ func (c *command) destroyCQ() error {
 }
 
 func (q *cq) free() {
+	q.confirmOverflow()
+	q.ctx.suspects = without(q.ctx.suspects, q)
 	q.ctx.dev.cqs[q.num] = nil
 	q.ctx.unread = without(q.ctx.unread, q)
 	q.mapping.free()
@@ -143,18 +146,26 @@ func without[T comparable](list []T, v T) []T {
 type subCQ struct {
 	*cq
 	index uint16
+	slots uint32 // the most unread completions that the queue can have
 }
 
-func (q *cq) attach() subCQ {
-	sub := subCQ{q, q.nextSub}
+func (q *cq) attach(slots uint32) subCQ {
+	sub := subCQ{q, q.nextSub, slots}
+	q.sources[sub.index] += uint64(slots)
 	q.nextSub = (q.nextSub + 1) % uint16(len(q.written))
 	q.users++
 	return sub
 }
 
+func (q subCQ) detach() {
+	q.sources[q.index] -= uint64(q.slots)
+	q.users--
+}
+
 // put writes an entry, its phase last. It does not ask whether there is room:
 // libefa does not always ring the doorbell after a poll, so the card cannot know.
 func (q subCQ) put(c *ring.Completion) {
+	q.checkRoom()
 	n := q.written[q.index]
 	q.written[q.index]++
 	q.total++
@@ -175,15 +186,17 @@ func (q subCQ) put(c *ring.Completion) {
 	}
 }
 
-// notify sends an event for each armed CQ with unread completions. The doorbell
-// is one word of memory, in which a poll may overwrite an arm before the device
-// sees it. So any doorbell since the last event was read counts as an arm.
+// notify sends an event for each armed CQ with an unread completion that no event
+// has announced. The doorbell is one word of memory, in which a poll may overwrite
+// an arm before the device sees it. So any doorbell since the last event was read
+// counts as an arm.
 func (f *Fabric) notify() {
 	f.unread = slices.DeleteFunc(f.unread, func(q *cq) bool {
 		doorbell := ring.CQDoorbell(q.doorbell.Load())
 		q.listed = doorbell.Consumed() != q.total
 		if q.listed && doorbell.Follows(q.fired) {
 			q.fired++
+			q.listed = false
 			q.sent += q.channel.send(binary.LittleEndian.AppendUint64(nil, q.userHandle))
 			f.tracef(q.ctx.dev, "CQ %d: event", q.num)
 		}

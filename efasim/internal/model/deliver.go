@@ -70,14 +70,14 @@ func (r *request) checkLocal() ring.Status {
 
 // reach finds the QP that the request is for.
 func (r *request) reach() (*qp, ring.Status) {
-	if r.qp.dev.cut || r.path.to.cut {
+	if !r.qp.dev.reaches(r.path.to) {
 		if r.path.answered {
 			return nil, ring.Unresponsive
 		}
 		return nil, ring.Unreachable
 	}
 	r.path.answered = r.path.answered || !r.qp.ud
-	target := r.path.to.qps.get(r.DestQP)
+	target := r.path.to.qp(r.DestQP)
 	if target == nil || !target.accepts() || target.ud != r.qp.ud || target.qkey != r.QKey {
 		return nil, ring.NoSuchQP
 	}
@@ -94,6 +94,9 @@ func (r *request) sendDatagram() progress {
 	if target, status := r.reach(); d.dropUD == 0 && status == ring.OK && target.hasReceive() {
 		target.receive(r, payload, grhSize)
 	} else {
+		if d.dropUD > 0 || d.reaches(r.path.to) {
+			r.path.to.stats.add(rxDrops, 1)
+		}
 		d.dropUD = max(0, d.dropUD-1)
 		r.qp.tracef(d, "QP %d: request %d: packet dropped", r.qp.num, r.ID)
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim/internal/abi"
@@ -49,14 +48,16 @@ type device struct {
 	lastKey  uint32
 	pages    uint64
 
-	cut      bool
-	delay    time.Duration
+	qpUses []uint16 // how many QPs each slot has had
+
+	link
 	dropUD   int
 	failures []ring.Status
+	stats    stats
 }
 
 func newDevice(index int, p spec.Profile) *device {
-	return &device{Profile: p, index: index, name: spec.DeviceName(index), gid: GID(index), regions: map[uint32]*region{}}
+	return &device{Profile: p, index: index, name: p.DeviceName(index), gid: GID(index), regions: map[uint32]*region{}}
 }
 
 // table numbers one kind of object on a device, lowest free number first.
@@ -119,7 +120,7 @@ func (d *device) vectors() uint32 { return max(1, when[uint32](d.Notifications, 
 func (d *device) attributes() abi.DeviceResp {
 	const pageSizes = 0xfffff000
 	return abi.DeviceResp{
-		NodeGUID: [8]byte(d.gid[8:]), VendorID: VendorID, PartID: uint32(d.PartID), HWVersion: uint32(d.PartID),
+		NodeGUID: [8]byte(d.gid[8:]), VendorID: when[uint32](!d.NotEFA, VendorID), PartID: uint32(d.PartID), HWVersion: uint32(d.PartID),
 		MaxMRSize: uint64(d.MaxMRSize), PageSizes: pageSizes,
 		MaxQP: uint32(d.MaxQP), MaxQPWR: uint32(min(d.MaxSQDepth, d.MaxRQDepth)),
 		MaxSGE: min(ring.MaxSendSGE, maxRecvSGE), MaxRDMASGE: when[uint32](d.RDMARead || d.RDMAWrite, ring.MaxRDMASGE),

@@ -22,17 +22,22 @@ type Fabric struct {
 	pipes   map[int]*eventPipe
 	changed []spec.ChangedSource
 
+	suspects  []*cq // that seem to have overflowed
+	overflows []spec.Overflow
+
 	paused bool
 	start  time.Time
 	now    time.Duration // since start, as of this step
 
-	// A fetched request is in held, its QP's ready list or its target's waiters.
-	qps     []*qp        // every QP, whose doorbells each step reads
-	held    []*request   // waiting for a time
-	active  []*qp        // with ready requests
-	blocked []*qp        // with waiters
-	done    []completion // not yet in a CQ
-	unread  []*cq        // with a channel, and perhaps unread completions
+	// A fetched request is in held, delayed, its QP's ready list or its target's waiters.
+	qps     []*qp         // every QP, whose doorbells each step reads
+	held    []*request    // just fetched, or kept back by the shuffle
+	delayed []*request    // kept back by their link
+	nextDue time.Duration // no delayed request is due before
+	active  []*qp         // with ready requests
+	blocked []*qp         // with waiters
+	done    []completion  // not yet in a CQ
+	unread  []*cq         // with a channel, and completions that no event has announced
 
 	batch []*request
 	spare []*request

@@ -55,9 +55,10 @@ func (p *fakeProcess) WriteAt(b []byte, addr int64) (int, error) {
 	return whole(copy(p.span(len(b), addr), b), len(b))
 }
 
-func (*fakeProcess) PID() int          { return 1 }
-func (*fakeProcess) Capable(int) bool  { return false }
-func (*fakeProcess) LockLimit() uint64 { return 1 << 20 }
+func (*fakeProcess) PID() int                   { return 1 }
+func (*fakeProcess) Capable(int) bool           { return false }
+func (*fakeProcess) LockLimit() uint64          { return 1 << 20 }
+func (*fakeProcess) HugePages(_, _ uint64) bool { return false }
 func (*fakeProcess) Mapped(addr, length uint64, _ bool) bool {
 	return addr <= memorySize && length <= memorySize-addr
 }

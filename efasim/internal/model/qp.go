@@ -3,6 +3,7 @@
 package model
 
 import (
+	"math"
 	"math/bits"
 	"sync/atomic"
 	"syscall"
@@ -43,6 +44,7 @@ type qp struct {
 	*context
 	pd      *pd
 	num     uint16
+	slot    uint16  // in the device's table
 	mapping mapping // a page of doorbells, the SQ, the RQ
 	granted abi.QPCap
 
@@ -78,15 +80,15 @@ func (c *command) createQP() error {
 	if err != nil {
 		return err
 	}
-	if q.num, err = c.dev.qps.add(q, c.dev.MaxQP); err != nil {
+	if err := c.dev.addQP(q); err != nil {
 		return err
 	}
 	resp, err := q.place()
 	if err != nil {
-		c.dev.qps[q.num] = nil
+		c.dev.qps[q.slot] = nil
 		return err
 	}
-	q.pd, q.sq.cq, q.rq.cq = p, sendCQ.attach(), recvCQ.attach()
+	q.pd, q.sq.cq, q.rq.cq = p, sendCQ.attach(q.sq.depth), recvCQ.attach(q.maxArrivals())
 	resp.SendSubCQ, resp.RecvSubCQ = q.sq.cq.index, q.rq.cq.index
 	p.users++
 	c.qps = append(c.qps, q)
@@ -94,6 +96,35 @@ func (c *command) createQP() error {
 	c.Out(abi.AttrCoreOut, abi.CreateQPResp{Handle: c.add(q), Num: uint32(q.num), Cap: req.Cap})
 	c.Out(abi.AttrDriverOut, resp)
 	return nil
+}
+
+// slotBits is how many low bits of a QP's number give its slot.
+func (d *device) slotBits() int { return bits.Len(uint(d.MaxQP - 1)) }
+
+// addQP gives a QP the lowest free slot, and a number.
+func (d *device) addQP(q *qp) (err error) {
+	if q.slot, err = d.qps.add(q, d.MaxQP); err != nil {
+		return err
+	}
+	if int(q.slot) == len(d.qpUses) {
+		d.qpUses = append(d.qpUses, 0)
+	}
+	q.num = q.slot | when(q.cfg.RenumberQPs, d.qpUses[q.slot]<<d.slotBits())
+	d.qpUses[q.slot]++
+	return nil
+}
+
+// qp returns the QP with that number, or nil.
+func (d *device) qp(num uint16) *qp {
+	if q := d.qps.get(num & (1<<d.slotBits() - 1)); q != nil && q.num == num {
+		return q
+	}
+	return nil
+}
+
+// maxArrivals is the most unread completions that the QP's receive side can have.
+func (q *qp) maxArrivals() uint32 {
+	return max(q.granted.RecvWR, when[uint32](q.unsolicited, math.MaxUint32))
 }
 
 func (c *command) checkQP(req *abi.CreateQP, efa *abi.EFACreateQP) (*qp, error) {
@@ -176,11 +207,11 @@ func (q *qp) free() {
 	} else {
 		q.withdraw()
 	}
-	q.dev.qps[q.num] = nil
+	q.dev.qps[q.slot] = nil
 	q.qps = without(q.qps, q)
 	q.pd.users--
-	q.sq.cq.users--
-	q.rq.cq.users--
+	q.sq.cq.detach()
+	q.rq.cq.detach()
 	for _, k := range q.counters {
 		if k != nil {
 			k.users--

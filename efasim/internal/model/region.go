@@ -70,9 +70,27 @@ type region struct {
 	key          uint32
 	iova, length uint64
 	access       verbs.AccessFlags
+	charged      uint64 // to the device's budget of pages
+	examined     bool   // for its page size
 }
 
 func (r *region) pages() uint64 { return pageAlign(r.iova%pageSize+r.length) / pageSize }
+
+// discount charges the region in huge pages if it lies wholly in them, as the driver
+// picks one size for all of it, and returns what that saves. Asking the kernel is slow,
+// so it is done only when the budget seems spent.
+func (r *region) discount() (saved uint64) {
+	const hugePage = 2 << 20
+	if r.examined || r.file != nil || r.charged <= 1 || r.base%hugePage != r.iova%hugePage {
+		return 0
+	}
+	r.examined = true
+	pages := (r.base%hugePage + r.length + hugePage - 1) / hugePage
+	if r.ctx.client.proc.HugePages(r.base-r.base%hugePage, pages*hugePage) {
+		saved, r.charged = r.charged-pages, pages
+	}
+	return saved
+}
 
 // locked is what the region counts against the locked-memory limit.
 func (r *region) locked() uint64 { return when(r.file == nil, r.pages()) }
@@ -155,7 +173,14 @@ func (c *command) regDMABuf() error {
 // so a stale one is caught.
 func (c *command) register(r *region) error {
 	d := c.dev
-	if len(d.regions) >= d.MaxMR || d.pages+r.pages() > uint64(d.MaxPages) {
+	r.charged = r.pages()
+	if d.pages+r.charged > uint64(d.MaxPages) {
+		r.discount()
+		for _, other := range d.regions {
+			d.pages -= other.discount()
+		}
+	}
+	if len(d.regions) >= d.MaxMR || d.pages+r.charged > uint64(d.MaxPages) {
 		return syscall.ENOMEM
 	}
 	for r.key == 0 || d.regions[r.key] != nil {
@@ -163,7 +188,7 @@ func (c *command) register(r *region) error {
 		r.key = (d.lastKey + uint32(d.index)<<8) & ring.KeyMask
 	}
 	d.regions[r.key] = r
-	d.pages += r.pages()
+	d.pages += r.charged
 	c.client.locked += r.locked()
 	r.pd.users++
 	c.notef(", key %d", r.key)
@@ -172,7 +197,7 @@ func (c *command) register(r *region) error {
 
 func (r *region) free() {
 	delete(r.ctx.dev.regions, r.key)
-	r.ctx.dev.pages -= r.pages()
+	r.ctx.dev.pages -= r.charged
 	r.ctx.client.locked -= r.locked()
 	r.pd.users--
 	r.close()

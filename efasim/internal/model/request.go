@@ -19,6 +19,7 @@ type request struct {
 	status ring.Status // if not OK, how it must end
 	dice   uint64      // all the chance in its life
 	seen   time.Duration
+	sentBy time.Duration // when a limit on bandwidth lets its last byte through
 	giveUp time.Duration // when its RNR retries run out; 0 before the first
 	moved  uint64
 
@@ -124,6 +125,9 @@ func (q *qp) fetchOne() *request {
 	}
 	if failures := q.nextFailures(); len(*failures) > 0 {
 		r.status, *failures = (*failures)[0], (*failures)[1:]
+	}
+	if r.status == ring.OK {
+		r.reserveBandwidth()
 	}
 	if q.trace != nil {
 		q.tracef(q.dev, "QP %d: request %d: %v", q.num, r.ID, r)

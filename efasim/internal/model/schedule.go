@@ -4,6 +4,7 @@ package model
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 const (
 	maxHold      = 32 * time.Microsecond // that shuffling adds to a request or a completion
 	holdOdds     = 8                     // one in so many is held
-	turnRequests = 64                    // a QP's turn ends after so many, or after pieceSize bytes
+	stepRequests = 64                    // of one QP in a step, and no more after pieceSize bytes
 	rnrForever   = 7
 	rnrInterval  = time.Millisecond
 )
@@ -39,26 +40,34 @@ func (f *Fabric) hold(dice uint64) time.Duration {
 	return when(!f.cfg.InOrder && dice%holdOdds == 0, time.Duration(dice/holdOdds%uint64(maxHold)))
 }
 
-// due is when a request's link lets it through.
-func (r *request) due() time.Duration {
-	if r.path == nil || r.path.handles == 0 {
-		return r.seen
-	}
-	return r.seen + max(r.qp.dev.delay, r.path.to.delay)
+func (f *Fabric) dueSoon() bool {
+	return len(f.held) > 0 || len(f.delayed) > 0 && f.nextDue <= f.now+maxHold
 }
 
-func (f *Fabric) dueSoon() bool {
-	return slices.ContainsFunc(f.held, func(r *request) bool { return r.due() <= f.now+maxHold })
+// postpone keeps a request that its link is holding apart from the others, so
+// that any number of them costs a step nothing.
+func (f *Fabric) postpone(r *request) {
+	r.remember()
+	f.delayed = append(f.delayed, r)
+	f.nextDue = min(f.nextDue, r.due())
 }
 
 // release makes ready, in shuffled order, the held requests whose time has come.
 func (f *Fabric) release(hurry bool) {
+	if f.nextDue <= f.now {
+		f.held = slices.Insert(f.held, 0, f.delayed...)
+		f.delayed, f.nextDue = f.delayed[:0], math.MaxInt64
+	}
 	f.held = slices.DeleteFunc(f.held, func(r *request) bool {
-		if r.due()+when(!hurry, f.hold(r.dice)) > f.now {
+		switch due := r.due(); {
+		case due > f.now:
+			f.postpone(r)
+		case due+when(!hurry, f.hold(r.dice)) > f.now:
 			r.remember()
 			return false
+		default:
+			f.batch = append(f.batch, r)
 		}
-		f.batch = append(f.batch, r)
 		return true
 	})
 	if !f.cfg.InOrder {
@@ -77,18 +86,22 @@ func (q *qp) activate() {
 	}
 }
 
-// serve gives each QP with ready requests one turn.
+// serve runs some of the ready requests of each QP.
 func (f *Fabric) serve() {
 	f.active = slices.DeleteFunc(f.active, func(q *qp) bool {
-		q.takeTurn()
+		q.runSome()
 		return q.ready.head == nil
 	})
 }
 
-func (q *qp) takeTurn() {
+func (q *qp) runSome() {
 	var bytes uint64
-	for n := 0; q.ready.head != nil && n < turnRequests && bytes < pieceSize; n++ {
+	for n := 0; q.ready.head != nil && n < stepRequests && bytes < pieceSize; n++ {
 		r := q.ready.pop()
+		if r.due() > q.now { // its link has changed since it was released
+			q.postpone(r)
+			continue
+		}
 		bytes += r.Length()
 		if q.cfg.InOrder && r.wouldOvertake() {
 			r.wait()
@@ -108,7 +121,7 @@ func (r *request) wouldOvertake() bool {
 	if r.status != ring.OK {
 		return false
 	}
-	if target := r.path.to.qps.get(r.DestQP); target != nil {
+	if target := r.path.to.qp(r.DestQP); target != nil {
 		for other := target.waiters.head; other != nil; other = other.next {
 			if other.qp == r.qp {
 				return true
@@ -120,7 +133,7 @@ func (r *request) wouldOvertake() bool {
 
 // wait parks a request at its target until a receive is posted there.
 func (r *request) wait() {
-	target := r.path.to.qps.get(r.DestQP)
+	target := r.path.to.qp(r.DestQP)
 	if target.waiters.head == nil {
 		target.blocked = append(target.blocked, target)
 	}
@@ -169,6 +182,7 @@ func (q *qp) expireWaiters(hurry bool) (progress bool) {
 // unblock sends all waiters back to the front of their own QPs, to be checked
 // afresh, since something that they depend on has changed.
 func (f *Fabric) unblock() {
+	f.nextDue = 0
 	for _, target := range f.blocked {
 		for target.waiters.head != nil {
 			f.batch = append(f.batch, target.waiters.pop())

@@ -158,12 +158,14 @@ func (q *qp) withdraw() {
 			return false
 		}
 		q.withdrawn = append(q.withdrawn, ring.Completion{ID: r.ID, Op: r.Op, Status: ring.Flushed})
+		r.keepIfLate()
 		q.recycle(r)
 		return true
 	}
 	for q.ready.head != nil {
 		take(q.ready.pop())
 	}
+	q.delayed = slices.DeleteFunc(q.delayed, take)
 	q.held = slices.DeleteFunc(q.held, take)
 	q.outstanding = 0
 }

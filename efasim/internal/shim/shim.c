@@ -1,12 +1,12 @@
 //go:build linux && cgo
 
 /*
- * Stands where the kernel driver would: it lets libibverbs find and open the
- * emulated device files, and passes the verbs ioctl to the device process.
+ * Stands where the kernel driver would: it passes the verbs ioctl to the device
+ * process. files.c lets programs find and open the emulated device files.
  * Without EFASIM_FABRIC in the environment every call goes straight through.
  *
- * This file is linked into Go programs that import efasim, and is compiled on
- * its own to be preloaded into any other program.
+ * Both files are linked into Go programs that import efasim, and are compiled on
+ * their own to be preloaded into any other program.
  */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
@@ -30,7 +30,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define DEVICE_PREFIX "/dev/infiniband/uverbs"
+#include "shim.h"
+
 #define VERBS_IOCTL 0xc0181b01u
 #define MAX_FILES 2
 #define GRACE_SECONDS 2
@@ -55,20 +56,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int conn = -1;  /* to the device process, under lock */
 static unsigned epoch; /* counts efasim_detach, under lock */
 static int scanned, joined;
-
-/* libibverbs follows its open with an ioctl, on the same thread. */
-static __thread int opened_fd = -1, opened_node;
-
-static const char *fabric(void)
-{
-	const char *dir = getenv("EFASIM_FABRIC");
-	return dir && *dir ? dir : NULL;
-}
-
-static int is_device(const char *path)
-{
-	return path && !strncmp(path, DEVICE_PREFIX, strlen(DEVICE_PREFIX)) && fabric();
-}
 
 /* Returns an errno. *file is the descriptor that came with the reply, or -1. */
 static int exchange(int sock, struct request *req, struct reply *rep, int *file)
@@ -220,7 +207,7 @@ static int join_fabric(void)
 /* Swaps the placeholder that open returned for the file that holds the rings. */
 static int open_context(int fd)
 {
-	struct request req = {.op = OP_OPEN, .target = opened_node};
+	struct request req = {.op = OP_OPEN, .target = efasim_opened.node};
 	struct reply rep;
 	int file, err;
 
@@ -228,7 +215,7 @@ static int open_context(int fd)
 		return err;
 	err = dup3(file, fd, O_CLOEXEC) < 0 ? errno : 0;
 	close(file);
-	opened_fd = -1;
+	efasim_opened.fd = -1;
 	return err;
 }
 
@@ -242,7 +229,7 @@ static int verbs_ioctl(int fd, void *header)
 
 	if (fstat(fd, &st) || getrlimit(RLIMIT_MEMLOCK, &locked))
 		return errno;
-	if (fd == opened_fd && S_ISCHR(st.st_mode))
+	if (fd == efasim_opened.fd && S_ISCHR(st.st_mode))
 		return (err = open_context(fd)) ? err : verbs_ioctl(fd, header);
 	if (conn < 0)
 		return EIO;
@@ -298,44 +285,6 @@ int socket(int domain, int type, int protocol)
 		next = dlsym(RTLD_NEXT, "socket");
 	return next(domain, type, protocol);
 }
-
-/* The placeholder is /dev/null, whose numbers the emulated sysfs gives. */
-static int open_path(const char *path, int flags, mode_t mode)
-{
-	if (!is_device(path))
-		return openat(AT_FDCWD, path, flags, mode);
-	opened_node = atoi(path + strlen(DEVICE_PREFIX));
-	return opened_fd = openat(AT_FDCWD, "/dev/null", flags, mode);
-}
-
-static int stat_path(const char *path, void *st)
-{
-	return fstatat(AT_FDCWD, is_device(path) ? "/dev/null" : path, st, 0);
-}
-
-int open(const char *path, int flags, ...)
-{
-	va_list args;
-
-	va_start(args, flags);
-	mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(args, mode_t) : 0;
-	va_end(args);
-	return open_path(path, flags, mode);
-}
-
-int open64(const char *path, int flags, ...) __attribute__((alias("open")));
-int __open_2(const char *path, int flags) { return open_path(path, flags, 0); }
-int __open64_2(const char *path, int flags) { return open_path(path, flags, 0); }
-
-/* Named through the assembler, since some C libraries define these inline. */
-int efasim_stat(const char *path, void *st) __asm__("stat");
-int efasim_stat64(const char *path, void *st) __asm__("stat64");
-int efasim_xstat(int version, const char *path, void *st) __asm__("__xstat");
-int efasim_xstat64(int version, const char *path, void *st) __asm__("__xstat64");
-int efasim_stat(const char *path, void *st) { return stat_path(path, st); }
-int efasim_stat64(const char *path, void *st) { return stat_path(path, st); }
-int efasim_xstat(int version, const char *path, void *st) { return stat_path(path, st); }
-int efasim_xstat64(int version, const char *path, void *st) { return stat_path(path, st); }
 
 int efasim_scanned(void) { return scanned; }
 

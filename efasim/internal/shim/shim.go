@@ -12,9 +12,8 @@ void efasim_detach(void);
 import "C"
 
 import (
-	"bytes"
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,8 +22,8 @@ import (
 	"strings"
 )
 
-//go:embed shim.c
-var source []byte
+//go:embed shim.h shim.c files.c
+var sources embed.FS
 
 // Scanned reports whether libibverbs has looked for devices in this process,
 // after which it never reads SYSFS_PATH again.
@@ -49,7 +48,12 @@ func compile(dir string) (string, error) {
 	if strings.ContainsAny(dir, " :") {
 		return "", fmt.Errorf("LD_PRELOAD cannot name a file in %q: set TMPDIR to a path with no space or colon", dir)
 	}
-	sum := sha256.Sum256(source)
+	hash := sha256.New()
+	for _, name := range []string{"shim.h", "shim.c", "files.c"} {
+		source, _ := sources.ReadFile(name) // it is embedded
+		hash.Write(source)
+	}
+	sum := hash.Sum(nil)
 	path := filepath.Join(dir, fmt.Sprintf("shim-%s-%x.so", runtime.GOARCH, sum[:8]))
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
@@ -62,9 +66,12 @@ func compile(dir string) (string, error) {
 		return "", err
 	}
 	defer os.RemoveAll(work)
+	if err := os.CopyFS(work, sources); err != nil {
+		return "", err
+	}
 	built := filepath.Join(work, "shim.so")
-	cc := exec.Command("cc", "-shared", "-fPIC", "-O2", "-o", built, "-x", "c", "-", "-ldl", "-lpthread")
-	cc.Stdin = bytes.NewReader(source)
+	cc := exec.Command("cc", "-shared", "-fPIC", "-O2", "-o", built, "shim.c", "files.c", "-ldl", "-lpthread")
+	cc.Dir = work
 	if out, err := cc.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("compiling the preload library needs a working C compiler named cc (install gcc): %w\n%s", err, out)
 	}

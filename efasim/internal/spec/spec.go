@@ -19,10 +19,24 @@ const (
 // AnyQP stands for every QP of a device.
 const AnyQP = ^uint32(0)
 
-// DeviceName is the name of a fabric's i-th device.
+// DeviceName is the name of a fabric's i-th device, if that is an EFA.
 func DeviceName(i int) string { return fmt.Sprintf("efa_%d", i) }
 
-// Profile converts from efasim.Profile.
+// DeviceName is the name of a fabric's i-th device, which has this profile.
+func (p *Profile) DeviceName(i int) string {
+	if p.NotEFA {
+		return fmt.Sprintf("rxe_%d", i) // libibverbs picks that provider by the name
+	}
+	return DeviceName(i)
+}
+
+// PCIPlace converts from efasim.PCIPlace. Its Path is never empty.
+type PCIPlace struct {
+	Path     string
+	NUMANode int
+}
+
+// Profile mirrors efasim.Profile.
 type Profile struct {
 	Name, Zone                                   string
 	PartID                                       uint16
@@ -33,13 +47,17 @@ type Profile struct {
 	MaxQP, MaxCQ, MaxPD, MaxAH, MaxMR, MaxCQE    int
 	MinSQDepth, MaxSQDepth, MaxRQDepth, MaxBatch int
 	MaxMsgSize, MaxRDMASize, MaxMRSize, MaxPages int
+	NotEFA, Inaccessible                         bool
+	Place                                        PCIPlace
 }
 
 // Config is the first message to a device process.
 type Config struct {
 	Dir                                           string
 	Devices                                       []Profile
+	GPUs                                          []PCIPlace
 	Seed                                          uint64
+	RenumberQPs                                   bool
 	InOrder, FlushAtDestroy, Trace, EnforceRLimit bool
 	LockedMemory                                  int
 	LastWords                                     string // printed if the owner goes without an OpEnd
@@ -63,6 +81,12 @@ const (
 	OpRaise
 	OpObjects
 	OpChanged
+	OpSilence
+	OpKeepLate
+	OpLandLate
+	OpLimit
+	OpRetransmit
+	OpOverflows
 )
 
 // Request is a control operation with its arguments.
@@ -70,16 +94,17 @@ type Request struct {
 	Op     Op
 	Device string
 	QP     uint32
-	Value  int // a count, a vendor error, an event type, or a process (0 for all)
+	Value  int // a count, a rate, a vendor error, an event type, or a process (0 for all)
 	Delay  time.Duration
 }
 
 // Reply answers a Config or a Request.
 type Reply struct {
-	Err     string
-	Value   uint64
-	Objects []Object
-	Changed []ChangedSource
+	Err       string
+	Value     uint64
+	Objects   []Object
+	Changed   []ChangedSource
+	Overflows []Overflow
 }
 
 // Object is an open verbs object.
@@ -95,6 +120,14 @@ type ChangedSource struct {
 	QPN          uint32
 	PID          int
 	Addr, Length uint64
+}
+
+// Overflow converts to efasim.Overflow.
+type Overflow struct {
+	Device string
+	CQ     uint32
+	PID    int
+	Depth  int
 }
 
 // The values of Object.Kind.

@@ -1,0 +1,89 @@
+//go:build linux
+
+package model
+
+import (
+	"slices"
+
+	"github.com/efa-go/verbs/efasim/internal/ring"
+	"github.com/efa-go/verbs/efasim/internal/spec"
+)
+
+// maxOverflows bounds the reports that are kept.
+const maxOverflows = 1024
+
+// occupancy is what the device can tell of how full a CQ is.
+//
+// The doorbell may lag behind the reader, so a CQ that seems full is only a suspect. A real
+// overflow leaves the reader more than a lap behind for good. A doorbell that comes nearer
+// than that therefore clears the suspicion.
+type occupancy struct {
+	sources  []uint64 // for each sub-CQ, the most unread completions that its queues can have
+	unreadIn []uint64 // for each sub-CQ, at least; the doorbell does not say which was read
+	unread   uint64
+	consumed uint16 // as of the last look at the doorbell
+
+	suspect, confirmed bool
+}
+
+func newOccupancy(subCQs int) occupancy {
+	return occupancy{sources: make([]uint64, subCQs), unreadIn: make([]uint64, subCQs)}
+}
+
+func (q *cq) readDoorbell() {
+	consumed := ring.CQDoorbell(q.doorbell.Load()).Consumed()
+	read := uint64(consumed - q.consumed)
+	if consumed == q.total && read > 0 {
+		read = q.unread // however often the 16 bits have wrapped
+	}
+	q.consumed = consumed
+	q.unread -= min(q.unread, read)
+	for i, n := range q.unreadIn {
+		q.unreadIn[i] -= min(n, read)
+	}
+	q.suspect = q.suspect && q.unread > q.depth
+}
+
+// checkRoom counts an entry that is about to be written.
+func (q subCQ) checkRoom() {
+	if q.doorbell == nil || q.confirmed {
+		return
+	}
+	q.readDoorbell()
+	q.unread++
+	q.unreadIn[q.index] = min(q.unreadIn[q.index]+1, q.sources[q.index])
+	if q.unreadIn[q.index] <= q.depth || q.suspect {
+		return
+	}
+	q.suspect = true
+	q.ctx.suspects = append(without(q.ctx.suspects, q.cq), q.cq)
+	q.ctx.tracef(q.ctx.dev, "CQ %d: overflow: by its doorbell, all %d entries are unread", q.num, q.depth)
+}
+
+// confirmOverflow reports a CQ that is still a suspect.
+func (q *cq) confirmOverflow() {
+	if !q.suspect {
+		return
+	}
+	if q.readDoorbell(); q.suspect && len(q.ctx.overflows) < maxOverflows {
+		q.suspect, q.confirmed = false, true
+		q.ctx.overflows = append(q.ctx.overflows, spec.Overflow{
+			Device: q.ctx.dev.name, CQ: uint32(q.num), PID: q.ctx.client.proc.PID(), Depth: int(q.depth),
+		})
+	}
+}
+
+// takeOverflows removes and returns the reports of one process, or with 0 of all.
+func (f *Fabric) takeOverflows(pid int) (taken []spec.Overflow) {
+	for _, q := range f.suspects {
+		q.confirmOverflow()
+	}
+	f.overflows = slices.DeleteFunc(f.overflows, func(o spec.Overflow) bool {
+		wanted := pid == 0 || pid == o.PID
+		if wanted {
+			taken = append(taken, o)
+		}
+		return wanted
+	})
+	return taken
+}
