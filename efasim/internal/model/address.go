@@ -3,12 +3,12 @@
 package model
 
 import (
-	"net/netip"
 	"slices"
 	"syscall"
-
-	"github.com/efa-go/verbs/efasim/internal/abi"
 )
+
+// users counts the objects that depend on one.
+type users int
 
 type pd struct {
 	users
@@ -17,18 +17,24 @@ type pd struct {
 	paths []*path // by the index of the device that they lead to
 }
 
-func (c *command) allocPD() (err error) {
+// AllocPD returns a new PD's number.
+func (c *Card) AllocPD() (num uint16, err error) {
 	p := &pd{dev: c.dev, paths: make([]*path, len(c.devices))}
-	if p.num, err = c.dev.pds.add(p, c.dev.MaxPD); err != nil {
-		return err
-	}
-	c.notef(" %d", p.num)
-	c.Out(abi.AttrCoreOut, c.add(p))
-	c.Out(abi.AttrDriverOut, abi.EFANumberResp{Num: p.num})
-	return nil
+	p.num, err = c.dev.pds.add(p, c.dev.MaxPD)
+	return p.num, err
 }
 
-func (p *pd) free() { p.dev.pds[p.num] = nil }
+// FreePD frees a PD that nothing uses.
+func (c *Card) FreePD(num uint16) error {
+	switch p := c.dev.pds.get(num); {
+	case p == nil:
+		return syscall.EINVAL
+	case p.users > 0:
+		return syscall.EBUSY
+	}
+	c.dev.pds[num] = nil
+	return nil
+}
 
 // path is the card's side of an address handle. All of a PD's handles for one
 // GID share it.
@@ -40,52 +46,44 @@ type path struct {
 	answered bool // the peer has acknowledged something
 }
 
-type ah struct {
-	users // none: requests do not hold a handle open
-	ctx   *context
-	path  *path
-}
-
-func (c *command) createAH() error {
-	var req abi.CreateAH
-	c.In(abi.AttrCoreIn, &req)
-	p, err := find[*pd](c, req.PD)
-	if err != nil {
-		return err
-	}
-	c.notef(" for %v", netip.AddrFrom16(req.GID))
-	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == req.GID && d.Zone == c.dev.Zone && !d.NotEFA })
-	if to < 0 || req.Global == 0 || req.Port != onlyPort || req.GIDIndex != 0 {
-		return syscall.EINVAL
+// CreateAH returns the number by which a PD's requests name a GID.
+func (c *Card) CreateAH(pdNum uint16, gid [16]byte) (num uint16, err error) {
+	p := c.dev.pds.get(pdNum)
+	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == gid && d.Zone == c.dev.Zone && !d.NotEFA })
+	if p == nil || to < 0 {
+		return 0, syscall.EINVAL
 	}
 	route := p.paths[to]
 	if route == nil {
 		route = &path{pd: p, to: c.devices[to]}
 		if route.num, err = c.dev.paths.add(route, c.dev.MaxAH); err != nil {
-			return err
+			return 0, err
 		}
 		p.paths[to] = route
 	}
 	route.handles++
 	p.users++
-	c.notef(", number %d", route.num)
-	c.Out(abi.AttrCoreOut, c.add(&ah{ctx: c.context, path: route}))
-	c.Out(abi.AttrDriverOut, abi.EFANumberResp{Num: route.num})
-	return nil
+	return route.num, nil
 }
 
-func (a *ah) free() {
-	route, p := a.path, a.path.pd
+// DestroyAH undoes one CreateAH. Requests do not hold a handle open.
+func (c *Card) DestroyAH(pdNum, num uint16) error {
+	route := c.dev.paths.get(num)
+	if route == nil || route.pd.num != pdNum {
+		return syscall.EINVAL
+	}
+	p := route.pd
 	p.users--
 	if route.handles--; route.handles > 0 {
-		return
+		return nil
 	}
 	// What is already posted must fail, and not follow the number to its next owner.
-	for q := range p.dev.qps.all {
+	for q := range c.dev.qps.all {
 		if q.pd == p {
 			q.fetch()
 		}
 	}
-	p.paths[route.to.index], p.dev.paths[route.num] = nil, nil
-	a.ctx.unblock()
+	p.paths[route.to.index], c.dev.paths[num] = nil, nil
+	c.unblock()
+	return nil
 }

@@ -5,7 +5,6 @@ package model
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/efa-go/verbs"
@@ -92,7 +91,7 @@ func (f *Fabric) locate(name string, qpn uint32) (*device, *qp, error) {
 	if qpn == spec.AnyQP {
 		return d, nil, nil
 	}
-	if q := d.qp(uint16(qpn)); q != nil && qpn <= math.MaxUint16 {
+	if q, err := d.findQP(qpn); err == nil {
 		return d, q, nil
 	}
 	return nil, nil, fmt.Errorf("%s has no QP %d", name, qpn)
@@ -115,40 +114,23 @@ func (d *device) raise(q *qp, event verbs.EventType) error {
 	case !aboutQP && q != nil:
 		return fmt.Errorf("event %v is about a whole device: give AnyQP", event)
 	case event == verbs.EventCQErr:
-		q.sq.cq.raise(q.context, event)
+		q.sq.cq.OnAsyncEvent(event)
 	case aboutQP:
-		q.raise(q.context, event)
+		q.onAsyncEvent(event)
 	default:
-		port := eventSource{userHandle: when[uint64](event != verbs.EventDeviceFatal, onlyPort)}
 		for ctx := range d.contexts.all {
 			if ctx.async != nil {
-				port.raise(ctx, event)
+				port := eventSource{ctx: ctx, userHandle: when[uint64](event != verbs.EventDeviceFatal, onlyPort)}
+				port.raise(event)
 			}
 		}
 	}
 	return nil
 }
 
-func describe(o object) spec.Object {
-	switch o := o.(type) {
-	case *pd:
-		return spec.Object{Kind: spec.KindPD, Num: uint32(o.num)}
-	case *ah:
-		return spec.Object{Kind: spec.KindAH, Num: uint32(o.path.num)}
-	case *region:
-		return spec.Object{Kind: spec.KindMR, Num: o.key}
-	case *cq:
-		return spec.Object{Kind: spec.KindCQ, Num: uint32(o.num)}
-	case *qp:
-		return spec.Object{Kind: spec.KindQP, Num: uint32(o.num)}
-	default:
-		return spec.Object{Kind: spec.KindCounter, Num: uint32(o.(*counter).num)}
-	}
-}
-
 func (f *Fabric) objects() (list []spec.Object) {
 	add := func(ctx *context, o spec.Object) {
-		o.Device, o.PID = ctx.dev.name, ctx.client.proc.PID()
+		o.Device, o.PID = ctx.dev.name, ctx.pid
 		list = append(list, o)
 	}
 	for _, p := range f.pipes {
@@ -158,7 +140,7 @@ func (f *Fabric) objects() (list []spec.Object) {
 		}
 		add(p.ctx, spec.Object{Kind: spec.KindContext, Num: uint32(p.ctx.num)})
 		for _, o := range p.ctx.objects {
-			add(p.ctx, describe(o))
+			add(p.ctx, o.describe())
 		}
 	}
 	slices.SortFunc(list, func(a, b spec.Object) int {

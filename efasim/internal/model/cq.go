@@ -4,35 +4,50 @@ package model
 
 import (
 	"encoding/binary"
+	"io"
 	"math/bits"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
 
-	"github.com/efa-go/verbs/efasim/internal/abi"
+	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim/internal/ring"
 )
 
+// CQConfig describes a CQ.
+type CQConfig struct {
+	Depth     uint64 // of each sub-CQ
+	EntrySize uint64
+	SubCQs    int
+	SenderGID bool
+
+	// External, if not nil, takes the entries in place of a ring. It sends no events.
+	External io.WriterAt
+	// OnEvent, if not nil, is called when the CQ is armed and has completions.
+	OnEvent func(cq uint16)
+	// OnAsyncEvent may be nil too.
+	OnAsyncEvent func(verbs.EventType)
+}
+
+// Bytes is the size of the CQ's ring.
+func (c *CQConfig) Bytes() uint64 { return c.Depth * c.EntrySize * uint64(c.SubCQs) }
+
 type cq struct {
+	*Card
+	CQConfig
 	users
-	eventSource
-	ctx              *context
-	num              uint16
-	depth, entrySize uint64
-	senderGID        bool
-
-	mapping  mapping // the entries, then a page for the doorbell
-	external window  // instead of mapping
-	doorbell *atomic.Uint32
-	written  []uint64 // to each sub-CQ
-	total    uint16   // as the doorbell counts
-	nextSub  uint16
 	occupancy
+	num uint16
 
-	channel     *eventPipe
-	fired, sent uint32
-	listed      bool // in Fabric.unread
+	entries  []byte
+	doorbell *atomic.Uint32 // nil if the program cannot ring it
+	written  []uint64       // to each sub-CQ
+	total    uint16         // as the doorbell counts
+	nextSub  uint16
+
+	fired  uint32 // events
+	listed bool   // in Fabric.unannounced
 }
 
 // word returns the aligned 32-bit word at an offset in shared memory.
@@ -40,102 +55,54 @@ func word(mem []byte, offset uint64) *atomic.Uint32 {
 	return (*atomic.Uint32)(unsafe.Pointer(&mem[offset]))
 }
 
-// doorbellOffset spreads doorbells over a page, so that they do not all compete
-// for one set of the cache.
-func doorbellOffset(num uint16) uint64 { return uint64(num) * 128 % pageSize }
-
-func (c *command) createCQ() error {
-	q, err := c.checkCQ()
-	if err != nil {
-		return err
+// checkCQ is the part of the card's checks that the driver makes too, before it finds memory.
+func (d *device) checkCQ(c *CQConfig) error {
+	if c.Depth == 0 || c.Depth > uint64(d.MaxCQE) || c.SubCQs != d.SubCQs ||
+		c.EntrySize != ring.WideCompletionSize && (c.SenderGID || c.EntrySize != ring.CompletionSize) {
+		return syscall.EINVAL
 	}
-	if q.num, err = c.dev.cqs.add(q, c.dev.MaxCQ); err != nil {
-		return err
-	}
-	resp, err := c.placeCQ(q)
-	if err != nil {
-		q.free()
-		return err
-	}
-	c.notef(" %d of %d entries", q.num, q.depth)
-	c.SetHandle(abi.AttrCQHandle, c.add(q))
-	c.Out(abi.AttrCQGranted, uint32(q.depth))
-	c.Out(abi.AttrDriverOut, resp)
 	return nil
 }
 
-func (c *command) checkCQ() (q *cq, err error) {
-	var req abi.EFACreateCQ
-	c.DriverIn(&req, abi.EFACreateCQMin)
+// CreateCQ returns a new CQ's number. Unless it is external, entries must be aligned
+// and hold config.Bytes. A card without notifications does not use the doorbell.
+func (c *Card) CreateCQ(config CQConfig, entries []byte, doorbell *atomic.Uint32) (num uint16, err error) {
 	d := c.dev
-	q = &cq{
-		ctx: c.context, depth: c.Value(abi.AttrCQEntries), entrySize: uint64(req.EntrySize),
-		senderGID: req.Flags&abi.CQWithSenderGID != 0, written: make([]uint64, d.SubCQs), occupancy: newOccupancy(d.SubCQs),
-		eventSource: eventSource{userHandle: c.Value(abi.AttrCQUserHandle)},
+	if d.checkCQ(&config) != nil || bits.OnesCount64(config.Depth) != 1 {
+		return 0, syscall.EINVAL
 	}
-	switch {
-	case c.Value(abi.AttrCQVector) >= uint64(d.vectors()), c.Err() != nil:
-		return nil, syscall.EINVAL
-	case c.Has(abi.AttrCQFlags) && c.Value(abi.AttrCQFlags) != 0, c.Has(abi.AttrCQBufferAddr):
-		return nil, syscall.EOPNOTSUPP
-	case bits.OnesCount64(q.depth) != 1, q.depth > uint64(d.MaxCQE),
-		req.Mask != 0, req.Reserved != [5]byte{}, int(req.SubCQs) != d.SubCQs,
-		q.entrySize != ring.WideCompletionSize && (q.senderGID || q.entrySize != ring.CompletionSize):
-		return nil, syscall.EINVAL
-	case req.Flags&abi.CQWithChannel == 0 || !c.Has(abi.AttrCQChannel):
-		return q, nil
-	case !d.Notifications:
-		return nil, syscall.EOPNOTSUPP
+	if config.OnEvent != nil && !d.Notifications {
+		return 0, syscall.EOPNOTSUPP
 	}
-	q.channel, err = c.channel(int32(c.Value(abi.AttrCQChannel)))
-	return q, err
-}
-
-// placeCQ finds memory for the entries. A CQ in a dma-buf gets no doorbell.
-func (c *command) placeCQ(q *cq) (resp abi.EFACreateCQResp, err error) {
-	resp.Num = q.num
-	size := pageAlign(q.depth * q.entrySize * uint64(len(q.written)))
-	if c.Has(abi.AttrCQBufferFD) {
-		length := c.Value(abi.AttrCQBufferLength)
-		if length < size {
-			return resp, syscall.EINVAL
-		}
-		q.external, err = c.dmabuf(int32(c.Value(abi.AttrCQBufferFD)), c.Value(abi.AttrCQBufferOffset), length)
-		return resp, err
+	q := &cq{
+		Card: c, CQConfig: config, occupancy: newOccupancy(d.SubCQs),
+		entries: entries, doorbell: when(d.Notifications, doorbell), written: make([]uint64, d.SubCQs),
 	}
-	if q.mapping, err = c.allocate(size + pageSize); err != nil {
-		return resp, err
-	}
-	resp.RingKey, resp.RingSize = q.mapping.key, size
-	if c.dev.Notifications {
-		resp.HasDoorbell, resp.DoorbellKey, resp.DoorbellOffset = 1, q.mapping.key+size, uint32(doorbellOffset(q.num))
-		q.doorbell = word(q.mapping.mem, size+doorbellOffset(q.num))
+	if q.doorbell != nil {
 		q.doorbell.Store(uint32(ring.Unrung))
 	}
-	return resp, nil
+	q.num, err = d.cqs.add(q, d.MaxCQ)
+	return q.num, err
 }
 
-func (c *command) destroyCQ() error {
-	var req abi.Target
-	c.In(abi.AttrCoreIn, &req)
-	q, err := destroy[*cq](c, req.Handle)
-	if err != nil {
-		return err
+// DestroyCQ destroys a CQ that no QP uses.
+func (c *Card) DestroyCQ(num uint16) error {
+	q := c.dev.cqs.get(num)
+	switch {
+	case q == nil:
+		return syscall.EINVAL
+	case q.users > 0:
+		return syscall.EBUSY
 	}
-	c.Out(abi.AttrCoreOut, abi.DestroyCQResp{
-		CompEvents:  q.channel.takeBack(q.userHandle, abi.CompEventSize, q.sent),
-		AsyncEvents: q.reported(c.context),
-	})
+	q.free()
 	return nil
 }
 
 func (q *cq) free() {
 	q.confirmOverflow()
-	q.ctx.suspects = without(q.ctx.suspects, q)
-	q.ctx.dev.cqs[q.num] = nil
-	q.ctx.unread = without(q.ctx.unread, q)
-	q.mapping.free()
-	q.external.close()
+	q.suspects = without(q.suspects, q)
+	q.dev.cqs[q.num] = nil
+	q.unannounced = without(q.unannounced, q)
 }
 
 func without[T comparable](list []T, v T) []T {
@@ -169,20 +136,22 @@ func (q subCQ) put(c *ring.Completion) {
 	n := q.written[q.index]
 	q.written[q.index]++
 	q.total++
-	entry := c.Encode(n&q.depth == 0)
-	head, body := entry[:ring.HeadSize], entry[ring.HeadSize:q.entrySize]
-	offset := (uint64(q.index)*q.depth + n&(q.depth-1)) * q.entrySize
-	if q.mapping.mem == nil {
-		if q.external.write(slices.Clone(body), offset+ring.HeadSize) == nil {
-			_ = q.external.write(slices.Clone(head), offset) // there is nobody to tell
+	entry := c.Encode(n&q.Depth == 0)
+	head, body := entry[:ring.HeadSize], entry[ring.HeadSize:q.EntrySize]
+	offset := (uint64(q.index)*q.Depth + n&(q.Depth-1)) * q.EntrySize
+	if q.External != nil {
+		if _, err := q.External.WriteAt(slices.Clone(body), int64(offset+ring.HeadSize)); err == nil {
+			_, _ = q.External.WriteAt(slices.Clone(head), int64(offset)) // there is nobody to tell
 		}
+	}
+	if q.entries == nil {
 		return
 	}
-	copy(q.mapping.mem[offset+ring.HeadSize:], body)
-	word(q.mapping.mem, offset).Store(binary.LittleEndian.Uint32(head))
-	if q.channel != nil && !q.listed {
+	copy(q.entries[offset+ring.HeadSize:], body)
+	word(q.entries, offset).Store(binary.LittleEndian.Uint32(head))
+	if q.OnEvent != nil && !q.listed {
 		q.listed = true
-		q.ctx.unread = append(q.ctx.unread, q.cq)
+		q.unannounced = append(q.unannounced, q.cq)
 	}
 }
 
@@ -191,14 +160,14 @@ func (q subCQ) put(c *ring.Completion) {
 // an arm before the device sees it. So any doorbell since the last event was read
 // counts as an arm.
 func (f *Fabric) notify() {
-	f.unread = slices.DeleteFunc(f.unread, func(q *cq) bool {
+	f.unannounced = slices.DeleteFunc(f.unannounced, func(q *cq) bool {
 		doorbell := ring.CQDoorbell(q.doorbell.Load())
 		q.listed = doorbell.Consumed() != q.total
 		if q.listed && doorbell.Follows(q.fired) {
 			q.fired++
 			q.listed = false
-			q.sent += q.channel.send(binary.LittleEndian.AppendUint64(nil, q.userHandle))
-			f.tracef(q.ctx.dev, "CQ %d: event", q.num)
+			q.OnEvent(q.num)
+			f.tracef(q.dev, "CQ %d: event", q.num)
 		}
 		return !q.listed
 	})

@@ -1,8 +1,12 @@
 //go:build linux
 
-// Package model is the EFA kernel driver, the card and the network between
-// cards. It runs on one goroutine at a time, and trusts nothing that a client
-// gives it.
+// Package model is the EFA card, the network between cards, and a stand-in for
+// the kernel driver. It runs on one goroutine at a time, and trusts nothing that
+// a client gives it.
+//
+// A driver makes objects through the methods of [Card]. The stand-in, in the files
+// named driver_*.go, does so for a process's ioctls. Package pci does so for the
+// admin commands of Linux's real driver.
 package model
 
 import (
@@ -30,14 +34,14 @@ type Fabric struct {
 	now    time.Duration // since start, as of this step
 
 	// A fetched request is in held, delayed, its QP's ready list or its target's waiters.
-	qps     []*qp         // every QP, whose doorbells each step reads
-	held    []*request    // just fetched, or kept back by the shuffle
-	delayed []*request    // kept back by their link
-	nextDue time.Duration // no delayed request is due before
-	active  []*qp         // with ready requests
-	blocked []*qp         // with waiters
-	done    []completion  // not yet in a CQ
-	unread  []*cq         // with a channel, and completions that no event has announced
+	qps         []*qp         // every QP, whose doorbells each step reads
+	held        []*request    // just fetched, or kept back by the shuffle
+	delayed     []*request    // kept back by their link
+	nextDue     time.Duration // no delayed request is due before
+	active      []*qp         // with ready requests
+	blocked     []*qp         // with waiters
+	done        []completion  // not yet in a CQ
+	unannounced []*cq         // with a channel, and completions that no event has announced
 
 	batch []*request
 	spare []*request
@@ -61,7 +65,7 @@ func (f *Fabric) Paused() bool { return f.paused }
 
 // HasQueues reports whether any doorbell exists. Without one, only a command
 // can make work.
-func (f *Fabric) HasQueues() bool { return len(f.qps)+len(f.unread) > 0 }
+func (f *Fabric) HasQueues() bool { return len(f.qps)+len(f.unannounced) > 0 }
 
 // Step does a bounded amount of work. It reports whether there was any, and
 // whether some is due within microseconds.

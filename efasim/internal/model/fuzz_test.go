@@ -158,7 +158,7 @@ func newUser(t testing.TB, f *Fabric) *user {
 		require.NoError(t, u.call(image))
 	}
 	objects := u.client.contexts[u.inode].objects
-	u.qp, u.key = objects[qpHandle].(*qp), objects[mrHandle].(*region).key
+	u.qp, u.key = f.devices[0].qp(uint16(objects[qpHandle].(*userQP).num)), objects[mrHandle].(userMR).key
 	return u
 }
 

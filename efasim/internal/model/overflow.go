@@ -41,7 +41,7 @@ func (q *cq) readDoorbell() {
 	for i, n := range q.unreadIn {
 		q.unreadIn[i] -= min(n, read)
 	}
-	q.suspect = q.suspect && q.unread > q.depth
+	q.suspect = q.suspect && q.unread > q.Depth
 }
 
 // checkRoom counts an entry that is about to be written.
@@ -52,12 +52,12 @@ func (q subCQ) checkRoom() {
 	q.readDoorbell()
 	q.unread++
 	q.unreadIn[q.index] = min(q.unreadIn[q.index]+1, q.sources[q.index])
-	if q.unreadIn[q.index] <= q.depth || q.suspect {
+	if q.unreadIn[q.index] <= q.Depth || q.suspect {
 		return
 	}
 	q.suspect = true
-	q.ctx.suspects = append(without(q.ctx.suspects, q.cq), q.cq)
-	q.ctx.tracef(q.ctx.dev, "CQ %d: overflow: by its doorbell, all %d entries are unread", q.num, q.depth)
+	q.suspects = append(without(q.suspects, q.cq), q.cq)
+	q.tracef(q.dev, "CQ %d: overflow: by its doorbell, all %d entries are unread", q.num, q.Depth)
 }
 
 // confirmOverflow reports a CQ that is still a suspect.
@@ -65,10 +65,10 @@ func (q *cq) confirmOverflow() {
 	if !q.suspect {
 		return
 	}
-	if q.readDoorbell(); q.suspect && len(q.ctx.overflows) < maxOverflows {
+	if q.readDoorbell(); q.suspect && len(q.overflows) < maxOverflows {
 		q.suspect, q.confirmed = false, true
-		q.ctx.overflows = append(q.ctx.overflows, spec.Overflow{
-			Device: q.ctx.dev.name, CQ: uint32(q.num), PID: q.ctx.client.proc.PID(), Depth: int(q.depth),
+		q.overflows = append(q.overflows, spec.Overflow{
+			Device: q.dev.name, CQ: uint32(q.num), PID: q.pid, Depth: int(q.Depth),
 		})
 	}
 }

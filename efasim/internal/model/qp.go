@@ -37,16 +37,33 @@ func (w *queue) reset() {
 	w.taken = 0
 }
 
+// QPConfig describes a QP.
+type QPConfig struct {
+	UD, Unsolicited  bool
+	RequestID64      bool
+	SQDepth, SQBytes uint32
+	RQDepth, RQBytes uint32 // a receive takes one descriptor for each SGE
+
+	// OnAsyncEvent may be nil.
+	OnAsyncEvent func(verbs.EventType)
+}
+
+// QPRings is a QP's memory, zeroed, and at least as large as its config says.
+type QPRings struct {
+	SQ, RQ                 []byte
+	SQDoorbell, RQDoorbell *atomic.Uint32
+}
+
+// QPNumbers is what the card gives a new QP.
+type QPNumbers struct{ Num, SendSubCQ, RecvSubCQ uint16 }
+
 type qp struct {
 	sq, rq queue
-	users  // none
-	eventSource
-	*context
-	pd      *pd
-	num     uint16
-	slot    uint16  // in the device's table
-	mapping mapping // a page of doorbells, the SQ, the RQ
-	granted abi.QPCap
+	*Card
+	pd           *pd
+	num          uint16
+	slot         uint16 // in the device's table
+	onAsyncEvent func(verbs.EventType)
 
 	ud, unsolicited, id64 bool
 	counters              [abi.NumCounterOps]*counter
@@ -65,37 +82,36 @@ type qp struct {
 	waiters                fifo              // any QP's requests that need a receive here
 }
 
-func (c *command) createQP() error {
-	var req abi.CreateQP
-	var efa abi.EFACreateQP
-	c.In(abi.AttrCoreIn, &req)
-	c.DriverIn(&efa, abi.EFACreateQPMin)
-	p, noPD := find[*pd](c, req.PD)
-	sendCQ, noSendCQ := find[*cq](c, req.SendCQ)
-	recvCQ, noRecvCQ := find[*cq](c, req.RecvCQ)
-	if noPD != nil || noSendCQ != nil || noRecvCQ != nil {
-		return syscall.EINVAL
+// CreateQP makes a QP in RESET.
+func (c *Card) CreateQP(pdNum, sendCQNum, recvCQNum uint16, config QPConfig, rings QPRings) (QPNumbers, error) {
+	d := c.dev
+	sendCQ, recvCQ := d.cqs.get(sendCQNum), d.cqs.get(recvCQNum)
+	q := &qp{
+		Card: c, pd: d.pds.get(pdNum), onAsyncEvent: config.OnAsyncEvent,
+		ud: config.UD, unsolicited: config.Unsolicited, id64: config.RequestID64,
+		state: verbs.QPStateReset, rnrRetry: rnrForever, phaseKnown: true,
+		sq: queue{doorbell: rings.SQDoorbell, entries: rings.SQ, depth: config.SQDepth, size: config.SQBytes / max(1, config.SQDepth)},
+		rq: queue{doorbell: rings.RQDoorbell, entries: rings.RQ, depth: when(config.RQDepth > 0, config.RQBytes/ring.RecvDescSize), size: ring.RecvDescSize},
 	}
-	q, err := c.checkQP(&req, &efa)
-	if err != nil {
-		return err
+	if q.pd == nil || sendCQ == nil || recvCQ == nil || !q.fits(&config) {
+		return QPNumbers{}, syscall.EINVAL
 	}
-	if err := c.dev.addQP(q); err != nil {
-		return err
+	if err := d.addQP(q); err != nil {
+		return QPNumbers{}, err
 	}
-	resp, err := q.place()
-	if err != nil {
-		c.dev.qps[q.slot] = nil
-		return err
-	}
-	q.pd, q.sq.cq, q.rq.cq = p, sendCQ.attach(q.sq.depth), recvCQ.attach(q.maxArrivals())
-	resp.SendSubCQ, resp.RecvSubCQ = q.sq.cq.index, q.rq.cq.index
-	p.users++
+	maxArrivals := max(config.RQDepth, when[uint32](q.unsolicited, math.MaxUint32))
+	q.sq.cq, q.rq.cq = sendCQ.attach(q.sq.depth), recvCQ.attach(maxArrivals)
+	q.pd.users++
 	c.qps = append(c.qps, q)
-	c.notef(" %d, %s, for %d requests and %d receives", q.num, [...]string{"SRD", "UD"}[when(q.ud, 1)], req.Cap.SendWR, req.Cap.RecvWR)
-	c.Out(abi.AttrCoreOut, abi.CreateQPResp{Handle: c.add(q), Num: uint32(q.num), Cap: req.Cap})
-	c.Out(abi.AttrDriverOut, resp)
-	return nil
+	return QPNumbers{Num: q.num, SendSubCQ: q.sq.cq.index, RecvSubCQ: q.rq.cq.index}, nil
+}
+
+// fits reports whether the card can serve a QP of this shape.
+func (q *qp) fits(config *QPConfig) bool {
+	d := q.dev
+	sizeOK := q.sq.size == ring.RequestSize || q.sq.size == ring.WideRequestSize && d.WideRequests || q.sq.depth == 0
+	return sizeOK && config.SQBytes <= q.MaxSQBytes() && q.rq.depth <= uint32(d.MaxRQDepth) && q.rq.depth >= config.RQDepth &&
+		bits.OnesCount32(q.sq.depth) <= 1 && bits.OnesCount32(q.rq.depth) <= 1 && (d.UnsolicitedWriteRecv || !q.unsolicited)
 }
 
 // slotBits is how many low bits of a QP's number give its slot.
@@ -122,82 +138,21 @@ func (d *device) qp(num uint16) *qp {
 	return nil
 }
 
-// maxArrivals is the most unread completions that the QP's receive side can have.
-func (q *qp) maxArrivals() uint32 {
-	return max(q.granted.RecvWR, when[uint32](q.unsolicited, math.MaxUint32))
+// findQP takes a number of any width.
+func (d *device) findQP(num uint32) (*qp, error) {
+	if q := d.qp(uint16(num)); q != nil && num <= math.MaxUint16 {
+		return q, nil
+	}
+	return nil, syscall.EINVAL
 }
 
-func (c *command) checkQP(req *abi.CreateQP, efa *abi.EFACreateQP) (*qp, error) {
-	d, want, kind := c.dev, req.Cap, verbs.QPType(req.Type)
-	flags := uint16(when(d.UnsolicitedWriteRecv, abi.QPWithUnsolicited) | when(d.RequestID64, abi.QPWithRequestID64))
-	switch {
-	case want.SendWR > uint32(d.MaxSQDepth), want.RecvWR > uint32(d.MaxRQDepth),
-		want.SendSGE > ring.MaxSendSGE, want.RecvSGE > maxRecvSGE, want.Inline > uint32(d.maxInline()),
-		efa.Mask != 0, efa.Reserved != [5]byte{}:
-		return nil, syscall.EINVAL
-	case req.HasSRQ != 0, efa.Flags&^flags != 0,
-		kind != verbs.QPTypeUD && (kind != verbs.QPTypeDriver || efa.Type != uint32(verbs.EFAQPDriverTypeSRD)):
-		return nil, syscall.EOPNOTSUPP
+// DestroyQP destroys a QP in any state.
+func (c *Card) DestroyQP(num uint32) error {
+	q, err := c.dev.findQP(num)
+	if err == nil {
+		q.free()
 	}
-	q := &qp{
-		context: c.context, granted: want, eventSource: eventSource{userHandle: req.UserHandle},
-		ud: kind == verbs.QPTypeUD, unsolicited: efa.Flags&abi.QPWithUnsolicited != 0, id64: efa.Flags&abi.QPWithRequestID64 != 0,
-		state: verbs.QPStateReset, rnrRetry: rnrForever, phaseKnown: true,
-		sq: queue{depth: want.SendWR, size: efa.SQBytes / max(1, want.SendWR)},
-		rq: queue{depth: when(want.RecvWR > 0, efa.RQBytes/ring.RecvDescSize), size: ring.RecvDescSize},
-	}
-	sizeOK := q.sq.size == ring.RequestSize || q.sq.size == ring.WideRequestSize && d.WideRequests || q.sq.depth == 0
-	if !sizeOK || efa.SQBytes > d.maxSQBytes() || q.rq.depth > uint32(d.MaxRQDepth) || q.rq.depth < want.RecvWR ||
-		bits.OnesCount32(q.sq.depth) > 1 || bits.OnesCount32(q.rq.depth) > 1 {
-		return nil, syscall.EINVAL
-	}
-	return q, nil
-}
-
-func (q *qp) place() (resp abi.EFACreateQPResp, err error) {
-	const cacheLine = 64
-	sqSize, rqSize := pageAlign(uint64(q.sq.depth*q.sq.size)), pageAlign(uint64(q.rq.depth*q.rq.size))
-	if q.mapping, err = q.allocate(pageSize + sqSize + rqSize); err != nil {
-		return resp, err
-	}
-	mem, key, doorbell := q.mapping.mem, q.mapping.key, doorbellOffset(q.num)
-	q.sq.doorbell, q.sq.entries = word(mem, doorbell), mem[pageSize:][:sqSize]
-	q.rq.doorbell, q.rq.entries = word(mem, doorbell+cacheLine), mem[pageSize+sqSize:]
-	return abi.EFACreateQPResp{
-		SQDoorbellKey: key, SQDoorbellOffset: uint32(doorbell), SQKey: key + pageSize,
-		RQDoorbellKey: key, RQDoorbellOffset: uint32(doorbell + cacheLine), RQKey: key + pageSize + sqSize, RQSize: rqSize,
-	}, nil
-}
-
-func (c *command) queryQP() error {
-	const supported = verbs.QPAttrState | verbs.QPAttrPKeyIndex | verbs.QPAttrPort | verbs.QPAttrQKey |
-		verbs.QPAttrSQPSN | verbs.QPAttrCap | verbs.QPAttrRNRRetry
-	var req abi.Target
-	c.In(abi.AttrCoreIn, &req)
-	q, err := find[*qp](c, req.Handle)
-	if err != nil {
-		return err
-	}
-	c.notef(" %d", q.num)
-	if verbs.QPAttrMask(req.Mask)&^supported != 0 {
-		return syscall.EOPNOTSUPP
-	}
-	c.Out(abi.AttrCoreOut, abi.QueryQPResp{
-		Cap: q.granted, QKey: q.qkey, PSN: q.psn, State: uint8(q.state), Port: onlyPort, RNRRetry: q.rnrRetry,
-		Draining: when[uint8](q.state == verbs.QPStateSQD && q.outstanding > 0, 1),
-	})
-	return nil
-}
-
-func (c *command) destroyQP() error {
-	var req abi.Target
-	c.In(abi.AttrCoreIn, &req)
-	q, err := destroy[*qp](c, req.Handle)
-	if err != nil {
-		return err
-	}
-	c.Out(abi.AttrCoreOut, q.reported(c.context))
-	return nil
+	return err
 }
 
 func (q *qp) free() {
@@ -217,5 +172,4 @@ func (q *qp) free() {
 			k.users--
 		}
 	}
-	q.mapping.free()
 }

@@ -11,7 +11,7 @@ import (
 type receive struct {
 	id    uint16
 	count int
-	sges  [maxRecvSGE]ring.SGE
+	sges  [ring.MaxRecvSGE]ring.SGE
 	room  uint64
 }
 
@@ -26,7 +26,7 @@ func (q *qp) hasReceive() bool {
 
 // takeReceive consumes at least one descriptor, if any is posted.
 func (q *qp) takeReceive() (recv receive, ok bool) {
-	for recv.count < maxRecvSGE && q.hasReceive() {
+	for recv.count < ring.MaxRecvSGE && q.hasReceive() {
 		desc := ring.DecodeRecv(q.rq.take())
 		if desc.First != (recv.count == 0) {
 			break
@@ -86,7 +86,7 @@ func (q *qp) arrival(r *request) ring.Completion {
 	c := ring.Completion{Recv: true, Op: r.Op, HasImm: r.HasImm, Imm: when(r.HasImm, r.Imm), SrcQP: r.qp.num, AH: ring.NoAH}
 	if back := q.pd.paths[r.qp.dev.index]; back != nil {
 		c.AH = back.num
-	} else if q.rq.cq.senderGID {
+	} else if q.rq.cq.SenderGID {
 		c.SrcGID = &r.qp.dev.gid
 	}
 	return c

@@ -39,7 +39,7 @@ func (r *request) verifySource() {
 	if sum, ok := r.checksum(); ok && sum != r.sum && len(q.changed) < maxChanged {
 		q.tracef(q.dev, "QP %d: request %d: its source changed in flight", q.num, r.ID)
 		q.changed = append(q.changed, spec.ChangedSource{
-			Device: q.dev.name, QPN: uint32(q.num), PID: q.client.proc.PID(), Addr: r.SGEs()[0].Addr, Length: r.Length(),
+			Device: q.dev.name, QPN: uint32(q.num), PID: q.pid, Addr: r.SGEs()[0].Addr, Length: r.Length(),
 		})
 	}
 }

@@ -6,10 +6,7 @@ import (
 	"slices"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/efa-go/verbs"
-	"github.com/efa-go/verbs/efasim/internal/abi"
 	"github.com/efa-go/verbs/efasim/internal/ring"
 )
 
@@ -28,63 +25,61 @@ var moves = map[move]struct{ required, optional verbs.QPAttrMask }{
 	{verbs.QPStateSQD, verbs.QPStateRTS}:    {optional: verbs.QPAttrCurState | verbs.QPAttrQKey},
 }
 
-func (q *qp) mayMove(to verbs.QPState, mask verbs.QPAttrMask) bool {
-	rule, ok := moves[move{q.state, to}]
-	ok = ok || to == verbs.QPStateReset || to == verbs.QPStateErr && q.state != verbs.QPStateReset
-	allowed := (verbs.QPAttrState | rule.required | rule.optional) &^ when(q.ud, verbs.QPAttrRNRRetry)
-	return ok && mask&rule.required == rule.required && mask&^allowed == 0
+func (m move) legal() bool {
+	_, listed := moves[m]
+	return listed || m.to == verbs.QPStateReset || m.to == verbs.QPStateErr && m.from != verbs.QPStateReset
 }
 
-func (c *command) modifyQP() error {
-	var req abi.ModifyQP
-	c.In(abi.AttrCoreIn, &req)
-	q, err := find[*qp](c, req.Handle)
+// QPAttr is what the card keeps of a QP's attributes.
+type QPAttr struct {
+	State     verbs.QPState
+	QKey, PSN uint32
+	RNRRetry  uint8
+}
+
+// QPChange sets the attributes that Mask names.
+type QPChange struct {
+	QPAttr
+	Mask verbs.QPAttrMask
+	From verbs.QPState // as the driver believes, if Mask has CurState
+}
+
+// ModifyQP changes a QP. A driver does not learn that a QP has broken down, so a
+// move to RESET or ERR works whatever state it believes the QP to be in.
+func (c *Card) ModifyQP(num uint32, change QPChange) error {
+	q, err := c.dev.findQP(num)
 	if err != nil {
 		return err
 	}
-	mask, to := verbs.QPAttrMask(req.Mask), q.state
-	if mask&verbs.QPAttrState != 0 {
-		to = verbs.QPState(req.State)
+	has := func(attr verbs.QPAttrMask) bool { return change.Mask&attr != 0 }
+	stops := change.State == verbs.QPStateReset || change.State == verbs.QPStateErr
+	if has(verbs.QPAttrState) && !(move{q.state, change.State}).legal() ||
+		has(verbs.QPAttrCurState) && change.From != q.state && !stops ||
+		has(verbs.QPAttrRNRRetry) && change.RNRRetry > rnrForever {
+		return syscall.EINVAL
 	}
-	c.notef(" %d from %v to %v", q.num, q.state, to)
-	if err := q.checkModify(&req, to); err != nil {
-		return err
+	if has(verbs.QPAttrQKey) {
+		q.qkey = change.QKey
 	}
-	if mask&verbs.QPAttrQKey != 0 {
-		q.qkey = req.QKey
+	if has(verbs.QPAttrSQPSN) {
+		q.psn = change.PSN
 	}
-	if mask&verbs.QPAttrSQPSN != 0 {
-		q.psn = req.PSN
+	if has(verbs.QPAttrRNRRetry) {
+		q.rnrRetry = change.RNRRetry
 	}
-	if mask&verbs.QPAttrRNRRetry != 0 {
-		q.rnrRetry = req.RNRRetry
+	if has(verbs.QPAttrState) {
+		q.enter(change.State)
 	}
-	q.enter(to)
 	return nil
 }
 
-// checkModify refuses as the kernel's core does, then the driver, then the card.
-func (q *qp) checkModify(req *abi.ModifyQP, to verbs.QPState) error {
-	const privilegedQKey = 1 << 31
-	const supported = verbs.QPAttrState | verbs.QPAttrCurState | verbs.QPAttrEnSQDAsyncNotify | verbs.QPAttrPKeyIndex |
-		verbs.QPAttrPort | verbs.QPAttrQKey | verbs.QPAttrSQPSN | verbs.QPAttrRNRRetry
-	mask := verbs.QPAttrMask(req.Mask)
-	switch {
-	case mask&verbs.QPAttrPort != 0 && req.Port != onlyPort:
-		return syscall.EINVAL
-	case mask&verbs.QPAttrQKey != 0 && req.QKey >= privilegedQKey && !q.client.proc.Capable(unix.CAP_NET_RAW):
-		return syscall.EPERM
-	case mask&^supported != 0:
-		return syscall.EOPNOTSUPP
-	case !q.mayMove(to, mask):
-		return syscall.EINVAL
-	case mask&verbs.QPAttrPKeyIndex != 0 && req.PKeyIndex != 0:
-		return syscall.EOPNOTSUPP
-	case mask&verbs.QPAttrCurState != 0 && verbs.QPState(req.CurState) != q.state,
-		mask&verbs.QPAttrRNRRetry != 0 && req.RNRRetry > rnrForever:
-		return syscall.EINVAL
+// QueryQP returns a QP's attributes, and whether it is in SQD with requests outstanding.
+func (c *Card) QueryQP(num uint32) (attr QPAttr, draining bool, err error) {
+	q, err := c.dev.findQP(num)
+	if err != nil {
+		return attr, false, err
 	}
-	return nil
+	return QPAttr{State: q.state, QKey: q.qkey, PSN: q.psn, RNRRetry: q.rnrRetry}, q.state == verbs.QPStateSQD && q.outstanding > 0, nil
 }
 
 func (q *qp) enter(state verbs.QPState) {
@@ -115,7 +110,9 @@ func (q *qp) breakDown(why string) {
 	if !q.broken {
 		q.broken = true
 		q.tracef(q.dev, "QP %d: %s", q.num, why)
-		q.raise(q.context, verbs.EventQPFatal)
+		if q.onAsyncEvent != nil {
+			q.onAsyncEvent(verbs.EventQPFatal)
+		}
 	}
 }
 

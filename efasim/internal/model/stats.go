@@ -3,6 +3,9 @@
 package model
 
 import (
+	"slices"
+	"syscall"
+
 	"github.com/efa-go/verbs/efasim/internal/ring"
 )
 
@@ -87,6 +90,18 @@ func (f *Fabric) ChangedStats(visit func(device string, stat Stat, value uint64)
 		}
 		d.stats.unchanged = all
 	}
+}
+
+// statGroups gives the first counter of each group in which a driver asks for them.
+var statGroups = [...]Stat{txBytes, sendBytes, readWRs, writeWRs, retransBytes, submittedCommands}
+
+// PortStats returns the port's counters of one group: packets, messages, reads,
+// writes or the network's.
+func (c *Card) PortStats(group uint8) ([]uint64, error) {
+	if int(group)+1 >= len(statGroups) {
+		return nil, syscall.EINVAL
+	}
+	return slices.Clone(c.dev.stats.values[statGroups[group]:statGroups[group+1]]), nil
 }
 
 // account counts a request that has ended. Bytes are payload, with no headers.

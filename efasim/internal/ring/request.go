@@ -13,6 +13,7 @@ const (
 	MaxInline       = 32
 	MaxWideInline   = 80
 	MaxSendSGE      = 2
+	MaxRecvSGE      = 3
 	MaxRDMASGE      = 1
 	RecvDescSize    = 16
 	KeyMask         = 1<<24 - 1

@@ -56,7 +56,7 @@ const (
 	canRead, canWrite, canMap = 1, 2, 4
 	unmapAll                  = 2
 	canReset, isPCI           = 1, 2
-	pciRegions, pciIRQKinds   = 9, 5
+	pciRegions, pciIRQKinds   = 9, 3 // up to MSI-X
 	kindMSIX                  = 2
 	irqHasEventFD             = 1
 	dataNone, dataEventFD     = 1, 4

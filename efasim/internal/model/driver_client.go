@@ -12,6 +12,7 @@ import (
 
 	"github.com/efa-go/verbs/efasim/internal/abi"
 	"github.com/efa-go/verbs/efasim/internal/ring"
+	"github.com/efa-go/verbs/efasim/internal/spec"
 )
 
 // ErrGone is how a Process's memory fails once the process has ended.
@@ -58,9 +59,8 @@ func (c *Client) Close() {
 
 // context is an open device file.
 type context struct {
-	*Fabric
+	*Card
 	client  *Client
-	dev     *device
 	num     uint16
 	file    int // holds the rings; sealed, so that the client cannot shrink it
 	inode   uint64
@@ -72,14 +72,9 @@ type context struct {
 
 // object is anything that a context holds by a handle.
 type object interface {
-	busy() bool // another object depends on it
-	free()
+	destroy(*context) error // EBUSY if another object depends on it
+	describe() spec.Object
 }
-
-// users counts the objects that depend on one.
-type users int
-
-func (u users) busy() bool { return u > 0 }
 
 // ringFileSize is address space only: the file is sparse, and freed rings are
 // punched out of it.
@@ -91,7 +86,7 @@ func (c *Client) Open(i int) (fd int, err error) {
 	if i < 0 || i >= len(c.fabric.devices) {
 		return -1, syscall.ENODEV
 	}
-	ctx := &context{Fabric: c.fabric, client: c, dev: c.fabric.devices[i], objects: map[uint32]object{}}
+	ctx := &context{Card: &Card{c.fabric, c.fabric.devices[i], c.proc.PID()}, client: c, objects: map[uint32]object{}}
 	if ctx.file, err = unix.MemfdCreate("efasim-rings", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
 		return -1, err
 	}
@@ -99,7 +94,7 @@ func (c *Client) Open(i int) (fd int, err error) {
 		_, err = unix.FcntlInt(uintptr(ctx.file), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
 	}
 	if err == nil {
-		ctx.num, err = ctx.dev.contexts.add(ctx, maxContexts)
+		ctx.num, err = ctx.dev.contexts.add(ctx, MaxContexts)
 	}
 	if err != nil {
 		unix.Close(ctx.file)
@@ -128,7 +123,7 @@ func (ctx *context) close() {
 	delete(ctx.client.contexts, ctx.inode)
 	ctx.dev.contexts[ctx.num] = nil
 	unix.Close(ctx.file)
-	ctx.tracef(ctx.dev, "process %d: close context", ctx.client.proc.PID())
+	ctx.Tracef("process %d: close context", ctx.pid)
 }
 
 func (ctx *context) add(o object) uint32 {
@@ -138,13 +133,11 @@ func (ctx *context) add(o object) uint32 {
 }
 
 func (ctx *context) remove(handle uint32) error {
-	o := ctx.objects[handle]
-	if o.busy() {
-		return syscall.EBUSY
+	err := ctx.objects[handle].destroy(ctx)
+	if err == nil {
+		delete(ctx.objects, handle)
 	}
-	delete(ctx.objects, handle)
-	o.free()
-	return nil
+	return err
 }
 
 // mapping is memory that a client maps from its device file, at offset key.
@@ -170,6 +163,12 @@ func (m mapping) free() {
 	}
 }
 
+// doorbellOffset spreads the doorbells of new objects over a page, so that they do
+// not all compete for one set of the cache.
+func (ctx *context) doorbellOffset() uint64 {
+	return (uint64(ctx.handles) + uint64(ctx.num)*7) * 128 % pageSize
+}
+
 func pageAlign(n uint64) uint64 { return (n + pageSize - 1) &^ (pageSize - 1) }
 
 func (c *command) getContext() error {
@@ -191,7 +190,7 @@ func (c *command) getContext() error {
 	c.Out(abi.AttrDriverOut, abi.EFAContextResp{
 		MaxBatch:   when(known&abi.KnowsMaxBatch != 0, uint16(d.MaxBatch)),
 		MinSQDepth: when(known&abi.KnowsMinSQDepth != 0, uint16(d.MinSQDepth)),
-		DriverData: abi.DriverDataAll, SubCQs: uint16(d.SubCQs), MaxSQBytes: d.maxSQBytes(),
+		DriverData: abi.DriverDataAll, SubCQs: uint16(d.SubCQs), MaxSQBytes: c.MaxSQBytes(),
 		Inline: ring.MaxInline, InlineEx: d.maxInline(),
 	})
 	return nil

@@ -45,11 +45,11 @@ var commands = map[abi.Command]handler{
 	abi.CmdQueryDeviceEx: {"query device", (*command).queryDeviceEx},
 	abi.CmdQueryPort:     {"query port", (*command).queryPort},
 	abi.CmdAllocPD:       {"allocate PD", (*command).allocPD},
-	abi.CmdDeallocPD:     {"free PD", destroyByHandle[*pd]},
+	abi.CmdDeallocPD:     {"free PD", destroyByHandle[userPD]},
 	abi.CmdCreateAH:      {"create AH", (*command).createAH},
-	abi.CmdDestroyAH:     {"destroy AH", destroyByHandle[*ah]},
+	abi.CmdDestroyAH:     {"destroy AH", destroyByHandle[userAH]},
 	abi.CmdRegMR:         {"register MR", (*command).regMR},
-	abi.CmdDeregMR:       {"deregister MR", destroyByHandle[*region]},
+	abi.CmdDeregMR:       {"deregister MR", destroyByHandle[userMR]},
 	abi.CmdCreateChannel: {"create channel", (*command).createChannel},
 	abi.CmdDestroyCQ:     {"destroy CQ", (*command).destroyCQ},
 	abi.CmdCreateQP:      {"create QP", (*command).createQP},
@@ -155,7 +155,7 @@ func (c *command) log(h handler, err error) {
 	if err != nil {
 		outcome = err.Error()
 	}
-	c.tracef(c.dev, "process %d: %s%s: %s", c.client.proc.PID(), h.name, c.note, outcome)
+	c.Tracef("process %d: %s%s: %s", c.pid, h.name, c.note, outcome)
 }
 
 // notef adds to the command's line in the trace.
@@ -193,7 +193,7 @@ func destroy[T object](c *command, handle uint32) (T, error) {
 	if err != nil {
 		return o, err
 	}
-	c.notef(" %d", describe(o).Num)
+	c.notef(" %d", o.describe().Num)
 	return o, c.remove(handle)
 }
 

@@ -106,18 +106,19 @@ func (p *eventPipe) takeBack(userHandle uint64, size int, sent uint32) uint32 {
 
 // eventSource is the part of a CQ or QP that async events name.
 type eventSource struct {
+	ctx        *context
 	userHandle uint64
 	raised     uint32
 }
 
-func (s *eventSource) raise(ctx *context, event verbs.EventType) {
+func (s *eventSource) raise(event verbs.EventType) {
 	var record [abi.AsyncEventSize]byte
 	binary.LittleEndian.PutUint64(record[:], s.userHandle)
 	binary.LittleEndian.PutUint32(record[8:], uint32(event))
-	s.raised += ctx.async.send(record[:])
-	ctx.tracef(ctx.dev, "process %d: async event %v", ctx.client.proc.PID(), event)
+	s.raised += s.ctx.async.send(record[:])
+	s.ctx.Tracef("process %d: async event %v", s.ctx.pid, event)
 }
 
-func (s *eventSource) reported(ctx *context) uint32 {
-	return ctx.async.takeBack(s.userHandle, abi.AsyncEventSize, s.raised)
+func (s *eventSource) reported() uint32 {
+	return s.ctx.async.takeBack(s.userHandle, abi.AsyncEventSize, s.raised)
 }
