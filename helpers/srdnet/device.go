@@ -1,0 +1,118 @@
+package srdnet
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"syscall"
+
+	"github.com/efa-go/verbs/efa"
+)
+
+const (
+	// With messages of 8,928 bytes, these fit the usual locked-memory limit of 8 MiB.
+	sendDepth = 512
+	recvDepth = 256
+
+	bufferAlignment = 128
+	// rnrRetries is finite so that a send to a stopped process comes back, and frees its buffer.
+	rnrRetries = 3
+)
+
+// device holds an Endpoint's verbs objects: one QP and its CQ, and one region that is cut
+// into a buffer for each receive and each send. A request's id is its index in recvs or sends.
+type device struct {
+	ctx *efa.Context
+	pd  *efa.PD
+	cq  *efa.CQ
+	qp  *efa.QP
+	mr  *efa.MR
+
+	id           endpointID
+	maxMessage   int
+	recvs, sends []buffer
+}
+
+// buffer is registered memory for one message.
+type buffer struct {
+	bytes []byte
+	sge   efa.SGE
+}
+
+// open leaves what it has made for close, even if it fails.
+func (d *device) open(cfg Config) (err error) {
+	if d.ctx, err = efa.Open(cfg.Device); err != nil {
+		return err
+	}
+	attr, attrErr := d.ctx.QueryDevice()
+	efaAttr, efaErr := d.ctx.QueryEFADevice()
+	port, portErr := d.ctx.QueryPort(1)
+	gid, gidErr := d.ctx.QueryGID(1, 0)
+	if err := errors.Join(attrErr, efaErr, portErr, gidErr); err != nil {
+		return err
+	}
+	if d.maxMessage = min(port.MaxMsgSize, math.MaxUint16); d.maxMessage <= headerSize {
+		return &efa.Error{Op: opOpen, Errno: syscall.EOPNOTSUPP,
+			Cause: fmt.Sprintf("device %s sends at most %d bytes, and a stream needs more than %d", d.ctx.Name(), d.maxMessage, headerSize)}
+	}
+	sends := min(sendDepth, efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE/2)
+	recvs := min(recvDepth, efaAttr.MaxRQWR, attr.MaxCQE/2)
+	if err := d.createQP(cfg.Direct, sends, recvs); err != nil {
+		return err
+	}
+	if err := d.createBuffers(sends, recvs); err != nil {
+		return err
+	}
+	d.id = endpointID{gid: gid, qpn: d.qp.Num(), instance: rand.Uint64()}
+	prepare := efa.PrepareConfig{QKey: d.id.qkey()}
+	if efaAttr.Caps&efa.CapRNRRetry != 0 {
+		prepare.RNRRetry = efa.RNRRetries(rnrRetries)
+	}
+	if err := d.qp.Prepare(prepare); err != nil {
+		return err
+	}
+	wrs := make([]efa.RecvWR, recvs)
+	for i, b := range d.recvs {
+		wrs[i] = efa.Recv(uint64(i), b.sge)
+	}
+	return d.qp.PostRecv(wrs...)
+}
+
+func (d *device) createQP(direct bool, sends, recvs int) (err error) {
+	if d.pd, err = d.ctx.AllocPD(); err != nil {
+		return err
+	}
+	if direct {
+		d.cq, err = d.ctx.CreateCQEx(efa.CQExConfig{Entries: sends + recvs, Direct: true})
+	} else {
+		d.cq, err = d.ctx.CreateCQ(efa.CQConfig{Entries: sends + recvs})
+	}
+	if err != nil {
+		return err
+	}
+	d.qp, err = d.pd.CreateQP(efa.QPConfig{SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: sends, MaxRecvWR: recvs, SendOps: efa.SendOpSend})
+	return err
+}
+
+func (d *device) createBuffers(sends, recvs int) (err error) {
+	stride := (d.maxMessage + bufferAlignment - 1) / bufferAlignment * bufferAlignment
+	all := make([]buffer, sends+recvs)
+	memory := make([]byte, len(all)*stride)
+	if d.mr, err = d.pd.RegMR(memory, efa.AccessLocalWrite); err != nil {
+		return err
+	}
+	for i := range all {
+		all[i].bytes = memory[i*stride:][:d.maxMessage]
+		if all[i].sge, err = d.mr.SGE(i*stride, d.maxMessage); err != nil {
+			return err
+		}
+	}
+	d.sends, d.recvs = all[:sends], all[sends:]
+	return nil
+}
+
+// close needs the address handles closed.
+func (d *device) close() error {
+	return errors.Join(d.qp.Close(), d.cq.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
+}

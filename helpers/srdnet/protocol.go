@@ -1,0 +1,153 @@
+package srdnet
+
+// The device reports whether each send has arrived, and send.go repeats those that have not.
+// So data needs no acknowledgement of ours. Only a stream's end has one, so that a side
+// forgets a connection, and resets later messages, only once its peer can read to the end.
+
+import (
+	"math/rand/v2"
+	"net"
+)
+
+// newConn makes a connection that is about to dial or to be accepted.
+func (e *endpoint) newConn(remote addr) (*conn, error) {
+	p, err := e.connect(remote.endpointID)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{
+		e: e, peer: p, local: addr{e.dev.id, listenerURLPort}, remote: remote,
+		in: newReassembly(e.cfg.ReadBuffer), mustSend: true, lastHeard: e.now,
+	}
+	c.readable.L, c.writable.L = &e.mu, &e.mu
+	for c.id == 0 || e.conns[c.id] != nil {
+		c.id = connID(rand.Uint64())
+	}
+	e.conns[c.id] = c
+	e.openConns++
+	p.conns++
+	return c, nil
+}
+
+func (c *conn) dialing() bool { return c.remoteID == 0 }
+
+// receive takes an open or a data message.
+func (c *conn) receive(h *header, payload []byte) {
+	if c.dialing() {
+		c.remoteID, c.maxPayload = h.from, min(int(h.maxMessage), c.e.dev.maxMessage)-headerSize
+		c.readable.Broadcast()
+	}
+	c.sendLimit = max(c.sendLimit, h.limit)
+	c.mustSend = c.mustSend || h.flags&flagProbe != 0
+	c.finAcked = c.finAcked || h.flags&flagFinAck != 0 && c.toldFlags&flagFin != 0
+	last := h.flags&flagFin != 0
+	switch {
+	case c.closed: // lastHeard stays, so that no peer can keep it for longer than the time-out
+		c.discarded, c.in.ended = c.discarded || len(payload) > 0, c.in.ended || last
+	case c.in.put(h.offset, payload, last):
+		c.lastHeard = c.e.now
+		if c.in.readable() || c.in.complete() {
+			c.readable.Broadcast()
+		}
+	default:
+		c.abort(errProtocol)
+	}
+	c.update()
+}
+
+func (c *conn) flags() (f flags) {
+	if c.fin {
+		f |= flagFin
+	}
+	if c.in.complete() || c.closed && c.in.ended {
+		f |= flagFinAck
+	}
+	if c.mustProbe {
+		f |= flagProbe
+	}
+	return f
+}
+
+// sendable is how many bytes the next message would carry.
+func (c *conn) sendable() int {
+	if c.fin {
+		return 0
+	}
+	return int(min(uint64(min(len(c.unsent), c.maxPayload)), c.sendLimit-c.sent))
+}
+
+// hasMessage holds a wider window back until it has grown by a quarter, unless there is more to say.
+func (c *conn) hasMessage() bool {
+	return c.mustSend || c.sendable() > 0 || c.flags()&^c.toldFlags != 0 || c.in.limit()-c.toldLimit >= c.in.window/4
+}
+
+// nextMessage fills dst, and returns the message's length.
+func (c *conn) nextMessage(dst []byte) int {
+	h := c.e.header(kindData, c.remoteID, c.id)
+	if c.dialing() {
+		h.kind, h.to = kindOpen, connID(c.remote.instance)
+	}
+	h.flags, h.urlPort, h.offset, h.limit = c.flags(), c.local.urlPort, c.sent, c.in.limit()
+	h.encode(dst)
+	c.toldFlags, c.toldLimit, c.mustSend, c.mustProbe = h.flags&^flagProbe, h.limit, false, false
+
+	n := copy(dst[headerSize:], c.unsent[:c.sendable()])
+	c.sent, c.unsent = c.sent+uint64(n), c.unsent[n:]
+	if n > 0 && len(c.unsent) == 0 {
+		c.writable.Broadcast()
+	}
+	return headerSize + n
+}
+
+// update follows every change of state. It queues the connection to send, or forgets a closed
+// one that has nothing left to do.
+func (c *conn) update() {
+	switch {
+	case c.err != nil:
+	case c.hasMessage():
+		if !c.queued {
+			c.queued = true
+			c.peer.ready.push(c)
+			c.e.schedule(c.peer)
+		}
+	case !c.closed || !c.finAcked || c.inFlight > 0:
+	case c.discarded: // the peer's Write may be waiting for a window
+		c.abort(net.ErrClosed)
+	default:
+		c.fail(net.ErrClosed)
+	}
+}
+
+// abort is fail, with a reset to tell the peer.
+func (c *conn) abort(err error) {
+	if c.err == nil && !c.dialing() {
+		c.e.queueReset(c.peer, reset{to: c.remoteID, from: c.id})
+	}
+	c.fail(err)
+}
+
+// fail ends the exchange of messages. What has arrived can still be read.
+func (c *conn) fail(err error) {
+	if c.err != nil {
+		return
+	}
+	e := c.e
+	c.err = err
+	delete(e.conns, c.id)
+	if c.local.urlPort == listenerURLPort {
+		delete(e.accepted, c.remoteID)
+	} else {
+		delete(e.urlPorts, c.local.urlPort)
+	}
+	if c.closed {
+		e.openConns--
+	}
+	if c.queued {
+		c.peer.ready.remove(c)
+	}
+	c.peer.conns--
+	e.releaseIfUnused(c.peer)
+	c.readable.Broadcast()
+	c.writable.Broadcast()
+	e.released.Broadcast()
+}

@@ -1,0 +1,182 @@
+package srdnet
+
+import (
+	"time"
+
+	"github.com/efa-go/verbs/efa"
+)
+
+const (
+	// A peer gets another send buffer only while more than shareDivisor are free for each one
+	// that it holds. So it has at most a ninth of those that the others leave, and silent peers
+	// cannot take them all as they could with a fixed share.
+	shareDivisor = 8
+	// postBatch lets the device start on a long Write while the rest is being copied.
+	postBatch = 16
+
+	firstRetryDelay = 50 * time.Microsecond
+	maxRetryDelay   = 100 * time.Millisecond
+)
+
+// sender shares the send buffers among the peers.
+type sender struct {
+	sends        []send
+	free         []*send
+	ready        queue[*peer] // peers with a message to send, served round robin
+	blocked      queue[*peer] // flush's own list of those that have used up their share
+	batch        []efa.SendWR
+	postErr      error
+	queuedResets int
+}
+
+// send is a message from its first post until it has arrived, or is given up.
+type send struct {
+	buffer
+	index      uint64
+	peer       *peer
+	conn       *conn // nil for a reset
+	firstPost  ticks
+	retryDelay time.Duration
+}
+
+func (s *sender) init(buffers []buffer) {
+	s.sends = make([]send, len(buffers))
+	for i, b := range buffers {
+		s.sends[i] = send{buffer: b, index: uint64(i)}
+		s.free = append(s.free, &s.sends[i])
+	}
+}
+
+func (s *sender) schedule(p *peer) {
+	if !p.scheduled {
+		p.scheduled = true
+		s.ready.push(p)
+	}
+}
+
+func (e *endpoint) header(k kind, to, from connID) header {
+	return header{
+		version: wireVersion, kind: k, to: to, from: from,
+		maxMessage: uint16(e.dev.maxMessage), gid: e.dev.id.gid, instance: e.dev.id.instance,
+	}
+}
+
+// flush posts every message that is ready and whose peer may have a buffer.
+func (e *endpoint) flush() {
+	if e.stopped {
+		return
+	}
+	for e.ready.len() > 0 {
+		switch p := e.ready.pop(); {
+		case p.resets.len()+p.ready.len() == 0:
+			p.scheduled = false
+		case p.inFlight*shareDivisor >= len(e.free):
+			e.blocked.push(p)
+		default:
+			e.sendNext(p)
+			e.ready.push(p)
+		}
+	}
+	e.ready, e.blocked = e.blocked, e.ready
+	if e.post(); e.postErr != nil {
+		e.stop(e.postErr)
+	}
+}
+
+func (e *endpoint) sendNext(p *peer) {
+	if p.resets.len() > 0 {
+		r, s := p.resets.pop(), e.takeBuffer(p, nil)
+		e.queuedResets--
+		p.resetsInFlight++
+		h := e.header(kindReset, r.to, r.from)
+		h.reason = r.reason
+		h.encode(s.bytes)
+		s.sge.Length = headerSize
+		e.addToBatch(s)
+		return
+	}
+	c := p.ready.pop()
+	if c.queued = false; !c.hasMessage() { // its Write has given up
+		return
+	}
+	s := e.takeBuffer(p, c)
+	c.inFlight++
+	s.sge.Length = uint32(c.nextMessage(s.bytes))
+	e.addToBatch(s)
+	c.update() // which cannot close an address handle of the batch, as c has a send in flight
+}
+
+func (e *endpoint) takeBuffer(p *peer, c *conn) *send {
+	s := e.free[len(e.free)-1]
+	e.free = e.free[:len(e.free)-1]
+	s.peer, s.conn, s.firstPost, s.retryDelay = p, c, e.now, firstRetryDelay
+	p.inFlight++
+	return s
+}
+
+func (e *endpoint) addToBatch(s *send) {
+	to := efa.Dest{AH: s.peer.handle.ah, QPN: s.peer.id.qpn, QKey: s.peer.id.qkey()}
+	if e.batch = append(e.batch, efa.Send(s.index, to, s.sge)); len(e.batch) == postBatch {
+		e.post()
+	}
+}
+
+// post always finds room, as the send queue is as deep as there are buffers.
+func (e *endpoint) post() {
+	if len(e.batch) > 0 && e.postErr == nil {
+		e.postErr = e.dev.qp.PostSend(e.batch...)
+	}
+	e.batch = e.batch[:0]
+}
+
+// sendCompleted repeats a failed send until the time-out, unless the peer's QP is gone. A send
+// can fail and yet have arrived, so the receiver drops repeats.
+func (e *endpoint) sendCompleted(wc *efa.WC) {
+	s := &e.sends[wc.ID]
+	c := s.conn
+	err := wc.Err()
+	switch s.peer.sendErr = err; {
+	case err == nil || !s.wanted():
+	case wc.Status == efa.WCRemInvRdReqErr: // no such QP
+		if c != nil && c.dialing() {
+			c.fail(errNoEndpoint)
+		} else if c != nil {
+			c.fail(errPeerGone)
+		}
+	case e.now-s.firstPost >= timeoutTicks:
+		if c != nil {
+			c.abort(timedOut(e.cfg.Timeout, err))
+		}
+	default:
+		time.AfterFunc(s.retryDelay, func() { e.retry(s) })
+		s.retryDelay = min(2*s.retryDelay, maxRetryDelay, e.tickInterval())
+		return
+	}
+	e.freeBuffer(s)
+}
+
+func (s *send) wanted() bool { return s.peer.handle != nil && (s.conn == nil || s.conn.err == nil) }
+
+func (e *endpoint) retry(s *send) {
+	e.mu.Lock()
+	defer e.unlock()
+	if s.wanted() {
+		e.addToBatch(s)
+	} else {
+		e.freeBuffer(s)
+	}
+}
+
+func (e *endpoint) freeBuffer(s *send) {
+	p, c := s.peer, s.conn
+	s.peer, s.conn = nil, nil
+	e.free = append(e.free, s)
+	p.inFlight--
+	if c == nil {
+		p.resetsInFlight--
+	} else {
+		c.inFlight--
+		c.update()
+	}
+	e.releaseIfUnused(p)
+}
