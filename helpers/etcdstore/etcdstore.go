@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
@@ -88,7 +90,7 @@ func Open(ctx context.Context, client *clientv3.Client, cfg Config) (*Store, err
 // that one lives: it gives an error that matches fs.ErrExist when the other lease is
 // renewed, which takes about a third of its TTL, and takes the key when it runs out.
 func (s *Store) Put(ctx context.Context, key string, value []byte) error {
-	return s.whileLeased(ctx, fmt.Sprintf("put %q", key), func(ctx context.Context) error {
+	return s.whileLeased(ctx, fmt.Sprintf("put %.80q", key), func(ctx context.Context) error {
 		for {
 			holder, err := s.tryPut(ctx, s.prefix+key, string(value))
 			if err != nil || holder == s.session.Lease() {
@@ -146,33 +148,65 @@ func (errRenewed) Unwrap() error { return fs.ErrExist }
 
 // Watch calls visit for each key of the job, and then for each later Put in order,
 // until visit returns false, ctx ends or the Store is closed.
+//
+// If etcd compacts history that Watch has not yet had, as after a lost connection, it
+// goes on from the oldest state that etcd still has. It then misses only the values that
+// had been replaced or deleted by then.
 func (s *Store) Watch(ctx context.Context, visit func(key string, value []byte) (more bool)) error {
 	if visit == nil {
 		return errNil
 	}
 	return s.whileLeased(ctx, "watch", func(ctx context.Context) error {
-		present, err := s.client.Get(ctx, s.prefix, clientv3.WithPrefix())
-		if err != nil {
-			return err
+		w := watcher{Store: s, visit: visit}
+		err := w.list(ctx, latest)
+		for !w.done && (err == nil || errors.Is(err, rpctypes.ErrCompacted)) {
+			err = w.stream(ctx)
 		}
-		for _, kv := range present.Kvs {
-			if !visit(string(kv.Key[len(s.prefix):]), kv.Value) {
-				return nil
-			}
-		}
-		return s.follow(ctx, present.Header.Revision+1, visit)
+		return err
 	})
 }
 
-func (s *Store) follow(ctx context.Context, revision int64, visit func(string, []byte) bool) error {
-	for batch := range s.client.Watch(ctx, s.prefix, clientv3.WithPrefix(), clientv3.WithRev(revision), clientv3.WithFilterDelete()) {
-		if err := batch.Err(); err != nil {
-			return err
+// latest is how etcd names its newest revision.
+const latest = 0
+
+// watcher is one call of Watch.
+type watcher struct {
+	*Store
+	visit func(key string, value []byte) (more bool)
+	next  int64 // the first revision that has not been visited
+	done  bool
+}
+
+func (w *watcher) see(kv *mvccpb.KeyValue) {
+	w.done = w.done || !w.visit(string(kv.Key[len(w.prefix):]), kv.Value)
+	w.next = kv.ModRevision + 1
+}
+
+// list visits the keys, as they stood at a revision, that have been put since the last visit.
+func (w *watcher) list(ctx context.Context, revision int64) error {
+	keys, err := w.client.Get(ctx, w.prefix, clientv3.WithPrefix(), clientv3.WithRev(revision),
+		clientv3.WithMinModRev(w.next), clientv3.WithSort(clientv3.SortByModRevision, clientv3.SortAscend))
+	if err != nil {
+		return err
+	}
+	for _, kv := range keys.Kvs {
+		w.see(kv)
+	}
+	w.next = cmp.Or(revision, keys.Header.Revision) + 1
+	return nil
+}
+
+// stream visits each later Put, until the end or a gap in the history, which it lists.
+func (w *watcher) stream(ctx context.Context) error {
+	for batch := range w.client.Watch(ctx, w.prefix, clientv3.WithPrefix(), clientv3.WithRev(w.next), clientv3.WithFilterDelete()) {
+		if batch.CompactRevision != 0 {
+			return w.list(ctx, batch.CompactRevision)
 		}
 		for _, event := range batch.Events {
-			if !visit(string(event.Kv.Key[len(s.prefix):]), event.Kv.Value) {
-				return nil
-			}
+			w.see(event.Kv)
+		}
+		if err := batch.Err(); err != nil || w.done {
+			return err
 		}
 	}
 	return cmp.Or(ctx.Err(), errClosed)

@@ -228,3 +228,33 @@ func TestOpenRefusals(t *testing.T) {
 	_, err := etcdstore.Open(ctx, nil, etcdstore.Config{Job: "job"})
 	require.ErrorContains(t, err, "is nil")
 }
+
+func TestAWatchSurvivesCompactions(t *testing.T) {
+	t.Parallel()
+	client, ctx := etcdtest.Client(t, etcdtest.Start(t)), efatest.Context(t)
+	store := open(t, client, etcdstore.Config{Job: "job"})
+	put := func(keys ...string) {
+		for _, key := range keys {
+			require.NoError(t, store.Put(ctx, key, nil))
+		}
+	}
+	compact := func() {
+		efatest.Must(client.Compact(ctx, efatest.Must(client.Get(ctx, "none"))(t).Header.Revision))(t)
+	}
+	put("old", "first")
+	var seen []string
+	require.NoError(t, store.Watch(ctx, func(key string, _ []byte) bool {
+		switch seen = append(seen, key); key {
+		case "first": // between the listing and the stream
+			put("z", "y", "x")
+			compact()
+			put("twice", "twice")
+		case "x": // and again, while it catches up
+			put("w")
+			compact()
+			put("last")
+		}
+		return key != "last"
+	}))
+	require.Equal(t, []string{"old", "first", "z", "y", "x", "twice", "w", "last"}, seen)
+}
