@@ -8,10 +8,29 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"unsafe"
 )
 
+// registerFile maps a file and calls register on its bytes, unless it has none.
+//
+// A shared mapping costs no copy. Linux 6.1 and older pin even a read-only region for
+// writing, and so refuse that with EFAULT. A private one works there, but the kernel
+// copies all of it.
+func registerFile(path string, register func([]byte) error) (data []byte, err error) {
+	for _, sharing := range []int{syscall.MAP_SHARED, syscall.MAP_PRIVATE} {
+		if data, err = mapFile(path, sharing); len(data) == 0 {
+			break
+		}
+		if err = register(data); !errors.Is(err, syscall.EFAULT) {
+			break
+		}
+		_ = syscall.Munmap(data) // it was just mapped
+	}
+	return data, err
+}
+
 // mapFile maps a file read-only, for as long as the process lasts.
-func mapFile(path string) ([]byte, error) {
+func mapFile(path string, sharing int) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a named pipe must not hang it
 	if err != nil {
 		return nil, err
@@ -26,7 +45,7 @@ func mapFile(path string) ([]byte, error) {
 	case info.Size() == 0:
 		return nil, nil
 	}
-	data, err := syscall.Mmap(int(file.Fd()), 0, int(info.Size()), syscall.PROT_READ, syscall.MAP_SHARED)
+	data, err := syscall.Mmap(int(file.Fd()), 0, int(info.Size()), syscall.PROT_READ, sharing)
 	if err != nil {
 		return nil, fmt.Errorf("map %q: %w", path, err)
 	}
@@ -34,14 +53,16 @@ func mapFile(path string) ([]byte, error) {
 }
 
 // allocate is make, except that a lack of memory is an error. It asks for huge pages,
-// since a device can register only so many pages.
+// since a device can register only so many pages. The driver picks one size for a whole
+// region, so the memory starts on a huge page, and the last one is whole.
 func allocate(size int) ([]byte, error) {
-	data, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
+	const hugePage = 2 << 20
+	data, err := syscall.Mmap(-1, 0, size+2*hugePage, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("allocate %d bytes, as the whole file must fit in memory: %w", size, err)
 	}
 	_ = syscall.Madvise(data, syscall.MADV_HUGEPAGE) // small pages serve too
-	return data, nil
+	return data[-uintptr(unsafe.Pointer(&data[0]))%hugePage:][:size], nil
 }
 
 // save replaces path at one stroke, so that no reader sees part of a file, and ranks

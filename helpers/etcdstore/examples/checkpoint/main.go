@@ -99,16 +99,16 @@ func meet(ctx context.Context, transport *helpers.Transport, opts options, mine 
 }
 
 func serve(ctx context.Context, transport *helpers.Transport, opts options) error {
-	data, err := mapFile(opts.file)
+	var region *helpers.Region
+	data, err := registerFile(opts.file, func(data []byte) (err error) {
+		region, err = transport.Register(data, efa.AccessRemoteRead)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	mine := offer{SHA256: checksum(data)}
-	if len(data) > 0 {
-		region, err := transport.Register(data, efa.AccessRemoteRead)
-		if err != nil {
-			return err
-		}
+	if region != nil {
 		defer region.Close()
 		mine.Region = region.Remote()
 	}

@@ -9,13 +9,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/helpers/etcdstore/internal/etcdtest"
@@ -113,6 +117,30 @@ func TestAWrongChecksumSavesNothing(t *testing.T) {
 	require.NoFileExists(t, out)
 }
 
+func TestAnOldKernelGetsAPrivateMapping(t *testing.T) {
+	var tried []string
+	data, err := registerFile(writeCheckpoint(t, []byte("weights")), func(data []byte) error {
+		mapping := regexp.MustCompile(fmt.Sprintf(`(?m)^%x-\S+ (\S+)`, uintptr(unsafe.Pointer(&data[0]))))
+		tried = append(tried, string(mapping.FindSubmatch(efatest.Must(os.ReadFile("/proc/self/maps"))(t))[1]))
+		if tried[len(tried)-1] == "r--s" {
+			return fmt.Errorf("as Linux 6.1 would: %w", syscall.EFAULT)
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	require.Equal(t, []string{"r--s", "r--p"}, tried)
+	require.Equal(t, "weights", string(data))
+}
+
+func TestTheCopyLiesWhollyInHugePages(t *testing.T) {
+	scarce := efatest.Profiles("p5")
+	scarce[0].MaxPages = 5
+	if efatest.OwnFabric(t, efasim.Config{Devices: scarce}) {
+		pd := efatest.Own(efatest.Own(efa.Open(""))(t).AllocPD())(t)
+		efatest.Own(pd.RegMR(efatest.Must(allocate(9<<20+123))(t), efa.AccessLocalWrite))(t)
+	}
+}
+
 func parse(args, env string) (options, error) {
 	vars := map[string]string{}
 	for pair := range strings.FieldsSeq(env) {
@@ -155,6 +183,6 @@ func TestRefusals(t *testing.T) {
 		_, err := parse(c.args, c.env)
 		assert.ErrorContains(t, err, c.want, c.args)
 	}
-	_, err := mapFile(t.TempDir())
+	_, err := registerFile(t.TempDir(), nil)
 	require.ErrorContains(t, err, "not a regular file")
 }

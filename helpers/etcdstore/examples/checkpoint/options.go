@@ -9,12 +9,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/efa-go/verbs/internal/launcher"
 )
 
 type options struct {
@@ -24,17 +25,6 @@ type options struct {
 	file, out  string
 	devices    []string
 	timeout    time.Duration
-}
-
-// launcher names the variables in which a launcher tells a process its place.
-type launcher struct{ rank, size, job, step string }
-
-// launchers has the innermost first: torchrun and mpirun often run inside a Slurm job,
-// whose variables then describe another set of processes.
-var launchers = []launcher{
-	{rank: "RANK", size: "WORLD_SIZE", job: "TORCHELASTIC_RUN_ID"},
-	{rank: "OMPI_COMM_WORLD_RANK", size: "OMPI_COMM_WORLD_SIZE", job: "PMIX_NAMESPACE"},
-	{rank: "SLURM_PROCID", size: "SLURM_NTASKS", job: "SLURM_JOB_ID", step: "SLURM_STEP_ID"},
 }
 
 func parseOptions(args []string, getenv func(string) string) (options, error) {
@@ -67,37 +57,16 @@ func parseOptions(args []string, getenv func(string) string) (options, error) {
 	}
 	opts.etcd.Endpoints, opts.devices = splitList(*endpoints), splitList(*devices)
 	tls.InsecureTransport = *tls == clientv3.SecureConfig{}
-	if err := opts.place(*rank, *size, getenv); err != nil {
+	place, err := launcher.Find(*rank, *size, getenv)
+	if err != nil {
 		return opts, err
 	}
+	opts.rank, opts.size, opts.job = place.Rank, place.Size, cmp.Or(opts.job, place.Job)
 	return opts, opts.check()
 }
 
 func splitList(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
-
-// place takes what the flags left open from the first launcher that is present.
-func (o *options) place(rank, size string, getenv func(string) string) error {
-	for _, l := range launchers {
-		if getenv(l.rank) == "" || getenv(l.size) == "" {
-			continue
-		}
-		rank, size = cmp.Or(rank, getenv(l.rank)), cmp.Or(size, getenv(l.size))
-		// Every torchrun job that was given no --rdzv-id has the id "none".
-		if job := getenv(l.job); job != "" && job != "none" {
-			o.job = cmp.Or(o.job, strings.TrimSuffix(job+"."+getenv(l.step), "."))
-		}
-		break
-	}
-	var rankErr, sizeErr error
-	o.rank, rankErr = strconv.Atoi(strings.TrimSpace(rank))
-	o.size, sizeErr = strconv.Atoi(strings.TrimSpace(size))
-	if rankErr != nil || sizeErr != nil || o.rank < 0 || o.rank >= o.size {
-		return fmt.Errorf("the rank is %q and the size %q; give --rank from 0 to one less than --size, "+
-			"or run under torchrun, Open MPI or Slurm", rank, size)
-	}
-	return nil
 }
 
 func (o *options) check() error {
