@@ -23,6 +23,8 @@ type EndpointInfo struct {
 const (
 	endpointSize = 24
 	maxQPN       = 1<<24 - 1
+
+	maxEndpointText = 256 // with room for spaces
 )
 
 // LocalEndpointInfo describes qp, which must be past RESET so that it has its qkey.
@@ -79,9 +81,12 @@ func (e EndpointInfo) MarshalText() ([]byte, error) {
 
 // UnmarshalText reads the text form, in either letter case and with spaces around its
 // parts, and leaves e alone if it cannot. The numbers are decimal, or hexadecimal
-// after 0x.
+// after 0x. The limit is 256 bytes.
 func (e *EndpointInfo) UnmarshalText(text []byte) error {
 	const op = "parse endpoint"
+	if len(text) > maxEndpointText {
+		return invalid(op, "the text has %d bytes, and the limit is %d; give GID/QPN/QKEY, such as fe80::1/7/0x1234", len(text), maxEndpointText)
+	}
 	parts := strings.SplitN(string(text), "/", 4)
 	if len(parts) != 3 {
 		return invalid(op, "%.80q is not GID/QPN/QKEY, such as fe80::1/7/0x1234", text)

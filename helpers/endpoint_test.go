@@ -131,3 +131,9 @@ func TestNilArgumentsOfTheBasicHelpers(t *testing.T) {
 		require.NoError(t, err)
 	}
 }
+
+func TestLongEndpointTextIsRefusedAtOnce(t *testing.T) {
+	err := new(helpers.EndpointInfo).UnmarshalText(append(make([]byte, 32<<20), "/1/1"...))
+	requireInvalid(t, err, "the limit is 256")
+	require.Less(t, len(err.Error()), 200)
+}

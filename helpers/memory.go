@@ -25,10 +25,9 @@ func RegSlice[T Number](pd *efa.PD, elements []T, access efa.AccessFlags) (*efa.
 
 // Buffer is registered memory outside the Go heap, which only its Close frees.
 type Buffer struct {
-	mr *efa.MR
-
-	mu    sync.Mutex
-	unmap func() error
+	_     [0]sync.Mutex // so that go vet flags a copy
+	mr    *efa.MR
+	unmap func() error // only its first call does anything
 }
 
 // Alloc returns size zeroed bytes, registered with pd. They start on a page and lie
@@ -52,7 +51,7 @@ func Alloc(pd *efa.PD, size int, access efa.AccessFlags) (*Buffer, error) {
 	if err != nil {
 		return nil, errors.Join(err, unmap())
 	}
-	return &Buffer{mr: mr, unmap: unmap}, nil
+	return &Buffer{mr: mr, unmap: sync.OnceValue(unmap)}, nil
 }
 
 // MR returns the region that covers the buffer. Closing it ends the device's access, and
@@ -73,12 +72,8 @@ func (b *Buffer) Close() error {
 	if b == nil {
 		return nil
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
 	if err := b.mr.Close(); err != nil || b.unmap == nil {
 		return err
 	}
-	unmap := b.unmap
-	b.unmap = nil
-	return unmap()
+	return b.unmap()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"reflect"
 	"regexp"
 	"runtime"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/efatest"
 )
@@ -106,4 +108,29 @@ func TestAllocAndItsRefusalsLeaveNothingMapped(t *testing.T) {
 		require.NoError(t, efatest.Must(helpers.Alloc(pd, size, 0))(t).Close())
 	}
 	require.Less(t, mapped()-before, size*rounds*3/4)
+}
+
+func TestAllocsLastHugePageIsWhole(t *testing.T) {
+	const hugePage = 2 << 20
+	efatest.Fabric(t)
+	scarce := efatest.Profiles("p5")
+	scarce[0].MaxPages = 21
+	if !efatest.OwnFabric(t, efasim.Config{Devices: scarce}) {
+		return
+	}
+	pd := efatest.Own(efatest.Own(efa.Open(""))(t).AllocPD())(t)
+	for _, size := range []int{hugePage, hugePage + 1, 2*hugePage + 5000, 3*hugePage - 1, 20*hugePage + 1} {
+		require.NoError(t, efatest.Must(helpers.Alloc(pd, size, 0))(t).Close())
+	}
+}
+
+func TestACopyOfABufferFreesItOnce(t *testing.T) {
+	pd := efatest.NewNode(t, efatest.Config{}).PD
+	buf := efatest.Must(helpers.Alloc(pd, 1<<20, 0))(t)
+	copied := reflect.New(reflect.TypeFor[helpers.Buffer]())
+	copied.Elem().Set(reflect.ValueOf(buf).Elem())
+	require.NoError(t, copied.Interface().(*helpers.Buffer).Close())
+	next := efatest.Own(helpers.Alloc(pd, 1<<20, 0))(t) // most likely at the same address
+	require.NoError(t, buf.Close())
+	clear(next.Bytes())
 }

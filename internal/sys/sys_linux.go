@@ -34,11 +34,12 @@ const hugePage = 2 << 20
 
 // Map returns size zeroed bytes outside the Go heap, and the function that frees
 // them. From 2 MiB on they start on a huge page's boundary, and the kernel is asked
-// to back them with transparent huge pages.
+// to back them with transparent huge pages. The last one is whole, since the driver
+// picks one page size for all of a region.
 func Map(size int) (mem []byte, unmap func() error, err error) {
 	slack := 0
 	if size >= hugePage {
-		slack = hugePage
+		slack = hugePage + -size&(hugePage-1)
 	}
 	whole, err := unix.Mmap(-1, 0, size+slack, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
