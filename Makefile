@@ -4,13 +4,13 @@
 GOTEST ?= go test
 VERSION ?= $(shell git describe --always --dirty)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
-RELEASES := 28.9 53.0 59.0 65.0
+RELEASES := 28.9 53.0 59.amzn0 65.0
 
 # The generator's tests do not depend on the release that is loaded.
 PACKAGES = $(shell go list ./... | grep -v /gen)
 PINNED = -exec "env LD_LIBRARY_PATH=$$(headers/fetch)/lib"
 
-.PHONY: demo test test-releases generate docs bench dist apidiff libraries
+.PHONY: demo test test-releases test-kernel generate docs bench dist apidiff libraries
 
 demo: libraries
 	go run ./examples/demo
@@ -30,8 +30,12 @@ endif
 
 # Each test binary is built once, and runs on the system's release and on all the others.
 test-releases: libraries
-	for release in $(RELEASES); do headers/fetch $$release || exit; done
+	scripts/on-releases $(RELEASES) -- true
 	$(GOTEST) -count=1 -timeout 20m -exec "$(CURDIR)/scripts/on-releases $(RELEASES) --" $(PACKAGES)
+
+# The tests on Linux's own efa driver, in virtual machines: see docs/kernel-tests.md.
+test-kernel:
+	scripts/test-kernel
 
 # RDMA_CORE=<version> or RDMA_CORE_PREFIX=<dir> picks another release than the pinned one.
 generate:
@@ -54,6 +58,7 @@ dist:
 	go build -trimpath -ldflags "-X main.version=$(VERSION)" -o dist/efa ./cmd/efa
 	git archive --prefix=efa-go/ -o dist/efa-go-$(VERSION).tar.gz HEAD
 
+# BASE=<commit> compares with another commit than the last release.
 apidiff:
 	@scripts/apidiff "$(BASE)"
 

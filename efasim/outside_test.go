@@ -63,7 +63,7 @@ func TestOutsidePrograms(t *testing.T) {
 	t.Run("ib_send_lat with events", func(t *testing.T) {
 		for range 6 { // an event too many failed most runs
 			port := freePort(t)
-			common := fmt.Sprintf("ib_send_lat -e -c SRD -x 0 -F -s 64 -n 500 --source_ip 127.0.0.1 -p %d", port)
+			common := fmt.Sprintf("ib_send_lat -e -c UD -x 0 -F -s 64 -n 500 --source_ip 127.0.0.1 -p %d", port)
 			out := sim(t, "--profile", "p4d", "--", "sh", "-c", serverThenClient(port, common+" -d efa_0", common+" -d efa_1"))
 			require.Regexp(t, `(?m)^ 64\s+500\s+\d`, out)
 		}
