@@ -58,7 +58,7 @@ func Open(cfg Config) (*Endpoint, error) {
 		return nil, errors.Join(err, e.dev.close())
 	}
 	e.released.L = &e.mu
-	e.sender.init(e.dev.sends)
+	e.initSends(e.dev.sends)
 	e.mu.Lock()
 	defer e.unlock()
 	e.ticker = time.AfterFunc(e.tickInterval(), e.tick)

@@ -257,3 +257,20 @@ func TestAStoppedProcessDelaysNoOtherAndLosesNothing(t *testing.T) {
 	requireSame(t, want, efatest.Must(io.ReadAll(c))(t))
 	require.NoError(t, written())
 }
+
+func TestAFailedQPEndsEveryCallWithItsError(t *testing.T) {
+	client, s := open(t, srdnet.Config{}), listen(t, srdnet.Config{})
+	a, b := connect(t, client, s)
+	accepted := start(func() error { _, err := s.listener.Accept(); return err })
+	require.NoError(t, srdnet.BreakQP(s.Endpoint))
+
+	cause := errors.Unwrap(write(b, []byte("x")))
+	if cause == nil { // the Write that finds out has already been accepted
+		cause = errors.Unwrap(readError(b))
+	}
+	require.ErrorContains(t, cause, "efa: ")
+	requireOpError(t, readError(b), "read", cause)
+	requireOpError(t, accepted(), "accept", cause)
+	requireOpError(t, dialError(t, s.Endpoint, s.address), "dial", cause)
+	requireOpError(t, writeUntilError(a), "write", syscall.ECONNRESET)
+}

@@ -39,7 +39,7 @@ type send struct {
 	retryDelay time.Duration
 }
 
-func (s *sender) init(buffers []buffer) {
+func (s *sender) initSends(buffers []buffer) {
 	s.sends = make([]send, len(buffers))
 	for i, b := range buffers {
 		s.sends[i] = send{buffer: b, index: uint64(i)}

@@ -47,6 +47,7 @@ type wirePeer struct {
 	dest     efa.Dest
 	instance uint64 // the Endpoint's
 	inbox    [][]byte
+	deaf     bool // it posts no more receives
 }
 
 func newWirePeer(t *testing.T, cfg srdnet.Config) *wirePeer {
@@ -71,7 +72,7 @@ func (w *wirePeer) header(kind uint8, to, from uint64) wireHeader {
 // poll reports whether the next completion is a send's.
 func (w *wirePeer) poll() bool {
 	wc := w.Complete(1)[0]
-	if wc.IsRecv() {
+	if wc.IsRecv() && !w.deaf {
 		at := int(wc.ID) * wireBuffer
 		w.inbox = append(w.inbox, []byte(string(w.Buf[at:][:wc.ByteLen])))
 		require.NoError(w.t, w.QP.PostRecv(efa.Recv(wc.ID, w.SGE(at, wireBuffer))))
@@ -272,4 +273,25 @@ func TestAPeerCannotKeepAClosedConnectionForEver(t *testing.T) {
 		again, _ = w.server.DialContext(t.Context(), "srd", w.server.address)
 		return again != nil
 	})
+}
+
+func TestASendThatAlwaysFailsEndsAConnectionWhosePeerIsHeard(t *testing.T) {
+	if efatest.Release(t) < 32 {
+		t.Skip("needs rdma-core 32") // for a send to give up on a peer with no receive
+	}
+	efatest.Fabric(t)
+	w := newWirePeer(t, srdnet.Config{Timeout: time.Second})
+	c, data := w.open()
+	w.deaf = true
+	for range wireRecvs + 1 {
+		require.NoError(t, write(c, []byte("x")))
+	}
+	var err error
+	eventually(t, "the connection lives on with a gap", func() bool {
+		w.send(data, "")
+		err = write(c, nil)
+		return err != nil
+	})
+	requireOpError(t, err, "write", syscall.ETIMEDOUT)
+	require.ErrorContains(t, err, "no receive posted")
 }
