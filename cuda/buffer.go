@@ -23,15 +23,15 @@ type wrapped struct {
 	owner  any
 }
 
-func (w *wrapped) DevicePointer() uintptr  { return w.ptr }
-func (w *wrapped) Len() int                { return w.length }
-func (w *wrapped) memory() (*Memory, bool) { return memoryOf(w.owner) }
+func (w *wrapped) DevicePointer() uintptr          { return w.ptr }
+func (w *wrapped) Len() int                        { return w.length }
+func (w *wrapped) allocation() (*allocation, bool) { return allocationOf(w.owner) }
 
 // Slice returns the length bytes of buf from offset on. They need no alignment. The
 // result shares buf's memory, and keeps buf reachable.
 func Slice(buf Buffer, offset, length int) (Buffer, error) {
 	const op = "slice buffer"
-	if mem, ours := memoryOf(buf); buf == nil || ours && mem.DevicePointer() == 0 {
+	if mem, ours := allocationOf(buf); buf == nil || ours && mem.pointer() == 0 {
 		return nil, failed(op, errClosed)
 	}
 	if size := buf.Len(); offset < 0 || length < 0 || offset > size || length > size-offset {
@@ -42,27 +42,27 @@ func Slice(buf Buffer, offset, length int) (Buffer, error) {
 
 var errClosed = refuse(efa.ErrClosed, "the buffer is nil, or its memory has been freed; use an open one")
 
-// memoryOf returns the allocation of this package that owner is, embeds or is cut from.
-func memoryOf(owner any) (mem *Memory, ours bool) {
-	if part, ok := owner.(interface{ memory() (*Memory, bool) }); ok {
-		return part.memory()
+// allocationOf returns the allocation of this package that owner is, embeds or is cut from.
+func allocationOf(owner any) (mem *allocation, ours bool) {
+	if part, ok := owner.(interface{ allocation() (*allocation, bool) }); ok {
+		return part.allocation()
 	}
 	return nil, false
 }
 
-// use runs f on buf's range, once the driver has vouched for it. If the memory is from
+// use runs f on buf's range, once the driver has confirmed that it is GPU memory. If the memory is from
 // Alloc, it holds off Close meanwhile.
 func use(buf Buffer, f func(span) error) error {
 	if buf == nil {
 		return errClosed
 	}
-	if mem, ours := memoryOf(buf); ours {
+	if mem, ours := allocationOf(buf); ours {
 		if mem == nil {
 			return errClosed
 		}
 		mem.inUse.RLock()
 		defer mem.inUse.RUnlock()
-		if mem.DevicePointer() == 0 {
+		if mem.pointer() == 0 {
 			return errClosed
 		}
 	}

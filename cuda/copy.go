@@ -7,7 +7,7 @@ import "unsafe"
 // send them at once. It runs on CUDA's default stream, after the work queued there.
 func CopyToGPU(dst Buffer, src []byte) error {
 	return failed("copy to GPU", copyBytes(dst, len(src), func(ptr uintptr) error {
-		return settle(cuMemcpyHtoD.call(ptr, uintptr(unsafe.Pointer(&src[0])), uintptr(len(src))))
+		return awaitWrite(cuMemcpyHtoD.call(ptr, uintptr(unsafe.Pointer(&src[0])), uintptr(len(src))))
 	}))
 }
 
@@ -33,10 +33,10 @@ func copyBytes(buf Buffer, length int, move func(ptr uintptr) error) error {
 	})
 }
 
-// settle waits for a write to GPU memory whose call returned err. Such a call may
+// awaitWrite waits for a write to GPU memory whose call returned err. Such a call may
 // return while the bytes are on their way, which CUDA's later work would not notice
 // but an EFA device would.
-func settle(err error) error {
+func awaitWrite(err error) error {
 	if err != nil {
 		return err
 	}

@@ -18,11 +18,21 @@ func TestTheExampleRuns(t *testing.T) {
 	if !onReachableGPU(t) {
 		return
 	}
+	assert.Equal(t, "hello, GPU\n", printedBy(t, Example))
+}
+
+func TestEachGPUGetsATransportOverItsOwnDevices(t *testing.T) {
+	if onTwoSwitches(t) {
+		assert.Equal(t, "GPU 0 uses [efa_0 efa_1]\nGPU 1 uses [efa_2 efa_3]\n", printedBy(t, Example_transportForEachGPU))
+	}
+}
+
+func printedBy(t *testing.T, example func()) string {
 	path, stdout := filepath.Join(t.TempDir(), "stdout"), os.Stdout
 	os.Stdout = efatest.Own(os.Create(path))(t)
-	Example()
+	example()
 	os.Stdout = stdout
-	assert.Equal(t, "hello, GPU\n", string(efatest.Must(os.ReadFile(path))(t)))
+	return string(efatest.Must(os.ReadFile(path))(t))
 }
 
 func TestTheManualShowsTheExample(t *testing.T) {

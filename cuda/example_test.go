@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"math/rand/v2"
 
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
@@ -21,7 +22,7 @@ func Example() {
 	defer cq.Close()
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: 0x1234}))
+	check(qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)}))
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd)) // between hosts: helpers.Connect
 	defer peer.Close()
 
@@ -47,6 +48,26 @@ func Example() {
 	arrived := make([]byte, dst.Len())
 	check(cuda.CopyFromGPU(arrived, dst))
 	fmt.Printf("%s\n", arrived)
+}
+
+// This gives each GPU a Transport of its own, over the devices that are near it.
+func Example_transportForEachGPU() {
+	for _, gpu := range must(cuda.GPUs()) {
+		var names []string
+		for _, device := range must(efa.DevicesForGPU(gpu.PCIAddress)) {
+			names = append(names, device.Name)
+		}
+		transport := must(helpers.OpenTransport(helpers.TransportConfig{Devices: names}))
+		defer transport.Close()
+
+		buf := must(cuda.Alloc(gpu.Index, 1<<20))
+		defer buf.Close()
+		region := must(transport.RegisterFunc(func(pd *efa.PD) (*efa.MR, error) {
+			return cuda.Register(pd, buf, efa.AccessLocalWrite|efa.AccessRemoteRead)
+		}))
+		defer region.Close()
+		fmt.Println("GPU", gpu.Index, "uses", names)
+	}
 }
 
 func must[T any](value T, err error) T {

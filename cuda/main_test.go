@@ -61,6 +61,17 @@ func onStandIn(t *testing.T) bool {
 	return true
 }
 
+// onTwoSwitches is like onStandIn, on the fabric of cudatest.Topology.
+func onTwoSwitches(t *testing.T) bool {
+	t.Helper()
+	if !efatest.IsChild(t) {
+		efatest.Run(t, efatest.Child(t, "CUDATEST=standin", "EFASIM=off"))
+		return false
+	}
+	t.Cleanup(func() { requireNothingLeft(t) })
+	return efatest.OwnFabric(t, cudatest.Topology())
+}
+
 // onReachableGPU is like onStandIn, but stays here with a real GPU and a real EFA
 // device. Neither can work with the other's stand-in.
 func onReachableGPU(t *testing.T) bool {

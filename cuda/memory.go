@@ -13,8 +13,16 @@ import (
 )
 
 // Memory is a [Buffer] that owns its GPU memory. The garbage collector never frees
-// it: call Close.
+// it: call Close. Use it through the pointer that Alloc returns; go vet flags a copy,
+// which stands for the same memory.
 type Memory struct {
+	_     [0]func()     // not comparable
+	_     [0]sync.Mutex // for go vet
+	state *allocation
+}
+
+// allocation is all of a Memory's state, so that copies of the Memory share it.
+type allocation struct {
 	ptr     atomic.Uintptr // 0 once closed
 	length  int
 	base    uintptr // what the driver returned, up to a page before ptr
@@ -31,14 +39,14 @@ type Memory struct {
 // dma-buf. They belong to the GPU's primary context, so kernels of the CUDA runtime
 // can use them; that context stays alive until Close.
 func Alloc(gpu, size int) (*Memory, error) {
-	m := &Memory{length: size}
+	m := &allocation{length: size}
 	if err := m.open(gpu); err != nil {
 		return nil, failed(fmt.Sprintf("allocate %d bytes on GPU %d", size, gpu), err)
 	}
-	return m, nil
+	return &Memory{state: m}, nil
 }
 
-func (m *Memory) open(gpu int) error {
+func (m *allocation) open(gpu int) error {
 	if m.length <= 0 {
 		return invalid("ask for at least one byte")
 	}
@@ -61,22 +69,27 @@ func (m *Memory) open(gpu int) error {
 	return nil
 }
 
-func (m *Memory) allocate() error {
+func (m *allocation) allocate() error {
 	padded := roundToPage(uintptr(m.length)) + pageSize // the driver aligns to less than a page
 	if err := cuMemAlloc.call(uintptr(unsafe.Pointer(&m.base)), padded); err != nil {
 		return err
 	}
-	if err := settle(cuMemsetD8.call(m.base, 0, padded)); err != nil {
+	if err := awaitWrite(cuMemsetD8.call(m.base, 0, padded)); err != nil {
 		return errors.Join(err, m.free())
 	}
 	m.ptr.Store(roundToPage(m.base))
 	return nil
 }
 
-func (m *Memory) free() error { return cuMemFree.call(m.base) }
+func (m *allocation) free() error { return cuMemFree.call(m.base) }
 
 // DevicePointer returns the address of the first byte, or 0 after Close.
 func (m *Memory) DevicePointer() uintptr {
+	state, _ := m.allocation()
+	return state.pointer()
+}
+
+func (m *allocation) pointer() uintptr {
 	if m == nil {
 		return 0
 	}
@@ -85,22 +98,31 @@ func (m *Memory) DevicePointer() uintptr {
 
 // Len returns the size that was asked of Alloc.
 func (m *Memory) Len() int {
-	if m == nil {
+	if m == nil || m.state == nil {
 		return 0
 	}
-	return m.length
+	return m.state.length
 }
 
-func (m *Memory) memory() (*Memory, bool) { return m, true }
+func (m *Memory) allocation() (*allocation, bool) {
+	if m == nil {
+		return nil, true
+	}
+	return m.state, true
+}
 
 // Close frees the memory (cuMemFree), after any call that is using it. While a region
 // that [Register] made from it or from a [Slice] of it is open, Close refuses with
 // syscall.EBUSY and the memory stays usable. A second Close returns nil.
 func (m *Memory) Close() error {
-	const op = "free memory"
-	if m == nil {
+	if m == nil || m.state == nil {
 		return nil
 	}
+	return m.state.close()
+}
+
+func (m *allocation) close() error {
+	const op = "free memory"
 	m.inUse.Lock()
 	defer m.inUse.Unlock()
 	if m.regions = slices.DeleteFunc(m.regions, deregistered); len(m.regions) > 0 {
@@ -113,8 +135,8 @@ func (m *Memory) Close() error {
 	return failed(op, errors.Join(err, m.device.release()))
 }
 
-// adopt makes Close refuse while mr is open. The caller read-holds inUse.
-func (m *Memory) adopt(mr *efa.MR) {
+// addRegion makes Close refuse while mr is open. The caller read-holds inUse.
+func (m *allocation) addRegion(mr *efa.MR) {
 	m.regionsMu.Lock()
 	defer m.regionsMu.Unlock()
 	if len(m.regions) == cap(m.regions) {

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 // Register registers buf with pd. The region's Addr and Len are buf's own, which need
@@ -17,6 +18,9 @@ import (
 // pointer, which takes AWS's own EFA driver with its peer-memory support. If both fail,
 // the error gives and matches both reasons. An empty buffer, a host pointer and managed
 // memory are refused.
+//
+// The dma-buf is mapped over PCIe only if pd's device and the GPU share a PCI bridge, as
+// the devices of [efa.DevicesForGPU] do on instances that have PCI switches.
 //
 // Where CUDA allows it, the allocation gets CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, so that
 // a plain cudaMemcpy into it has finished when it returns.
@@ -28,8 +32,8 @@ func Register(pd *efa.PD, buf Buffer, access efa.AccessFlags) (mr *efa.MR, err e
 		if mr, err = s.register(pd, access, buf); err != nil {
 			return err
 		}
-		if mem, ours := memoryOf(buf); ours {
-			mem.adopt(mr)
+		if mem, ours := allocationOf(buf); ours {
+			mem.addRegion(mr)
 		}
 		return nil
 	})
@@ -57,15 +61,19 @@ func (s span) register(pd *efa.PD, access efa.AccessFlags, owner Buffer) (*efa.M
 		return mr, pointerErr
 	}
 	err := fmt.Errorf("as a dma-buf: %w; as a bare pointer: %w", dmaBufErr, pointerErr)
-	if errors.Is(pointerErr, syscall.EFAULT) { // any other refusal is not about GPUs, and has its own cure
-		err = fmt.Errorf("%w; cure the first, or install the EFA driver from AWS's EFA installer, which takes bare GPU pointers", err)
+	if errors.Is(pointerErr, syscall.EFAULT) { // any other refusal is not about GPUs, and has its own advice
+		err = fmt.Errorf("%w; fix the first, or install the EFA driver from AWS's EFA installer, which takes bare GPU pointers", err)
 	}
 	return nil, err
 }
 
 func (s span) registerDMABuf(pd *efa.PD, access efa.AccessFlags, owner Buffer) (*efa.MR, error) {
 	pages := s.pages()
-	file, err := pages.export()
+	overPCIe, err := s.device.sharesBridge(pd.Context().Name())
+	if err != nil {
+		return nil, err
+	}
+	file, err := pages.export(overPCIe)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +81,30 @@ func (s span) registerDMABuf(pd *efa.PD, access efa.AccessFlags, owner Buffer) (
 	return pd.RegDMABufMR(int(file.Fd()), uint64(s.ptr-pages.ptr), int(s.length), uint64(s.ptr), access, owner)
 }
 
+// sharesBridge reports whether sysfs shows one PCI bridge above both d and an RDMA device.
+// Where a GPU also has a link to the CPU, only such a device can use its PCIe mapping: any
+// other registers it without an error, and then its transfers fail.
+func (d device) sharesBridge(rdmaDevice string) (bool, error) {
+	text, err := d.text(cuDeviceGetPCIBusId)
+	if err != nil {
+		return false, err
+	}
+	address, err := sysfs.ParseAddress(text)
+	if err != nil {
+		return false, err
+	}
+	gpu, found := sysfs.Root().Function(address)
+	card := sysfs.Root().RDMADevice(rdmaDevice).PCI
+	return found && card != nil && sysfs.ShareBridge(gpu, *card), nil
+}
+
 // DMABufFD exports length bytes of GPU memory at ptr as a dma-buf
 // (cuMemGetHandleForAddressRange), whose offset 0 is ptr. Both must be multiples of
 // the host's page size. The caller closes the file, and keeps the memory allocated
 // while anything made from the file is open. [Register] does all that itself.
+//
+// It cannot know which device will use the file, and asks for the PCIe mapping where the
+// GPU offers one. On such a GPU, register the file only with a device under the same PCI bridge.
 func DMABufFD(ptr uintptr, length int) (*os.File, error) {
 	const op = "export dma-buf"
 	s, err := locate(ptr, length)
@@ -87,20 +115,22 @@ func DMABufFD(ptr uintptr, length int) (*os.File, error) {
 		return nil, failed(op, invalid("%d bytes at %#x are not whole pages of %d; export %d bytes at %#x, or let Register do it",
 			length, ptr, pageSize, pages.length, pages.ptr))
 	}
-	file, err := s.export()
+	file, err := s.export(true)
 	return file, failed(op, err)
 }
 
 // export makes a dma-buf of s, which is whole pages.
-func (s span) export() (*os.File, error) {
+func (s span) export(overPCIe bool) (*os.File, error) {
 	if err := s.device.canExport(); err != nil {
 		return nil, err
 	}
 	var file *os.File
 	err := s.run(func() (err error) {
-		// As libfabric does. A GPU that also has a link to the CPU would be mapped over
-		// that by default, and other GPUs refuse the flag.
-		if file, err = s.handle(mapOverPCIe); isResult(err, invalidValue, notSupported) {
+		if overPCIe {
+			file, err = s.handle(mapOverPCIe)
+		}
+		// A GPU whose only link is PCIe refuses the flag.
+		if !overPCIe || isResult(err, invalidValue, notSupported) {
 			file, err = s.handle(0)
 		}
 		if isResult(err, invalidValue, notSupported) {
@@ -130,7 +160,7 @@ func (d device) canExport() error {
 	has, err := d.attribute(deviceHasDMABuf)
 	if err == nil && has == 0 {
 		return refuse(errors.ErrUnsupported,
-			"this GPU exports no dma-buf; that takes a data-center GPU, NVIDIA's open kernel modules and Linux 5.12 or later")
+			"this GPU exports no dma-buf; that takes a data-center GPU, NVIDIA's open kernel modules and Linux 5.16 or later")
 	}
 	return err
 }

@@ -175,6 +175,25 @@ func TestAnExportIsMappedOverPCIeWhereTheGPUAllows(t *testing.T) {
 	}
 }
 
+func TestOnlyACardUnderTheGPUsBridgeGetsThePCIeMapping(t *testing.T) {
+	if efatest.Release(t) < dmaBufRelease {
+		t.Skipf("needs rdma-core %d", dmaBufRelease)
+	}
+	if !onTwoSwitches(t) {
+		return
+	}
+	driver.Set(t, cudatest.PCIeMapping, 1)
+	driver.Set(t, cudatest.NoPeerMemory, 1)
+	for card, asked := range map[string][2]int{"efa_0": {1, 0}, "efa_3": {0, 1}, "efa_4": {0, 0}} {
+		pd := efatest.Own(efatest.Own(efa.Open(card))(t).AllocPD())(t)
+		for gpu, want := range asked {
+			driver.Set(t, cudatest.PCIeExports, 0)
+			require.NoError(t, closing(cuda.Register(pd, alloc(t, gpu, pageSize), efa.AccessLocalWrite)))
+			assert.Equal(t, want, driver.Get(cudatest.PCIeExports), "%s and GPU %d", card, gpu)
+		}
+	}
+}
+
 func openDescriptors(t *testing.T) int {
 	t.Helper()
 	return len(efatest.Must(os.ReadDir("/proc/self/fd"))(t))

@@ -94,7 +94,7 @@ func roundToPage(n uintptr) uintptr { return (n + pageSize - 1) &^ (pageSize - 1
 
 // pages widens s to whole host pages.
 func (s span) pages() span {
-	lead := s.ptr % pageSize
-	s.ptr, s.length = s.ptr-lead, roundToPage(lead+s.length)
+	offset := s.ptr % pageSize
+	s.ptr, s.length = s.ptr-offset, roundToPage(offset+s.length)
 	return s
 }
