@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 )
 
@@ -17,7 +19,8 @@ func newDevicesCommand() *cobra.Command {
 		Use:   "devices",
 		Short: "List the EFA devices, with their capabilities and limits",
 		Long: `List the EFA devices that this process may open. The capabilities are those that
-both the device and the loaded rdma-core have. With no device, it fails and says why.`,
+both the device and the loaded rdma-core have. With no device, it fails and says
+why. For the hardware counters, see efa stats.`,
 		Example: `  efa devices
   efa devices --sim --profile p4d --json`,
 	}, func(_ context.Context, out *output) error {
@@ -25,11 +28,7 @@ both the device and the loaded rdma-core have. With no device, it fails and says
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"NAME", "GID", "PCI", "NUMA", "PART", "MAX SEND", "MAX RDMA", "DEPTH", "QPS", "CAPABILITIES"}}
-		for _, d := range devices {
-			rows = append(rows, deviceRow(d))
-		}
-		out.table(rows)
+		printDevices(out, devices)
 		return out.finish(struct {
 			label
 			Devices []inventory.Device `json:"devices"`
@@ -37,17 +36,40 @@ both the device and the loaded rdma-core have. With no device, it fails and says
 	})
 }
 
-func deviceRow(d inventory.Device) []string {
-	const none = "-"
-	numa, rdma := none, none
-	if d.NUMANode >= 0 {
-		numa = strconv.Itoa(d.NUMANode)
+const none = "-"
+
+// printDevices has a row for each device, and then says once what alike devices can do.
+func printDevices(out *output, devices []inventory.Device) {
+	rows := [][]string{{"NAME", "GID", "PCI", "NUMA", "PART"}}
+	for _, d := range devices {
+		numa := none
+		if d.NUMANode >= 0 {
+			numa = strconv.Itoa(d.NUMANode)
+		}
+		rows = append(rows, []string{d.Name, d.GID.String(), cmp.Or(d.PCIAddress, none), numa, d.PartID})
 	}
+	out.table(rows)
+	for features, alike := range groupBy(devices, describeFeatures) {
+		out.printf("\n")
+		out.paragraph("", describeDevices(inventory.Names(alike), len(devices))+":")
+		out.printf("%s", features)
+	}
+}
+
+func describeFeatures(d inventory.Device) string {
+	rdma := none
 	if perf.Read.In(d.Caps) {
 		rdma = d.Limits.RDMABytes.String()
 	}
-	return []string{
-		d.Name, d.GID.String(), cmp.Or(d.PCIAddress, none), numa, d.PartID, d.Limits.SendBytes.String(), rdma,
-		strconv.Itoa(d.Limits.SendDepth), strconv.Itoa(d.Limits.MaxQP), cmp.Or(strings.Join(d.Capabilities, ","), none),
+	capabilities := slices.Clone(d.Capabilities)
+	if i := slices.Index(capabilities, "counters"); i >= 0 {
+		capabilities[i] = "completion-counters" // every device has the hardware counters of efa stats
 	}
+	return layout.Table([][]string{
+		{"  max send", d.Limits.SendBytes.String()},
+		{"  max RDMA", rdma},
+		{"  send depth", strconv.Itoa(d.Limits.SendDepth)},
+		{"  QPs", strconv.Itoa(d.Limits.MaxQP)},
+		{"  capabilities", cmp.Or(strings.Join(capabilities, ", "), none)},
+	})
 }

@@ -3,6 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,29 +20,63 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check that EFA works on this host, and say how to mend it",
 		Long: `Check rdma-core, access to the devices, the driver and the locked-memory limit.
-Then move and compare bytes through each device, with each operation that it has.
+Then move and compare bytes through each device, with each of its operations.
 
-The status is 1 if a check fails. A warning, as for a device that is only out of
-QPs, leaves it 0. The JSON is all that a report about hardware needs.`,
+The status is 1 if a check fails or does not finish. A warning, as for a device
+that is only out of QPs, leaves it 0. The JSON has each check of each device,
+and is all that a report about hardware needs.`,
 		Example: `  efa doctor
   efa doctor --direct --json
   efa doctor --sim --profile c5n`,
 	}
 	o := doctor.Options{Devices: []string{inventory.All}, Timeout: 10 * time.Second}
-	addFlag(cmd, &o.Devices, "device", adding(parseNames), "`names` of the devices to check")
+	addShortFlag(cmd, &o.Devices, "device", "d", adding(parseNames), "`names` of the devices to check")
 	cmd.Flags().BoolVar(&o.Direct, "direct", false, "check the direct path too")
 	addFlag(cmd, &o.Timeout, "timeout", parseTime, "`time` that all checks together may take")
 	return new(common).attach(cmd, func(ctx context.Context, out *output) error {
 		report := doctor.Examine(ctx, o)
-		var rows [][]string
-		for _, c := range report.Checks {
-			rows = append(rows, []string{string(c.Status), c.Title(), c.Detail})
-		}
-		out.table(rows)
+		out.table(summarizeChecks(report))
 		return cmp.Or(report.Failure(), out.finish(struct {
 			label
 			inventory.Software
 			doctor.Report
 		}{out.label, inventory.DescribeSoftware(version), report}))
 	})
+}
+
+// requestID differs between failures that are otherwise alike.
+var requestID = regexp.MustCompile(`request \d+`)
+
+// summarizeChecks has one row for the devices on which an operation ended alike.
+func summarizeChecks(report doctor.Report) (rows [][]string) {
+	finding := func(c doctor.Check) doctor.Check {
+		if c.Device != "" {
+			c.Detail = requestID.ReplaceAllString(strings.ReplaceAll(c.Detail, c.Device, "the device"), "a request")
+		}
+		c.Device = ""
+		return c
+	}
+	said := map[string]string{} // the first row that gave each detail
+	for _, ofOneName := range groupBy(report.Checks, func(c doctor.Check) string { return finding(c).Title() }) {
+		for c, alike := range groupBy(ofOneName, finding) {
+			var names []string
+			for _, each := range alike {
+				names = append(names, each.Device)
+			}
+			where := describeDevices(names, len(report.Devices))
+			if (c.Status == doctor.OK || c.Status == doctor.Unfinished) && len(names) > 2 && len(names) < len(report.Devices) {
+				where = fmt.Sprintf("%d of %d devices", len(names), len(report.Devices))
+			}
+			if c.Status != doctor.OK && said[c.Detail] != "" {
+				c.Detail = "as for " + said[c.Detail]
+			} else {
+				said[c.Detail] = c.Title()
+			}
+			if !slices.Contains(names, "") {
+				c.Detail = where + ": " + c.Detail
+			}
+			rows = append(rows, []string{string(c.Status), c.Title(), c.Detail})
+		}
+	}
+	return rows
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -95,11 +96,52 @@ func TestDoctorDoesNotCallABusyDeviceBroken(t *testing.T) {
 	require.Equal(t, having(report, "efa_1", doctor.OK), having(report, "efa_0", doctor.Warn))
 }
 
-func TestDoctorEndsWhenADeviceHangs(t *testing.T) {
+func TestDoctorBlamesNoDeviceWhenShortOfTime(t *testing.T) {
 	fabric, env := newFabric(t, efasim.Config{})
 	fabric.Pause()
-	_, o := examine(t, env, "--timeout", "300ms")
-	o.failedWith(t, "no answer within 300ms")
+	report, o := examine(t, env, "--timeout", "300ms")
+	o.failedWith(t, "no check failed", "not finished within 300ms; raise --timeout")
+	require.NotContains(t, o.stdout, "security group")
+	require.False(t, slices.ContainsFunc(report.Checks, func(c doctor.Check) bool { return c.Status == doctor.Fail }))
+}
+
+func TestDoctorFailsASilentDevice(t *testing.T) {
+	t.Parallel()
+	fabric, env := newFabric(t, efasim.Config{})
+	require.NoError(t, fabric.SilenceLink("efa_1", time.Hour))
+	report, o := examine(t, env, "--timeout", "10s")
+	o.failedWith(t, "efa_1 send: no answer within 5s", "security group")
+	require.Len(t, having(report, "efa_1", doctor.Skip), 4)
+	require.Empty(t, having(report, "efa_0", doctor.Fail))
+}
+
+func TestDoctorSummarizes(t *testing.T) {
+	fabric, env := newFabric(t, efasim.Config{Devices: efatest.Profiles("p5", "p5", "p5", "p5", "p5")})
+	text := start(t, env, "doctor", "--timeout", "50s").wait().succeeded(t)
+	require.Regexp(t, `\nok +access +opened 5 devices, from efa_0 to efa_4\n`, text)
+	require.Regexp(t, `\nok +send +all 5 devices: moved`, text)
+
+	require.NoError(t, fabric.CutLink("efa_3"))
+	text = start(t, env, "doctor", "--timeout", "50s").wait().stdout
+	require.Regexp(t, `\nok +send +4 of 5 devices: moved`, text)
+	require.Regexp(t, `\nfail +send +efa_3: a request failed`, text)
+	require.Regexp(t, `\nfail +read +efa_3: as for send\n`, text)
+}
+
+func TestDoctorWarnsOnlyOfEFACardsThatDoNotOpen(t *testing.T) {
+	devices := efatest.Profiles("p5", "p5", "p5")
+	devices[1].Inaccessible = true
+	devices[2].Inaccessible, devices[2].NotEFA = true, true
+	_, env := newFabric(t, efasim.Config{Devices: devices})
+	report, o := examine(t, env)
+	require.Contains(t, having(report, "", doctor.Warn), "access")
+	require.Contains(t, o.succeeded(t), "efa_1 not checked")
+	require.NotContains(t, o.stdout, "rxe_2")
+
+	_, env = newFabric(t, efasim.Config{Devices: devices[2:]})
+	_, o = examine(t, env)
+	o.failedWith(t, "access: ")
+	require.NotContains(t, o.stderr, "rxe_0")
 }
 
 func TestDoctorEndsWhenACallNeverReturns(t *testing.T) {
@@ -109,7 +151,7 @@ func TestDoctorEndsWhenACallNeverReturns(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(filepath.Join(device, "ibdev"), 0o600)) // libibverbs blocks in open
 	_, env := newFabric(t, efasim.Config{})
 	_, o := examine(t, append(env, "SYSFS_PATH="+sysfs), "--timeout", "100ms")
-	o.failedWith(t, "timeout: no answer within 100ms")
+	o.failedWith(t, "not finished within 100ms", "a call into the driver hangs")
 }
 
 func TestDoctorStopsAtASignal(t *testing.T) {

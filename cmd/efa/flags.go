@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +23,13 @@ const (
 	longestTime  = 24 * time.Hour
 )
 
+const (
+	// maxValue is several times the longest list of sizes or devices.
+	maxValue = 8 << 10
+	// maxQuoted is how much of a bad value an error repeats.
+	maxQuoted = 80
+)
+
 // parsed is a flag's value that its own function reads.
 type parsed[T any] struct {
 	to    *T
@@ -32,17 +41,25 @@ func (p *parsed[T]) String() string { return p.text }
 func (p *parsed[T]) Type() string   { return "value" }
 
 func (p *parsed[T]) Set(text string) (err error) {
+	if len(text) > maxValue {
+		return fmt.Errorf("a value is limited to %d bytes", maxValue)
+	}
 	*p.to, err = p.parse(strings.TrimSpace(text))
 	return err
 }
 
 // addFlag takes *to as the default, and shows it unless it is zero.
 func addFlag[T any](cmd *cobra.Command, to *T, name string, parse func(string) (T, error), usage string) {
+	addShortFlag(cmd, to, name, "", parse, usage)
+}
+
+// addShortFlag is addFlag for a flag that also has a one-letter name.
+func addShortFlag[T any](cmd *cobra.Command, to *T, name, letter string, parse func(string) (T, error), usage string) {
 	value := &parsed[T]{to: to, parse: parse}
 	if !reflect.ValueOf(to).Elem().IsZero() {
 		value.text = strings.Trim(fmt.Sprint(*to), "[]")
 	}
-	cmd.Flags().Var(value, name, usage)
+	cmd.Flags().VarP(value, name, letter, usage)
 }
 
 // adding makes a list's flag add to the list when it is repeated. The first use
@@ -98,10 +115,39 @@ func parseTime(text string) (time.Duration, error) {
 	return d, nil
 }
 
-func parseAddress(text string) (string, error) {
-	_, port, err := net.SplitHostPort(text)
-	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
-		return "", errors.New("give a host and a port, as in 10.0.0.1:7471 or [fd00::1]:7471")
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return err == nil
+}
+
+// hostSyntax asks for a letter, so that a mistyped number is not taken for a name.
+var hostSyntax = regexp.MustCompile(`^[\w.-]{0,126}[A-Za-z][\w.-]{0,126}$`)
+
+// withDefaultPort adds the port to a bare name or IP address.
+func withDefaultPort(text string) string {
+	host := strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")
+	if _, err := netip.ParseAddr(host); err == nil || hostSyntax.MatchString(text) {
+		return net.JoinHostPort(host, perf.DefaultPort)
+	}
+	return text
+}
+
+// parsePeerAddress reads a host, with or without a port.
+func parsePeerAddress(text string) (string, error) {
+	text = withDefaultPort(text)
+	if _, port, err := net.SplitHostPort(text); err != nil || !isPort(port) {
+		return "", errors.New("give a host, with or without a port, as in node1, 10.0.0.1:7471 or [fd00::1]:7471")
+	}
+	return text, nil
+}
+
+// parseListenAddress reads a host and a port, or a bare port for every interface.
+func parseListenAddress(text string) (string, error) {
+	if isPort(text) {
+		return ":" + text, nil
+	}
+	if _, port, err := net.SplitHostPort(text); err != nil || !isPort(port) {
+		return "", errors.New("give a port, or a host and a port, as in 7471, 10.0.0.1:7471 or [fd00::1]:7471")
 	}
 	return text, nil
 }

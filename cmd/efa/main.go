@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // exitStatus is an error that sets the command's status and prints nothing.
@@ -16,20 +18,31 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
+// flagCommands are the flags that people type in place of a subcommand.
+var flagCommands = map[string]string{"--version": "version", "-V": "version", "--devices": "devices"}
+
+// longWord matches an argument that cobra's errors would repeat in full, however long.
+var longWord = regexp.MustCompile(`(\S{200})\S+`)
+
 func main() {
-	err := newRootCommand().Execute()
+	root := newRootCommand()
+	// With a value, --devices is the flag of a subcommand that has been left out.
+	if args := os.Args[1:]; len(args) > 0 && flagCommands[args[0]] != "" && (len(args) == 1 || strings.HasPrefix(args[1], "-")) {
+		root.SetArgs(append([]string{flagCommands[args[0]]}, args[1:]...))
+	}
+	err := root.Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "efa:", describe(err))
+		fmt.Fprintln(os.Stderr, "efa:", longWord.ReplaceAllString(describe(err), "$1..."))
 		os.Exit(1)
 	}
 }
 
 // describe leaves out the library's prefix, which is also the command's.
 func describe(err error) string {
-	return strings.Replace(strings.TrimPrefix(err.Error(), "efa: "), ": efa: ", ": ", 1)
+	return strings.ReplaceAll(strings.TrimPrefix(err.Error(), "efa: "), ": efa: ", ": ")
 }
 
 func newRootCommand() *cobra.Command {
@@ -41,12 +54,18 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), ".LocalFlags.FlagUsages", ".LocalFlags.FlagUsagesWrapped 80", 1))
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && len(invalid.GetValue()) > maxQuoted {
+			err = fmt.Errorf("invalid argument %.*q... for --%s: %.400v", maxQuoted, invalid.GetValue(), invalid.GetFlag().Name, invalid.Unwrap())
+		}
 		if cmd == root {
 			return fmt.Errorf("%w; name a subcommand first, as in efa version or efa devices --sim (see efa --help)", err)
 		}
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand())
+
+	root.AddCommand(newStatsCommand(), newTopoCommand())
 	return root
 }

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
@@ -17,19 +19,20 @@ import (
 
 const twoHosts = `
 
-With neither --listen nor --connect, both ends run here. On two hosts, give both
-the same --op, --size, --duration, --verify and number of devices%s.
+With no host and no --listen, both ends run here. On two hosts, give both the
+same --op, --size, %s--duration, --verify, --bidirectional and number of
+devices. Each device is paired with the peer's at the same place in its list.
 A size is like 4096, 4k or 1MiB, counted in 1024s; 4k-1M doubles from 4k to 1M.`
 
 func newPingPongCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   string(perf.PingPong),
+		Use:   string(perf.PingPong) + " [host[:port]]",
 		Short: "Measure round-trip latency",
 		Long: `Measure round-trip latency, one message at a time. A send, or a write with
 immediate, is echoed. A read or a plain write is timed to its completion.` + fmt.Sprintf(twoHosts, ""),
 		Example: `  efa pingpong --sim
-  efa pingpong --listen 10.0.0.1:7471 --size 64,4k     # on one host
-  efa pingpong --connect 10.0.0.1:7471 --size 64,4k    # on the other`,
+  efa pingpong --listen --size 64,4k    # on node1
+  efa pingpong node1 --size 64,4k       # on another host`,
 	}
 	m := &measurement{}
 	m.config.Test = perf.PingPong
@@ -39,87 +42,184 @@ immediate, is echoed. A read or a plain write is timed to its completion.` + fmt
 
 func newBandwidthCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   string(perf.Bandwidth),
+		Use:   string(perf.Bandwidth) + " [host[:port]]",
 		Short: "Measure throughput and message rate",
-		Long:  `Measure throughput and message rate, with many requests in flight.` + fmt.Sprintf(twoHosts, ", and --depth"),
+		Long:  `Measure throughput and message rate, with many requests in flight.` + fmt.Sprintf(twoHosts, "--depth, "),
 		Example: `  efa bw --sim --verify
-  efa bw --listen 10.0.0.1:7471 --device all --size 4k-1M     # on one host
-  efa bw --connect 10.0.0.1:7471 --device all --size 4k-1M    # on the other`,
+  efa bw --listen --device all --size 4k-1M    # on node1
+  efa bw node1 --device all --size 4k-1M       # on another host`,
 	}
 	m := &measurement{}
 	m.config.Test = perf.Bandwidth
 	m.addTrafficFlags(cmd, "the first of write, read and send that the devices have", "4k,64k,1M, or 1k,8k for sends")
-	addFlag(cmd, &m.config.Depth, "depth", upTo(perf.MaxDepth), "`number` of requests in flight on each device (default 64, or fewer above 4 MiB)")
+	addShortFlag(cmd, &m.config.Depth, "depth", "t", upTo(perf.MaxDepth), "`number` of requests in flight on each device (default 64, or fewer above 4 MiB)")
 	return m.attach(cmd)
 }
 
 // measurement is a run of pingpong or bw.
 type measurement struct {
 	common
-	config          perf.Config
-	devices         []string
-	listen, connect string
+	config             perf.Config
+	devices, gpus      []string
+	firstGPU, allSizes bool
+	listen, connect    string
 }
 
+// anyInterface is what a bare --listen stands for.
+const anyInterface = ":" + perf.DefaultPort
+
+func parseOwnAddress(text string) (string, error) { return parseListenAddress(withDefaultPort(text)) }
+
 func (m *measurement) addTrafficFlags(cmd *cobra.Command, defaultOp, defaultSizes string) {
-	addFlag(cmd, &m.listen, "listen", parseAddress, "wait at this `host:port` for the other end, and serve one run")
-	addFlag(cmd, &m.connect, "connect", parseAddress, "run against the end that listens at this `host:port`")
+	addFlag(cmd, &m.listen, "listen", parseOwnAddress, "wait at this host, port or `host:port` for the other end, and serve one run")
+	cmd.Flags().Lookup("listen").NoOptDefVal = anyInterface
+	addFlag(cmd, &m.connect, "connect", parsePeerAddress, "run against the end that listens at this `host[:port]`, as an argument does")
 	addFlag(cmd, &m.config.Op, "op", perf.ParseOp, "`operation`: send, send-imm, write, write-imm or read (default "+defaultOp+")")
-	addFlag(cmd, &m.config.Sizes, "size", adding(size.Parse), "message `sizes` and ranges, with commas between (default "+defaultSizes+")")
+	addShortFlag(cmd, &m.config.Sizes, "size", "s", adding(size.Parse), "message `sizes` and ranges, with commas between (default "+defaultSizes+")")
+	cmd.Flags().BoolVarP(&m.allSizes, "all", "a", false, "every power of two from 2 bytes to 8 MiB, or to the largest send")
 }
 
 func (m *measurement) attach(cmd *cobra.Command) *cobra.Command {
 	c, flags := &m.config, cmd.Flags()
 	c.Duration, c.Timeout = time.Second, 10*time.Second
-	addFlag(cmd, &c.Duration, "duration", parseTime, "`time` to spend on each size")
-	addFlag(cmd, &m.devices, "device", adding(parseNames), "`names` of the devices to use side by side, or all (default the first)")
+	addShortFlag(cmd, &c.Duration, "duration", "D", parseTime, "`time` to spend on each size")
+	addShortFlag(cmd, &m.devices, "device", "d", adding(parseNames), "`names` of the devices to use side by side, or all (default the first)")
+	flags.BoolVarP(&c.Bidirectional, "bidirectional", "b", false, "post requests at both ends at once")
 	flags.BoolVar(&c.Verify, "verify", false, "compare every byte that is moved, which slows the run")
 	flags.BoolVar(&c.Direct, "direct", false, "post and poll on the direct path, without libefa")
-	flags.BoolVar(&c.GPU, "gpu", false, "keep this end's buffers on the first visible GPU")
+	flags.BoolVar(&m.firstGPU, "gpu", false, "keep this end's buffers on the first visible GPU")
+	addFlag(cmd, &m.gpus, "gpus", adding(parseGPUs), "use these `GPUs`, each with its own devices: indexes, PCI addresses or all")
 	addFlag(cmd, &c.Timeout, "timeout", parseTime, "`time` that the peer or a device may be silent")
-	cmd.PreRunE = func(*cobra.Command, []string) error { return m.checkEnds() }
-	return m.common.attach(cmd, m.run)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return m.checkFlags() }
+	cmd.SetFlagErrorFunc(nameEquivalent)
+	m.common.attach(cmd, m.run).Args = m.takeAddress
+	return cmd
 }
 
-func (m *measurement) checkEnds() error {
+// perftestFlags says what to use for the flags of perftest that we lack.
+var perftestFlags = map[string]string{
+	"n": timedNotCounted, "iters": timedNotCounted,
+	"p": portInAddress, "port": portInAddress,
+	"use_cuda": "use --gpus with the GPU's index",
+}
+
+const (
+	timedNotCounted = "a run is timed and not counted, so use --duration or -D"
+	portInAddress   = "give the port with the address, as in --listen 7472 and node1:7472"
+)
+
+func nameEquivalent(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && perftestFlags[unknown.GetSpecifiedName()] != "" {
+		err = fmt.Errorf("%w; %s", err, perftestFlags[unknown.GetSpecifiedName()])
+	}
+	return cmd.Root().FlagErrorFunc()(cmd, err)
+}
+
+// splitValue matches the rest of a size, a time or a list of devices that had a space in it.
+var splitValue = regexp.MustCompile(`(?i)^([kmg]i?b?|b|bytes?|[mnu]?s|h|imm|[\d.]+[kmg]i?b?|efa_\d+|rdmap\d+s\d+)$`)
+
+// takeAddress reads the argument, which is the peer's address or else that of --listen:
+// a flag whose value is optional gets it from pflag only after an equals sign.
+func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error) {
+	if len(args) == 0 {
+		return nil
+	}
+	text := strings.TrimSpace(args[0])
+	switch {
+	case len(args) > 1:
+		return strayArgument(cmd, args[1])
+	case splitValue.MatchString(text) || len(text) > maxValue:
+		return strayArgument(cmd, text)
+	case m.listen == anyInterface:
+		m.listen, err = parseOwnAddress(text)
+	case m.connect != "":
+		return strayArgument(cmd, text)
+	default:
+		m.connect, err = parsePeerAddress(text)
+	}
+	if err != nil {
+		return fmt.Errorf("%.*q is not an address: %w (see %s --help)", maxQuoted, text, err, cmd.CommandPath())
+	}
+	return nil
+}
+
+func (m *measurement) checkFlags() error {
 	switch {
 	case m.listen != "" && m.connect != "":
 		return errors.New("give --listen to one end and --connect to the other")
 	case m.sim && m.listen+m.connect != "":
 		return errors.New("no other process can reach the devices of --sim; drop it, and start both ends under one efa sim")
+	case m.allSizes && m.config.Sizes != nil:
+		return errors.New("--all chooses the sizes; give either it or --size")
+	case m.firstGPU && m.gpus != nil:
+		return errors.New("--gpu is the first GPU, and --gpus chooses some; give only one of them")
 	}
 	return nil
 }
 
 func (m *measurement) run(ctx context.Context, out *output) (err error) {
-	if len(m.devices) == 0 {
-		m.devices = []string{""}
-	}
-	if m.config.Devices, err = inventory.Select(m.devices); err != nil {
+	if err := m.selectDevices(); err != nil {
 		return err
+	}
+	if m.allSizes {
+		m.config.Sizes = m.config.AllSizes()
 	}
 	if err := m.config.Check(); err != nil {
 		return err
 	}
-	report := &perfReport{out: out, label: out.label, Results: []perf.Result{}}
+	report := &perfReport{
+		out: out, label: out.label, Results: []perf.Result{}, Failures: []pairFailure{},
+		local: m.listen+m.connect == "", listens: m.listen != "",
+	}
 	err = m.measure(ctx, report)
 	return cmp.Or(err, report.finish(err))
+}
+
+func (m *measurement) selectDevices() (err error) {
+	gpu := 0
+	if m.gpus != nil {
+		gpus, err := selectGPUs(m.gpus)
+		switch {
+		case err != nil:
+			return err
+		case m.devices == nil:
+			m.config.Devices, m.config.GPUs, err = devicesOfGPUs(gpus)
+			return err
+		case len(gpus) > 1:
+			return errors.New("each of several GPUs gets its own devices; drop --device, or name one GPU")
+		}
+		gpu = gpus[0].Index
+	}
+	if m.devices == nil {
+		m.devices = []string{""}
+	}
+	if m.config.Devices, err = inventory.Select(m.devices); err == nil && (m.firstGPU || m.gpus != nil) {
+		for range m.config.Devices {
+			m.config.GPUs = append(m.config.GPUs, gpu)
+		}
+	}
+	return err
 }
 
 func (m *measurement) measure(ctx context.Context, report *perfReport) error {
 	switch {
 	case m.listen != "":
-		conn, err := perf.Accept(ctx, m.listen, func(at net.Addr) { fmt.Fprintln(report.out.stderr, "listening on", at) })
+		listener, err := perf.Listen(ctx, m.listen)
 		if err != nil {
 			return err
 		}
-		return perf.Follow(ctx, conn, m.config, report)
+		fmt.Fprintln(report.out.stderr, "listening on", listener.Addr())
+		conn, err := perf.Accept(ctx, listener, m.config.Timeout)
+		if err != nil {
+			return err
+		}
+		return perf.RunServer(ctx, conn, m.config, report)
 	case m.connect != "":
 		conn, err := perf.Dial(ctx, m.connect, m.config.Timeout)
 		if err != nil {
 			return err
 		}
-		return perf.Lead(ctx, conn, m.config, report)
+		return perf.RunClient(ctx, conn, m.config, report)
 	}
 	return perf.Local(ctx, m.config, report)
 }

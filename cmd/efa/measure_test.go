@@ -140,7 +140,8 @@ func TestAStrangerOnThePort(t *testing.T) {
 		{`{"efa":"hello","hello":{"protocol":2}}` + "\n", "1m", "the same version"},
 		{`{"efa":"hello","hello":{"protocol":1,"settings":{"sizes":[99999999999]}}}` + "\n", "1m", "other settings"},
 		{`{"efa":"end"}` + "\n", "1m", `"end" where "hello" was due`},
-		{"", "50ms", "silent for 50ms"},
+		{"{", "1s", "silent for 1s"},
+		{`{"efa":"failed","pair":1}` + "\n", "1m", "no such pair"},
 	} {
 		listener, address := listen(t, env, "bw", "--timeout", c.timeout)
 		conn := efatest.Must(net.Dial("tcp", address))(t)
@@ -170,9 +171,7 @@ func TestVerifyFailsOnOtherBytes(t *testing.T) {
 	for _, op := range []string{"send", "read"} {
 		args := []string{"bw", "--verify", "--op", op, "--size", "1k", "--json"}
 		listener, address := listen(t, env, args...)
-		relay := efatest.Own(net.Listen("tcp", anyLoopbackPort))(t)
-		connector := start(t, env, append(args, "--connect", relay.Addr().String())...)
-		go changeSeeds(efatest.Must(relay.Accept())(t), efatest.Must(net.Dial("tcp", address))(t))
+		connector := connectThroughEditor(t, env, args, address, `"seed":\d+`, `"seed":1`)
 		for _, o := range []outcome{connector.wait(), listener.wait()} {
 			o.failedWith(t, "the data is corrupt")
 			require.Contains(t, decode[perfReport](t, o.stdout).Error, "the data is corrupt")
@@ -180,17 +179,54 @@ func TestVerifyFailsOnOtherBytes(t *testing.T) {
 	}
 }
 
-// changeSeeds relays a run, but has its two ends disagree on the bytes to move.
-func changeSeeds(leader, follower net.Conn) {
+// connectThroughEditor starts a client whose messages reach the listener with what matches
+// pattern replaced.
+func connectThroughEditor(t *testing.T, env, args []string, address, pattern, replacement string) *process {
+	relay := efatest.Own(net.Listen("tcp", anyLoopbackPort))(t)
+	connector := start(t, env, append(args, relay.Addr().String())...)
+	client, server := efatest.Must(relay.Accept())(t), efatest.Must(net.Dial("tcp", address))(t)
 	go func() {
-		_, _ = io.Copy(leader, follower) // it ends when either hangs up
-		leader.Close()
+		_, _ = io.Copy(client, server) // it ends when either hangs up
+		client.Close()
 	}()
-	seed := regexp.MustCompile(`"seed":\d+`)
-	for lines := bufio.NewScanner(leader); lines.Scan(); {
-		fmt.Fprintln(follower, seed.ReplaceAllString(lines.Text(), `"seed":1`))
+	go func() {
+		edit := regexp.MustCompile(pattern)
+		for lines := bufio.NewScanner(client); lines.Scan(); {
+			fmt.Fprintln(server, edit.ReplaceAllString(lines.Text(), replacement))
+		}
+		server.Close()
+	}()
+	return connector
+}
+
+func TestAListenerRefusesAnImpossibleResult(t *testing.T) {
+	env, args := underSim(t), []string{"bw", "--verify", "--size", "1k", "--duration", "1ms"}
+	listener, address := listen(t, env, args...)
+	connectThroughEditor(t, env, args, address, `"messages":\d+,"elapsed_ns":\d+,"bytes_per_second":[^,]+`,
+		`"messages":18446744073709551615,"elapsed_ns":1,"bytes_per_second":1e300`).wait()
+	o := listener.wait()
+	o.failedWith(t, "a result that is impossible")
+	require.NotRegexp(t, "Verified|EiB|-1", o.stdout)
+}
+
+func TestAListenerOutlivesAPortProbe(t *testing.T) {
+	env, args := underSim(t), []string{"pingpong", "--duration", "1ms"}
+	listener, address := listen(t, env, args...)
+	require.NoError(t, efatest.Must(net.Dial("tcp", address))(t).Close())
+	efatest.Own(net.Dial("tcp", address))(t) // this one stays, and says nothing
+	start(t, env, append(args, address)...).wait().succeeded(t)
+	listener.wait().succeeded(t)
+}
+
+func TestPerftestsFlags(t *testing.T) {
+	report := decode[perfReport](t, runEFA(t, "bw", "--sim", "--json", "-d", "efa_1", "--devices", "efa_0", "-s", "4096", "-t", "2", "-D", "0.001", "-b").succeeded(t))
+	require.Equal(t, []string{"efa_1", "efa_0"}, report.Devices)
+	require.Equal(t, perf.Settings{Test: perf.Bandwidth, Op: report.Op, Sizes: []size.Bytes{4096}, Depth: 2, Duration: 1e6, Bidirectional: true}, report.Settings)
+
+	for op, largest := range map[string]size.Bytes{"send": 8 * size.KiB, "read": 8 * size.MiB} {
+		sizes := decode[perfReport](t, runEFA(t, "pingpong", "--sim", "--json", "-a", "-D", "1ms", "--op", op).succeeded(t)).Sizes
+		require.Equal(t, []size.Bytes{2, 4, largest}, []size.Bytes{sizes[0], sizes[1], sizes[len(sizes)-1]})
 	}
-	follower.Close()
 }
 
 func TestGPUMemory(t *testing.T) {
@@ -201,4 +237,24 @@ func TestGPUMemory(t *testing.T) {
 		require.Contains(t, text, "Verified")
 	}
 	start(t, append(env, "CUDA_VISIBLE_DEVICES="), "bw", "--gpu").wait().failedWith(t, "GPU")
+}
+
+func TestEachGPUUsesItsOwnDevices(t *testing.T) {
+	_, env := newFabric(t, cudatest.Topology())
+	env = cudatest.Environ(env, cudatest.Build(t))
+	run := func(flags string) outcome {
+		return start(t, env, strings.Fields("bw --json --verify --op read -s 1k -t 2 -D 1ms "+flags)...).wait()
+	}
+	for flags, want := range map[string]string{
+		"--gpus all":              "[0 0 1 1] [efa_0 efa_1 efa_2 efa_3]",
+		"--gpus 1":                "[1 1] [efa_2 efa_3]",
+		"--gpus 00000000:CB:00.0": "[1 1] [efa_2 efa_3]",
+		"--gpus 1 --device efa_0": "[1] [efa_0]",
+		"--gpu":                   "[0] [efa_0]",
+	} {
+		report := decode[perfReport](t, run(flags).succeeded(t))
+		require.Equal(t, want, fmt.Sprint(report.GPUs, report.Devices), flags)
+	}
+	run("--gpus 2").failedWith(t, "no GPU 2; use 0 to 1")
+	run("--gpus all --device efa_0").failedWith(t, "drop --device")
 }

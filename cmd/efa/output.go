@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/efasim"
 )
 
@@ -17,6 +19,7 @@ const emulatedNotice = "Emulated devices: no figure here is EFA's."
 // label is in every JSON object. Nothing else in the command knows whether the devices
 // are emulated.
 type label struct {
+	Hostname string `json:"hostname"`
 	Emulated bool   `json:"emulated"`
 	Notice   string `json:"notice,omitempty"`
 }
@@ -33,8 +36,9 @@ type output struct {
 
 func newOutput(cmd *cobra.Command, asJSON bool) *output {
 	o := &output{json: asJSON, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
+	o.Hostname = inventory.Hostname()
 	if efasim.Current() != nil {
-		o.label = label{Emulated: true, Notice: emulatedNotice}
+		o.Emulated, o.Notice = true, emulatedNotice
 	}
 	return o
 }
@@ -51,15 +55,38 @@ func (o *output) printf(format string, args ...any) {
 	_, o.err = fmt.Fprintf(o.stdout, format, args...)
 }
 
-// table is printf for rows whose columns are to line up.
-func (o *output) table(rows [][]string) {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		fmt.Fprintln(w, strings.Join(row, "\t"))
+// table is printf for rows whose columns are to line up. It wraps the last column.
+func (o *output) table(rows [][]string) { o.printf("%s", layout.Table(rows)) }
+
+// paragraph is printf for text that is to be wrapped, with each line after indent.
+func (o *output) paragraph(indent, text string) { o.printf("%s", layout.Wrap(indent, indent, text)) }
+
+// describeDevices names some of total devices, or counts them if they are all, and many.
+func describeDevices(names []string, total int) string {
+	if len(names) == total && total > 2 {
+		return fmt.Sprintf("all %d devices", total)
 	}
-	_ = w.Flush() // a Builder takes all
-	o.printf("%s", text.String())
+	return strings.Join(names, ", ")
+}
+
+// groupBy yields the items that have one key together, in the order of each key's first.
+func groupBy[T any, K comparable](items []T, key func(T) K) iter.Seq2[K, []T] {
+	var keys []K
+	groups := map[K][]T{}
+	for _, item := range items {
+		k := key(item)
+		if groups[k] == nil {
+			keys = append(keys, k)
+		}
+		groups[k] = append(groups[k], item)
+	}
+	return func(yield func(K, []T) bool) {
+		for _, k := range keys {
+			if !yield(k, groups[k]) {
+				return
+			}
+		}
+	}
 }
 
 // finish writes report if --json asks for it, and says whether all output was written.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -15,25 +16,31 @@ import (
 
 const (
 	bandwidthRow = "%9v %14v %14v %12v %14v\n"
-	latencyRow   = "%9v %12v %9v %9v %9v %9v %9v %9v\n"
+	latencyRow   = "%9v %12v %8v %8v %8v %8v %8v %8v\n"
 	barWidth     = 40
+
+	// maxHistograms is the most sizes for which the text has histograms.
+	maxHistograms = 4
 )
 
 // perfReport prints a run's results as they come, and is its JSON object.
 type perfReport struct {
 	label
 	*perf.Plan
-	Results []perf.Result `json:"results"`
-	Error   string        `json:"error,omitempty"`
+	Results  []perf.Result `json:"results"`
+	Failures []pairFailure `json:"failures"`
+	Error    string        `json:"error,omitempty"`
 
-	out *output
-	bar *progress
+	// local is set if both ends run in this process, and listens at a server.
+	local, listens bool
+	out            *output
+	bar            *progress
 }
 
 // Planned prints the heading.
 func (r *perfReport) Planned(plan perf.Plan) {
 	r.Plan = &plan
-	r.out.printf("%s\n", describePlan(plan))
+	r.out.paragraph("", describePlan(plan))
 	if plan.Test == perf.PingPong {
 		r.out.printf(latencyRow, "SIZE", "ROUND TRIPS", "MIN", "P50", "P90", "P99", "P99.9", "MAX")
 	} else {
@@ -43,7 +50,13 @@ func (r *perfReport) Planned(plan perf.Plan) {
 }
 
 func describePlan(plan perf.Plan) string {
-	parts := []string{fmt.Sprintf("%s between %s and the peer's %s", plan.Op, strings.Join(plan.Devices, ","), strings.Join(plan.PeerDevices, ","))}
+	parts := []string{fmt.Sprintf("%s between %s and the peer's %s", plan.Op, plan.Devices[0], plan.PeerDevices[0])}
+	if len(plan.Devices) > 1 {
+		parts[0] = fmt.Sprintf("%s between %d pairs of devices", plan.Op, len(plan.Devices))
+	}
+	if plan.Bidirectional {
+		parts = append(parts, "both directions")
+	}
 	if plan.Test == perf.Bandwidth {
 		parts = append(parts, fmt.Sprint("depth ", plan.Depth))
 	}
@@ -59,7 +72,7 @@ func describePlan(plan perf.Plan) string {
 
 func (r *perfReport) showProgress() {
 	if done := len(r.Results); done < len(r.Sizes) {
-		r.bar = startProgress(r.out.stderr, fmt.Sprintf("%v (%d of %d)", r.Sizes[done], done+1, len(r.Sizes)), r.Duration)
+		r.bar = startProgress(r.out, fmt.Sprintf("%v (%d of %d)", r.Sizes[done], done+1, len(r.Sizes)), r.Duration)
 	}
 }
 
@@ -72,10 +85,12 @@ func (r *perfReport) Measured(m perf.Result) {
 		r.out.printf(latencyRow, m.Size, count, t.Min, t.P50, t.P90, t.P99, t.P999, t.Max)
 	} else {
 		r.out.printf(bandwidthRow, m.Size, count, humanize.IBytesN(uint64(m.BytesPerSecond), 3)+"/s",
-			fmt.Sprintf("%.3f", m.BytesPerSecond*8/1e9), humanize.Comma(int64(math.Round(m.MessagesPerSecond))))
+			gigabits(m.Measurement), humanize.Comma(int64(math.Round(m.MessagesPerSecond))))
 	}
 	r.showProgress()
 }
+
+func gigabits(m perf.Measurement) string { return fmt.Sprintf("%.3f", m.BytesPerSecond*8/1e9) }
 
 // finish keeps what was measured before a failure. Before the two ends have agreed
 // there is nothing to report.
@@ -85,10 +100,17 @@ func (r *perfReport) finish(failure error) error {
 		return nil
 	}
 	for _, m := range r.Results {
-		if m.RoundTrip != nil && len(m.RoundTrip.Histogram) > 0 {
+		if m.RoundTrip != nil && len(r.Sizes) <= maxHistograms {
 			r.out.printf("\nRound trips of %v\n%s", m.Size, drawHistogram(m.RoundTrip.Histogram))
 		}
 	}
+	if failed, ok := errors.AsType[*perf.PairsError](failure); ok {
+		for _, f := range failed.Failures {
+			r.Failures = append(r.Failures, pairFailure{f.Pair, f.Device, f.PeerDevice, describe(f.Err)})
+		}
+	}
+	r.printPairs()
+	r.printFailures()
 	if failure != nil {
 		r.Error = describe(failure)
 	} else if r.Verify {

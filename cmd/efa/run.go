@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/efa-go/verbs/efasim"
 )
@@ -19,6 +21,14 @@ import (
 type common struct {
 	json, sim bool
 	profile   string
+}
+
+// flagAliases are other names that people type for a flag. The last two are perftest's.
+var flagAliases = map[string]string{"devices": "device", "sizes": "size", "ib-dev": "device", "tx-depth": "depth"}
+
+func strayArgument(cmd *cobra.Command, arg string) error {
+	return fmt.Errorf("%s cannot use the argument %.40q; put quotes around a value with a space in it (see %s --help)",
+		cmd.Name(), arg, cmd.CommandPath())
 }
 
 // action is a subcommand's own work.
@@ -32,10 +42,12 @@ func (c *common) attach(cmd *cobra.Command, act action) *cobra.Command {
 	flags.BoolVar(&c.json, "json", false, "print one JSON object")
 	flags.BoolVar(&c.sim, "sim", false, "run on two emulated devices, with no hardware")
 	flags.StringVar(&c.profile, "profile", names[len(names)-1], "instance `type` that --sim emulates: "+strings.Join(names, ", "))
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(cmp.Or(flagAliases[name], name))
+	})
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
-			return fmt.Errorf("%s takes only flags, and got %.40q; put quotes around a value with a space in it (see %s --help)",
-				cmd.Name(), args[0], cmd.CommandPath())
+			return strayArgument(cmd, args[0])
 		}
 		return nil
 	}

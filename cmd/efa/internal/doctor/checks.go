@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 const (
@@ -46,7 +48,7 @@ func checkLibrary() Check {
 // checkAccess returns the devices that opened.
 func checkAccess(asked []string) (devices []inventory.Device, checks []Check) {
 	c := Check{Name: "access"}
-	names, err := inventory.Names(asked)
+	names, err := inventory.Resolve(asked)
 	if err != nil {
 		return nil, []Check{c.because(Fail, err)}
 	}
@@ -62,7 +64,7 @@ func checkAccess(asked []string) (devices []inventory.Device, checks []Check) {
 		}
 	}
 	if len(opened) > 0 {
-		checks = append(checks, c.found(OK, "opened %s", strings.Join(opened, ", ")))
+		checks = append(checks, c.found(OK, "opened %s", summarize(opened)))
 	}
 	if len(opened) > 0 && inventory.SelectsAll(asked) {
 		checks = append(checks, passedOver(c, opened)...)
@@ -70,18 +72,35 @@ func checkAccess(asked []string) (devices []inventory.Device, checks []Check) {
 	return devices, checks
 }
 
-// passedOver warns of the devices that would not open. They may be another container's.
-func passedOver(c Check, opened []string) (checks []Check) {
-	listed, _ := efa.AllDevices() // it has just worked
+// passedOver warns of the EFA devices that would not open. They may be another container's.
+func passedOver(c Check, opened []string) []Check {
+	listed, _ := sysfs.Root().RDMADevices() // libibverbs has just read the same folder
+	var names []string
+	var first error
 	for _, d := range listed {
-		if slices.Contains(opened, d.Name) {
+		if !d.IsEFA() || slices.Contains(opened, d.Name) {
 			continue
 		}
 		if _, err := inventory.Describe(d.Name); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-			checks = append(checks, c.found(Warn, "%s is not checked: %v", d.Name, err))
+			names, first = append(names, d.Name), cmp.Or(first, err)
 		}
 	}
-	return checks
+	if first == nil {
+		return nil
+	}
+	if errors.Is(first, efa.ErrNoDevice) {
+		first = errors.New("the kernel lists more EFA devices than libibverbs does; in a container, " +
+			"pass in their files under /dev/infiniband, unless they are another container's")
+	}
+	return []Check{c.found(Warn, "%s not checked: %s", strings.Join(names, ", "), c.because(Warn, first).Detail)}
+}
+
+// summarize names a few devices, and counts many.
+func summarize(names []string) string {
+	if len(names) > 4 {
+		return fmt.Sprintf("%d devices, from %s to %s", len(names), names[0], names[len(names)-1])
+	}
+	return strings.Join(names, ", ")
 }
 
 // checkDriver has little left to find: with no driver, no device would have opened.
@@ -127,40 +146,60 @@ func register(device string, length size.Bytes) (err error) {
 	return buf.Close()
 }
 
-// moveData tries each operation on each path. It stops at a check that runs out of time.
+// moveData tries each operation on each path. Once the device has stalled, it tries no more.
 func (e *examination) moveData(ctx context.Context, d inventory.Device) {
 	paths := []bool{false}
 	if e.Direct {
 		paths = append(paths, true)
 	}
+	stalled := false
 	for _, direct := range paths {
 		for _, op := range perf.Ops {
-			c := e.move(ctx, d, op, direct)
-			if e.add(c); c.Status == Fail && ctx.Err() != nil {
-				return
+			c := Check{Name: string(op), Device: d.Name, Direct: direct}
+			if stalled {
+				e.add(c.found(Skip, "not tried, as the device does not answer"))
+				continue
 			}
+			length, err := e.move(ctx, d, op, direct)
+			stalled = errors.Is(err, perf.ErrStalled)
+			switch {
+			case err == nil:
+				c = c.found(OK, "moved and compared %d messages of %v", messages, length)
+			case stalled:
+				c = c.found(Fail, "no answer within %v; check that the security group allows all traffic to and from itself, "+
+					"and see the kernel's log", e.stall())
+			case errors.Is(err, context.Cause(ctx)):
+				c = c.because(Unfinished, context.Cause(ctx))
+			case errors.Is(err, errors.ErrUnsupported) && !op.In(d.Caps):
+				c = c.because(Skip, err)
+			case errors.Is(err, perf.ErrBusy):
+				c = c.found(Warn, "not tried, as the device is busy: %s", c.because(Warn, err).Detail)
+			default:
+				c = c.because(Fail, err)
+			}
+			e.add(c)
 		}
 	}
 }
 
-// move sends from one QP of d to another, and compares every byte.
-func (e *examination) move(ctx context.Context, d inventory.Device, op perf.Op, direct bool) Check {
-	c := Check{Name: string(op), Device: d.Name, Direct: direct}
+// move sends messages from one QP of d to another, compares every byte, and returns their size.
+func (e *examination) move(ctx context.Context, d inventory.Device, op perf.Op, direct bool) (size.Bytes, error) {
 	length := rdmaSize
 	if op == perf.Send || op == perf.SendImm {
 		length = d.Limits.SendBytes
 	}
+	if ctx.Err() != nil {
+		return length, context.Cause(ctx)
+	}
 	err := perf.Local(ctx, perf.Config{
 		Settings: perf.Settings{Test: perf.Bandwidth, Op: op, Sizes: []size.Bytes{length}, Depth: messages, Verify: true},
-		Devices:  []inventory.Device{d}, Direct: direct, Timeout: e.Timeout,
+		Devices:  []inventory.Device{d}, Direct: direct, Timeout: e.stall(),
 	}, perf.Quiet{})
-	switch {
-	case err == nil:
-		return c.found(OK, "moved and compared %d messages of %v", messages, length)
-	case errors.Is(err, errors.ErrUnsupported) && !op.In(d.Caps):
-		return c.because(Skip, err)
-	case errors.Is(err, perf.ErrBusy):
-		return c.found(Warn, "not tried, as the device is busy: %s", c.because(Warn, err).Detail)
+	if failed, ok := errors.AsType[*perf.PairsError](err); ok {
+		return length, failed.Failures[0].Err
 	}
-	return c.because(Fail, err)
+	if err != nil && ctx.Err() != nil { // one end may only have heard that the other stopped
+		return length, context.Cause(ctx)
+	}
+	return length, err
 }

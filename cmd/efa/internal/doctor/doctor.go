@@ -22,6 +22,8 @@ const (
 	Warn Status = "warn"
 	Skip Status = "skip"
 	Fail Status = "fail"
+	// Unfinished says nothing of the host: time ran out, or a signal came.
+	Unfinished Status = "unfinished"
 )
 
 // Check is one finding. Its JSON form is promised.
@@ -30,7 +32,7 @@ type Check struct {
 	Device string `json:"device,omitempty"`
 	Direct bool   `json:"direct,omitempty"`
 	Status Status `json:"status"`
-	// Detail says what was found and, for a failure or a warning, the cure.
+	// Detail says what was found and, for a failure or a warning, what to do.
 	Detail string `json:"detail"`
 }
 
@@ -39,14 +41,14 @@ func (c Check) found(status Status, format string, args ...any) Check {
 	return c
 }
 
-// because gives the library's own words, which name the cause and the cure.
+// because gives the library's own words, which name the cause and what to do.
 func (c Check) because(status Status, err error) Check {
-	return c.found(status, "%s", strings.TrimPrefix(strings.TrimPrefix(err.Error(), c.Device+": "), "efa: "))
+	return c.found(status, "%s", strings.TrimPrefix(err.Error(), "efa: "))
 }
 
 // Options say what to examine.
 type Options struct {
-	// Devices is as for inventory.Names.
+	// Devices is as for inventory.Resolve.
 	Devices []string
 	Direct  bool
 	Timeout time.Duration
@@ -54,6 +56,7 @@ type Options struct {
 
 // Report is the outcome. Its JSON form is promised.
 type Report struct {
+	// OK is set if every check has finished, and none has failed.
 	OK      bool               `json:"ok"`
 	Host    inventory.Host     `json:"host"`
 	Devices []inventory.Device `json:"devices"`
@@ -73,12 +76,14 @@ func (e *examination) add(checks ...Check) {
 	e.report.Checks = append(e.report.Checks, checks...)
 }
 
+// timeoutCheck stands for the checks that had not returned when the time was up.
+const timeoutCheck = "timeout"
+
 // Examine returns within the timeout, even if a call into the driver never does. The
 // checks get nine tenths of it, so that those that can be stopped say where they were.
 func Examine(ctx context.Context, o Options) Report {
 	e := &examination{Options: o, report: Report{Host: inventory.DescribeHost(), Devices: []inventory.Device{}}}
-	late := fmt.Errorf("no answer within %v; check that the security group allows all traffic to and from itself, "+
-		"and see the kernel's log, or raise --timeout", o.Timeout)
+	late := fmt.Errorf("not finished within %v; raise --timeout", o.Timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, o.Timeout-o.Timeout/10, late)
 	defer cancel()
 	done := make(chan struct{})
@@ -89,10 +94,17 @@ func Examine(ctx context.Context, o Options) Report {
 	select {
 	case <-done:
 	case <-time.After(o.Timeout):
-		e.add(Check{Name: "timeout"}.because(Fail, late))
+		e.add(Check{Name: timeoutCheck}.found(Unfinished, "%v. If that does not help, a call into the driver hangs: see the kernel's log", late))
 	}
 	return e.conclude()
 }
+
+// minStall is the least time for which a device must complete nothing to fail a check.
+const minStall = 5 * time.Second
+
+// stall is short enough that a silent device fails before the time is up, unless that
+// time is too short to tell.
+func (o Options) stall() time.Duration { return max(minStall, o.Timeout/2) }
 
 func (e *examination) run(ctx context.Context) {
 	library := checkLibrary()
@@ -120,6 +132,9 @@ func (e *examination) conclude() Report {
 	defer e.mu.Unlock()
 	r := e.report
 	place := func(c Check) int {
+		if c.Name == timeoutCheck {
+			return len(r.Devices)
+		}
 		return slices.IndexFunc(r.Devices, func(d inventory.Device) bool { return d.Name == c.Device })
 	}
 	r.Checks = slices.SortedStableFunc(slices.Values(r.Checks), func(a, b Check) int { return place(a) - place(b) })
@@ -127,13 +142,15 @@ func (e *examination) conclude() Report {
 	return r
 }
 
-// Failure describes the first check that failed, if any did.
+// Failure describes the first check that failed, or else the first that did not finish.
 func (r *Report) Failure() error {
-	at := slices.IndexFunc(r.Checks, func(c Check) bool { return c.Status == Fail })
-	if at < 0 {
-		return nil
+	if at := slices.IndexFunc(r.Checks, func(c Check) bool { return c.Status == Fail }); at >= 0 {
+		return errors.New(r.Checks[at].Title() + ": " + r.Checks[at].Detail)
 	}
-	return errors.New(r.Checks[at].Title() + ": " + r.Checks[at].Detail)
+	if at := slices.IndexFunc(r.Checks, func(c Check) bool { return c.Status == Unfinished }); at >= 0 {
+		return errors.New("no check failed, but some were " + r.Checks[at].Detail)
+	}
+	return nil
 }
 
 // Title names the check for a person.

@@ -5,14 +5,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 // All is the name that selects every EFA device.
@@ -56,9 +54,9 @@ func SelectsAll(asked []string) bool {
 	return slices.ContainsFunc(asked, func(name string) bool { return strings.EqualFold(name, All) })
 }
 
-// Names returns the devices that asked selects, which are asked's own unless it
+// Resolve names the devices that asked selects, which are asked's own unless it
 // holds All. With no EFA device, the error says why there is none.
-func Names(asked []string) ([]string, error) {
+func Resolve(asked []string) ([]string, error) {
 	if !SelectsAll(asked) {
 		return asked, nil
 	}
@@ -78,7 +76,7 @@ func Names(asked []string) ([]string, error) {
 
 // Select describes the devices that asked selects. An empty name is the first device.
 func Select(asked []string) ([]Device, error) {
-	names, err := Names(asked)
+	names, err := Resolve(asked)
 	if err != nil {
 		return nil, err
 	}
@@ -116,19 +114,18 @@ func Describe(name string) (d Device, err error) {
 			MaxQP: attr.MaxQP, MaxCQ: attr.MaxCQ, MaxPD: attr.MaxPD, MaxAH: attr.MaxAH, MaxMR: attr.MaxMR,
 		},
 	}
-	return d, errors.Join(attrErr, portErr, gidErr, c.Control(d.findDriver))
+	kernel := sysfs.Root().RDMADevice(d.Name)
+	d.Driver, d.DriverVersion = kernel.Driver, kernel.DriverVersion
+	return d, errors.Join(attrErr, portErr, gidErr)
 }
 
-// findDriver leaves empty what sysfs does not say. The kernel's own efa module has
-// no version, for one.
-func (d *Device) findDriver(raw *verbs.Context) error {
-	dir, _, _ := strings.Cut(string(raw.Device.IBDevPath[:]), "\x00")
-	driver := filepath.Join(dir, "device", "driver")
-	if target, err := os.Readlink(driver); err == nil {
-		d.Driver = filepath.Base(target)
+// Names returns the name of each device.
+func Names(devices []Device) []string {
+	names := make([]string, len(devices))
+	for i, d := range devices {
+		names[i] = d.Name
 	}
-	d.DriverVersion = readLine(filepath.Join(driver, "module", "version"))
-	return nil
+	return names
 }
 
 var capabilities = map[efa.Caps]string{

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/sys"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 // Software names the command's build and the rdma-core under it. Its JSON form is
@@ -50,14 +52,16 @@ type Host struct {
 
 // DescribeHost leaves empty what the system does not say.
 func DescribeHost() Host {
-	return Host{
-		Kernel:       readLine("/proc/sys/kernel/osrelease"),
-		Product:      readLine("/sys/class/dmi/id/product_name"),
-		LockedMemory: lockedMemoryLimit(),
+	kernel, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	h := Host{Kernel: strings.TrimSpace(string(kernel)), Product: sysfs.Root().Product()}
+	if limit, limited := sys.LockedMemoryLimit(); limited {
+		h.LockedMemory = &limit
 	}
+	return h
 }
 
-func readLine(path string) string {
-	text, _ := os.ReadFile(path) // a file that is not there says nothing
-	return strings.TrimSpace(string(text))
+// Hostname is empty if the system does not say.
+func Hostname() string {
+	name, _ := os.Hostname()
+	return name
 }

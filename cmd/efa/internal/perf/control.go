@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -26,52 +27,70 @@ type peerError struct{ error }
 
 func blamePeer(format string, args ...any) error { return peerError{fmt.Errorf(format, args...)} }
 
+// FromPeer reports whether a run's failure began at the other end.
+func FromPeer(err error) bool {
+	_, ok := errors.AsType[peerError](err)
+	return ok
+}
+
 type kind string
 
 // The kinds of message, in the order of a run. Both ends send hello and addresses.
-// Then, for each step, the leader sends begin and end, and the follower answers each
-// with ok. A result closes each size, and abort may come at any time.
+// Then, for each step, the client sends begin and end, and the server answers each
+// with ok. The client's result closes each size. In a bidirectional run the client first
+// sends collect, which the server answers with the latencies and the result of the reverse
+// flows. At any time failed may end one pair, and abort the run.
 const (
 	kindHello     kind = "hello"
 	kindAddresses kind = "addresses"
 	kindBegin     kind = "begin"
 	kindEnd       kind = "end"
 	kindOK        kind = "ok"
+	kindCollect   kind = "collect"
+	kindLatencies kind = "latencies"
 	kindResult    kind = "result"
+	kindFailed    kind = "failed"
 	kindAbort     kind = "abort"
 )
 
 // message goes as a line of JSON. Its kind says which of the other fields is set.
 type message struct {
-	Kind      kind      `json:"efa"`
-	Hello     hello     `json:"hello,omitzero"`
-	Addresses []address `json:"addresses,omitzero"`
-	Seed      uint64    `json:"seed,omitzero"`
-	Posted    []uint64  `json:"posted,omitzero"`
-	Result    Result    `json:"result,omitzero"`
-	Reason    string    `json:"reason,omitzero"`
+	Kind      kind       `json:"efa"`
+	Hello     hello      `json:"hello,omitzero"`
+	Addresses []*address `json:"addresses,omitzero"`
+	Seed      uint64     `json:"seed,omitzero"`
+	WarmUp    bool       `json:"warm_up,omitzero"`
+	Posted    []uint64   `json:"posted,omitzero"`
+	Latencies latencies  `json:"latencies,omitzero"`
+	Pair      int        `json:"pair,omitzero"`
+	Result    Result     `json:"result,omitzero"`
+	Reason    string     `json:"reason,omitzero"`
 }
 
 // control is the connection between the two ends.
 type control struct {
 	conn    net.Conn
 	timeout time.Duration
+	sending sync.Mutex
 	// inbox has no buffer, so a message is taken before the end of the stream is seen.
 	inbox chan message
 	gone  chan struct{}
 }
 
-// openControl calls fail when the peer gives up, hangs up or talks nonsense.
-func openControl(ctx context.Context, conn net.Conn, timeout time.Duration, fail context.CancelCauseFunc) *control {
-	c := &control{conn: conn, timeout: timeout, inbox: make(chan message), gone: make(chan struct{})}
-	go func() {
-		defer close(c.gone)
-		fail(c.read(ctx))
-	}()
-	return c
+func newControl(conn net.Conn, timeout time.Duration) *control {
+	return &control{conn: conn, timeout: timeout, inbox: make(chan message), gone: make(chan struct{})}
 }
 
-func (c *control) read(ctx context.Context) error {
+// start calls fail when the peer gives up, hangs up or breaks the protocol. It calls
+// pairFailed for a failed message, before it delivers the next one.
+func (c *control) start(ctx context.Context, fail context.CancelCauseFunc, pairFailed func(index int, err error)) {
+	go func() {
+		defer close(c.gone)
+		fail(c.read(ctx, pairFailed))
+	}()
+}
+
+func (c *control) read(ctx context.Context, pairFailed func(int, error)) error {
 	lines := bufio.NewScanner(c.conn)
 	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
@@ -79,8 +98,12 @@ func (c *control) read(ctx context.Context) error {
 		if json.Unmarshal(lines.Bytes(), &m) != nil || m.Kind == "" {
 			return blamePeer("the peer is not efa pingpong or efa bw: it sent %.40q; check the address and the port", lines.Bytes())
 		}
-		if m.Kind == kindAbort {
+		switch m.Kind {
+		case kindAbort:
 			return blamePeer("the peer stopped: %.*q", maxQuote, m.Reason)
+		case kindFailed:
+			pairFailed(m.Pair, blamePeer("the peer says %.*q", maxQuote, m.Reason))
+			continue
 		}
 		select {
 		case c.inbox <- m:
@@ -96,6 +119,8 @@ func (c *control) read(ctx context.Context) error {
 // send leaves a connection that is closed to the reader, which may still find the
 // peer's reason in it.
 func (c *control) send(m message) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	_ = c.conn.SetWriteDeadline(time.Now().Add(c.timeout)) // it fails only on a closed conn
 	if err := json.NewEncoder(c.conn).Encode(m); errors.Is(err, os.ErrDeadlineExceeded) {
 		return c.silent()

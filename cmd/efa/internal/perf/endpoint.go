@@ -28,18 +28,19 @@ func MarkBusy(err error) error {
 	return err
 }
 
+// role is what an end does in a flow.
 type role int
 
 const (
-	leader role = iota
-	follower
+	requester role = iota // posts the requests, and times them
+	responder             // is their target
 )
 
-// echoRoom is the follower's send depth. It exceeds one since an echo's completion may
+// echoRoom is the responder's send depth. It exceeds one since an echo's completion may
 // come after the next message.
 const echoRoom = 16
 
-// endpoint is one end of a lane: a QP and its buffer, on a device opened for it alone.
+// endpoint is one end of a flow: a QP and its buffer, on a device opened for it alone.
 type endpoint struct {
 	cq   *efa.CQ
 	qp   *efa.QP
@@ -59,16 +60,17 @@ type address struct {
 	Buffer efa.Remote           `json:"buffer"`
 }
 
-func openEndpoint(d inventory.Device, s Settings, c *Config, r role) (*endpoint, error) {
-	e := &endpoint{}
+// openEndpoint opens one on the device at that index of c.Devices.
+func (c *Config) openEndpoint(index int, s Settings, r role) (*endpoint, error) {
+	e, d := &endpoint{}, c.Devices[index]
 	access := efa.AccessLocalWrite
-	if r == follower || s.echoes() {
+	if r == responder || s.echoes() {
 		access |= traits[s.Op].access
 		e.receives = s.receiveDepth(d)
 	}
 	err := MarkBusy(e.createQP(d.Name, s, c.Direct))
-	if length := s.slots() * int(s.largest()); err == nil && c.GPU {
-		err = e.allocateOnGPU(length, access)
+	if length := s.slots() * int(s.largest()); err == nil && c.GPUs != nil {
+		err = e.allocateOnGPU(c.GPUs[index], length, access)
 	} else if err == nil {
 		err = e.allocateOnHost(length, access)
 	}
@@ -115,16 +117,19 @@ func (e *endpoint) createQP(device string, s Settings, direct bool) error {
 	if err != nil {
 		return err
 	}
-	// A qkey of its own keeps out the stragglers of a run that had this QP's number.
+	// A random qkey keeps out late messages of a run that had this QP's number.
 	return e.qp.Prepare(efa.PrepareConfig{QKey: uint32(rand.Int32())})
 }
 
-func (e *endpoint) address() (address, error) {
+func (e *endpoint) address() (*address, error) {
 	info, err := helpers.LocalEndpointInfo(e.qp)
-	return address{QP: info, Buffer: e.mr.Remote()}, err
+	return &address{QP: info, Buffer: e.mr.Remote()}, err
 }
 
-func (e *endpoint) connect(to address) (err error) {
+func (e *endpoint) connect(to *address) (err error) {
+	if to == nil {
+		return errors.New("the peer sent no address")
+	}
 	if e.remote, err = to.Buffer.Slice(0, e.mr.Len()); err != nil {
 		return errors.New("the peer's buffer is too small for the settings that it agreed to")
 	}

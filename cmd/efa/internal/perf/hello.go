@@ -1,11 +1,13 @@
 package perf
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efa"
 )
 
@@ -20,12 +22,20 @@ type hello struct {
 	Devices  []string `json:"devices"`
 	// Caps is a number, which any version can read.
 	Caps uint32 `json:"caps"`
+	// PerPair says that this end takes failed messages, reports each pair and can run in
+	// both directions. The first release lacks it, and Hostname.
+	PerPair  bool   `json:"per_pair,omitzero"`
+	Hostname string `json:"hostname,omitzero"`
 }
 
-var deviceName = regexp.MustCompile(`^[\w.:-]{1,64}$`)
+// plainName is a name of a device or of a host that is safe to print.
+var plainName = regexp.MustCompile(`^[\w.:-]{1,64}$`)
 
 func (c *Config) hello() hello {
-	return hello{Protocol: protocol, Settings: c.Settings, Devices: c.deviceNames(), Caps: uint32(c.caps())}
+	return hello{
+		Protocol: protocol, Settings: c.Settings, Devices: inventory.Names(c.Devices), Caps: uint32(c.caps()),
+		PerPair: true, Hostname: inventory.Hostname(),
+	}
 }
 
 // agree returns the plan that both ends arrive at.
@@ -33,15 +43,21 @@ func (c *Config) agree(theirs hello) (Plan, error) {
 	if theirs.Protocol != protocol {
 		return Plan{}, fmt.Errorf("the peer speaks protocol %d, and this end %d; run the same version of efa at both ends", theirs.Protocol, protocol)
 	}
+	if c.Bidirectional && !theirs.PerPair {
+		return Plan{}, errors.New("the peer's efa is too old for --bidirectional; upgrade it, or drop that flag")
+	}
 	if differences := c.hello().differences(theirs); len(differences) > 0 {
 		return Plan{}, fmt.Errorf("the peer has other settings: %s; give both ends the same", strings.Join(differences, ", "))
 	}
-	if i := slices.IndexFunc(theirs.Devices, func(name string) bool { return !deviceName.MatchString(name) }); i >= 0 {
+	if i := slices.IndexFunc(theirs.Devices, func(name string) bool { return !plainName.MatchString(name) }); i >= 0 {
 		return Plan{}, fmt.Errorf("the peer calls a device %.40q, which is no device's name", theirs.Devices[i])
 	}
 	plan := Plan{
 		Settings: c.withDefaults(c.caps() & efa.Caps(theirs.Caps)),
-		Devices:  c.deviceNames(), PeerDevices: theirs.Devices, Direct: c.Direct, GPU: c.GPU,
+		Devices:  inventory.Names(c.Devices), PeerDevices: theirs.Devices, Direct: c.Direct, GPU: c.GPUs != nil, GPUs: c.GPUs,
+	}
+	if plainName.MatchString(theirs.Hostname) {
+		plan.PeerHostname = theirs.Hostname
 	}
 	return plan, plan.check(c.Devices)
 }
@@ -73,6 +89,8 @@ func (h hello) shared() []setting {
 		{"--depth", given(s.Depth != 0, fmt.Sprint(s.Depth))},
 		{"--duration", s.Duration.String()},
 		{"--verify", given(s.Verify, "given")},
+		{"--bidirectional", given(s.Bidirectional, "given")},
+		{"sustained verification", given(s.Sustain, "given")},
 		{"the number of devices", fmt.Sprint(len(h.Devices))},
 	}
 }

@@ -36,8 +36,8 @@ func (m hostMemory) store(offset int, src []byte) error {
 
 type gpuMemory struct{ *cuda.Memory }
 
-func (e *endpoint) allocateOnGPU(length int, access efa.AccessFlags) error {
-	buf, err := cuda.Alloc(0, length)
+func (e *endpoint) allocateOnGPU(gpu, length int, access efa.AccessFlags) error {
+	buf, err := cuda.Alloc(gpu, length)
 	if err != nil {
 		return err
 	}

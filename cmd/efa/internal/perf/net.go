@@ -1,6 +1,7 @@
 package perf
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,13 @@ import (
 	"time"
 )
 
+// DefaultPort is where a listener waits, unless it is given another port.
+const DefaultPort = "7471"
+
 const redialAfter = 50 * time.Millisecond
 
-// Accept listens at address, tells bound where, and stops listening as soon as one
-// peer has connected.
-func Accept(ctx context.Context, address string, bound func(net.Addr)) (net.Conn, error) {
+// Listen opens a TCP listener for the flag --listen.
+func Listen(ctx context.Context, address string) (net.Listener, error) {
 	network := "tcp"
 	if literal, err := netip.ParseAddrPort(address); err == nil && literal.Addr().Is4() {
 		network = "tcp4" // or 0.0.0.0 would take IPv6 too
@@ -23,14 +26,56 @@ func Accept(ctx context.Context, address string, bound func(net.Addr)) (net.Conn
 	if err != nil {
 		return nil, fmt.Errorf("%w; give --listen an address of this host and a free port", err)
 	}
+	return listener, nil
+}
+
+// Accept returns the first connection that sends something, and closes listener. It drops
+// those that send nothing for the timeout, as a port probe does.
+func Accept(ctx context.Context, listener net.Listener, timeout time.Duration) (net.Conn, error) {
 	defer listener.Close()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	bound(listener.Addr())
-	conn, err := listener.Accept()
-	if err != nil && ctx.Err() != nil {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	peers := make(chan net.Conn)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				stop(err)
+				return
+			}
+			go offerOnceItSends(ctx, conn, timeout, peers)
+		}
+	}()
+	select {
+	case conn := <-peers:
+		return conn, nil
+	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	return conn, err
+}
+
+// bufferedConn is a connection whose first bytes have been peeked at.
+type bufferedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+// offerOnceItSends closes conn unless peers takes it.
+func offerOnceItSends(ctx context.Context, conn net.Conn, timeout time.Duration, peers chan<- net.Conn) {
+	waiting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	keep := context.AfterFunc(waiting, func() { _ = conn.Close() })
+	reader := bufio.NewReader(conn)
+	if _, err := reader.Peek(1); err != nil || !keep() {
+		return
+	}
+	select {
+	case peers <- bufferedConn{conn, reader}:
+	case <-ctx.Done():
+		_ = conn.Close() // another peer came first
+	}
 }
 
 // Dial tries again while the connection is refused, so that either end may start first.

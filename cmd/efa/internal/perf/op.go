@@ -23,7 +23,6 @@ const (
 var Ops = []Op{Send, SendImm, Write, WriteImm, Read}
 
 type opTraits struct {
-	verb   efa.Op
 	flag   efa.SendOps
 	caps   efa.Caps        // zero for a message
 	access efa.AccessFlags // what the far end must grant
@@ -31,11 +30,11 @@ type opTraits struct {
 }
 
 var traits = map[Op]opTraits{
-	Send:     {verb: efa.OpSend, flag: efa.SendOpSend},
-	SendImm:  {verb: efa.OpSendImm, flag: efa.SendOpSendWithImm, imm: true},
-	Write:    {verb: efa.OpWrite, flag: efa.SendOpRDMAWrite, caps: efa.CapRDMAWrite, access: efa.AccessRemoteWrite},
-	WriteImm: {verb: efa.OpWriteImm, flag: efa.SendOpRDMAWriteWithImm, caps: efa.CapRDMAWrite, access: efa.AccessRemoteWrite, imm: true},
-	Read:     {verb: efa.OpRead, flag: efa.SendOpRDMARead, caps: efa.CapRDMARead, access: efa.AccessRemoteRead},
+	Send:     {flag: efa.SendOpSend},
+	SendImm:  {flag: efa.SendOpSendWithImm, imm: true},
+	Write:    {flag: efa.SendOpRDMAWrite, caps: efa.CapRDMAWrite, access: efa.AccessRemoteWrite},
+	WriteImm: {flag: efa.SendOpRDMAWriteWithImm, caps: efa.CapRDMAWrite, access: efa.AccessRemoteWrite, imm: true},
+	Read:     {flag: efa.SendOpRDMARead, caps: efa.CapRDMARead, access: efa.AccessRemoteRead},
 }
 
 func (t opTraits) isRDMA() bool { return t.caps != 0 }

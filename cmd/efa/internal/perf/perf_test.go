@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"syscall"
 	"testing"
@@ -44,10 +45,10 @@ func (r *recorder) Measured(m Result) { r.results = append(r.results, m) }
 func TestEveryOperation(t *testing.T) {
 	for _, test := range []Test{PingPong, Bandwidth} {
 		for _, op := range Ops {
-			for mode := range 4 {
+			for mode := range 8 {
 				c := newConfig(t, test, op)
-				c.Verify, c.Direct = mode&1 != 0, mode&2 != 0
-				t.Run(fmt.Sprintf("%s/%s/verify=%v/direct=%v", test, op, c.Verify, c.Direct), func(t *testing.T) { runAndCheck(t, c) })
+				c.Verify, c.Direct, c.Bidirectional = mode&1 != 0, mode&2 != 0, mode&4 != 0
+				t.Run(fmt.Sprintf("%s/%s/verify=%v/direct=%v/both=%v", test, op, c.Verify, c.Direct, c.Bidirectional), func(t *testing.T) { runAndCheck(t, c) })
 			}
 		}
 	}
@@ -63,8 +64,13 @@ func runAndCheck(t *testing.T, c Config) {
 	require.NoError(t, err)
 	require.Len(t, seen.results, len(c.Sizes))
 	for _, r := range seen.results {
+		flows := len(c.Devices)
+		if c.Bidirectional {
+			flows *= 2
+		}
+		require.Len(t, r.Pairs, flows)
 		if c.Test == Bandwidth {
-			require.GreaterOrEqual(t, r.Messages, uint64(c.Depth*len(c.Devices)))
+			require.GreaterOrEqual(t, r.Messages, uint64(c.Depth*flows))
 			continue
 		}
 		var timed uint64
@@ -94,23 +100,24 @@ func TestPingPongTimesBothWays(t *testing.T) {
 	require.GreaterOrEqual(t, seen.results[0].RoundTrip.Min, 2*delay)
 }
 
-// connectedLanes returns both ends of a lane that has moved one checked step.
-func connectedLanes(t *testing.T, c Config) (ends [2]*lane) {
+// connectedFlows returns both ends of a flow that has moved one checked step.
+func connectedFlows(t *testing.T, c Config) (ends [2]*flow) {
 	s := c.withDefaults(c.caps())
 	for r := range ends {
-		e := efatest.Must(openEndpoint(c.Devices[0], s, &c, role(r)))(t)
+		e := efatest.Must(c.openEndpoint(0, s, role(r)))(t)
 		t.Cleanup(func() { require.NoError(t, e.close()) })
-		ends[r] = newLane(e, s, role(r), 0)
+		ends[r] = newFlow(s, role(r), nil, 0)
+		ends[r].endpoint = e
 	}
 	for r, l := range ends {
 		require.NoError(t, l.connect(efatest.Must(ends[1-r].address())(t)))
 		require.NoError(t, l.begin(step{Size: 100, Seed: 7}))
 	}
 	ctx := efatest.Context(t)
-	require.NoError(t, ends[leader].stream(ctx, s.Depth, time.Time{}))
-	require.NoError(t, ends[follower].serve(ctx, uint64(s.Depth)))
-	for ends[leader].stocked > 0 {
-		require.NoError(t, ends[leader].reap(ctx))
+	require.NoError(t, ends[requester].stream(ctx, s.Depth, time.Time{}))
+	require.NoError(t, ends[responder].serve(ctx, uint64(s.Depth)))
+	for ends[requester].postedRecvs > 0 {
+		require.NoError(t, ends[requester].complete(ctx))
 	}
 	return ends
 }
@@ -122,10 +129,10 @@ func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
 			if c.Verify = true; !op.In(c.caps()) {
 				continue
 			}
-			ends := connectedLanes(t, c)
-			sink := ends[follower]
+			ends := connectedFlows(t, c)
+			sink := ends[responder]
 			if op == Read || sink.echoes() {
-				sink = ends[leader]
+				sink = ends[requester]
 			}
 			require.NoError(t, sink.verify())
 			sink.mr.Bytes()[sink.offset(sink.slots()-1)+99] ^= 1
@@ -137,13 +144,13 @@ func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
 func TestVerifyCatchesASendThatArrivesTwice(t *testing.T) {
 	c := newConfig(t, Bandwidth, Send)
 	c.Verify = true
-	sink := connectedLanes(t, c)[follower]
+	sink := connectedFlows(t, c)[responder]
 	copy(sink.mr.Bytes()[sink.offset(1):], sink.mr.Bytes()[:100])
 	require.ErrorContains(t, sink.verify(), "arrived twice")
 }
 
 func TestArrivalsAreChecked(t *testing.T) {
-	l := &lane{op: traits[SendImm], step: step{Size: 8}}
+	l := &flow{op: traits[SendImm], step: step{Size: 8}}
 	require.NoError(t, l.checkArrival(&efa.WC{ByteLen: 8, Imm: immediate}))
 	require.ErrorContains(t, l.checkArrival(&efa.WC{ByteLen: 7, Imm: immediate}), "8 B arrived with 7 B")
 	require.ErrorContains(t, l.checkArrival(&efa.WC{ByteLen: 8}), "immediate")
@@ -152,9 +159,9 @@ func TestArrivalsAreChecked(t *testing.T) {
 func TestABufferAllowsOnlyTheOperationOfTheRun(t *testing.T) {
 	for op, want := range map[Op]efa.AccessFlags{Send: 0, Read: efa.AccessRemoteRead, Write: efa.AccessRemoteWrite} {
 		if c := newConfig(t, Bandwidth, op); op.In(c.caps()) {
-			ends := connectedLanes(t, c)
-			require.Equal(t, efa.AccessLocalWrite, ends[leader].mr.Access())
-			require.Equal(t, efa.AccessLocalWrite|want, ends[follower].mr.Access())
+			ends := connectedFlows(t, c)
+			require.Equal(t, efa.AccessLocalWrite, ends[requester].mr.Access())
+			require.Equal(t, efa.AccessLocalWrite|want, ends[responder].mr.Access())
 		}
 	}
 }
@@ -166,11 +173,7 @@ func TestARunThatIsCutShortClosesEverything(t *testing.T) {
 	enough := errors.New("enough")
 	err := Local(ctx, c, &recorder{planned: func() { time.AfterFunc(10*time.Millisecond, func() { cancel(enough) }) }})
 	require.ErrorIs(t, err, enough)
-
-	fabric := efatest.Fabric(t)
-	err = Local(t.Context(), c, &recorder{planned: func() { require.NoError(t, fabric.FailNext("efa_1", efasim.AnyQP, efasim.Unresponsive)) }})
-	require.ErrorContains(t, err, "efa_1: efa: request 0 failed")
-	require.Empty(t, efatest.Must(fabric.Objects())(t))
+	require.Empty(t, efatest.Must(efatest.Fabric(t).Objects())(t))
 }
 
 func TestADeviceThatStallsEndsTheRun(t *testing.T) {
@@ -187,31 +190,38 @@ func TestWhatAPeerSaysIsChecked(t *testing.T) {
 	_, err := c.agree(theirs)
 	require.ErrorContains(t, err, `"efa\x1b[2J"`)
 
-	s := &session{plan: efatest.Must(c.agree(c.hello()))(t)}
-	require.NoError(t, s.checkResult(Result{Size: 1, RoundTrip: &RoundTrip{}}, 1))
-	require.Error(t, s.checkResult(Result{Size: 2, RoundTrip: &RoundTrip{}}, 1))
-	require.Error(t, s.checkResult(Result{Size: 1, RoundTrip: &RoundTrip{Histogram: make([]Bucket, maxBuckets+1)}}, 1))
+	theirs = c.hello()
+	theirs.Hostname = "node\x1b[2J"
+	plan := efatest.Must(c.agree(theirs))(t)
+	require.Empty(t, plan.PeerHostname)
 
-	e := efatest.Must(openEndpoint(c.Devices[0], s.plan.Settings, &c, leader))(t)
-	require.ErrorContains(t, e.connect(address{Buffer: efa.Remote{Len: 1}}), "too small")
+	e := efatest.Must(c.openEndpoint(0, plan.Settings, requester))(t)
+	require.ErrorContains(t, e.connect(nil), "no address")
+	require.ErrorContains(t, e.connect(&address{Buffer: efa.Remote{Len: 1}}), "too small")
 	require.NoError(t, e.close())
 }
 
-func TestAListenerTakesOnePeer(t *testing.T) {
-	var at string
-	conn := efatest.Own(Accept(t.Context(), "127.0.0.1:0", func(bound net.Addr) {
-		at = bound.String()
-		efatest.Own(Dial(t.Context(), at, efatest.Patience))(t)
-	}))(t)
-	require.Equal(t, at, conn.LocalAddr().String())
-	_, err := Dial(t.Context(), at, time.Millisecond)
+func TestAListenerOutlivesProbesAndTakesOnePeer(t *testing.T) {
+	listener := efatest.Must(Listen(t.Context(), "127.0.0.1:0"))(t)
+	dial := func() net.Conn { return efatest.Must(Dial(t.Context(), listener.Addr().String(), efatest.Patience))(t) }
+	require.NoError(t, dial().Close())
+	silent, peer := dial(), dial()
+	defer silent.Close()
+	efatest.Must(io.WriteString(peer, "hello"))(t)
+	require.NoError(t, peer.Close())
+
+	conn := efatest.Own(Accept(t.Context(), listener, time.Hour))(t)
+	require.Equal(t, "hello", string(efatest.Must(io.ReadAll(conn))(t)))
+	_, err := Dial(t.Context(), listener.Addr().String(), time.Millisecond)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	_, err = silent.Read(make([]byte, 1))
+	require.Error(t, err, "the silent connection is closed")
 }
 
 func TestPercentiles(t *testing.T) {
 	l := latencies{}
 	for i := range 1000 {
-		l.add(time.Duration(i+1)*time.Microsecond + 1)
+		l.add(time.Duration(i+1)*time.Microsecond+1, 1)
 	}
 	const us = time.Microsecond
 	got := l.summary()

@@ -9,10 +9,30 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 )
 
-// Result is what was measured for one size, over all lanes. Its JSON form is promised.
+// Result is what was measured for one size, over the pairs that have not failed and in
+// both directions. Its JSON form is promised.
 type Result struct {
-	Size     size.Bytes `json:"size"`
-	Messages uint64     `json:"messages"`
+	Size size.Bytes `json:"size"`
+	Measurement
+	// Pairs is empty at a server whose client is of the first release.
+	Pairs []PairResult `json:"pairs,omitempty"`
+}
+
+// PairResult is what was measured for one direction of one pair.
+type PairResult struct {
+	// Pair is the index in Plan.Devices and Plan.PeerDevices.
+	Pair int `json:"pair"`
+	// From posted the requests, and To was their target.
+	From string `json:"from"`
+	To   string `json:"to"`
+	// Reverse is set if From is the server's.
+	Reverse bool `json:"reverse"`
+	Measurement
+}
+
+// Measurement is a count of messages and the time that they took.
+type Measurement struct {
+	Messages uint64 `json:"messages"`
 	// Elapsed leaves out the time that Verify takes to fill and compare buffers.
 	Elapsed           time.Duration `json:"elapsed_ns"`
 	BytesPerSecond    float64       `json:"bytes_per_second"`
@@ -21,15 +41,26 @@ type Result struct {
 	RoundTrip *RoundTrip `json:"round_trip,omitempty"`
 }
 
+// newMeasurement takes the round trips of a PingPong, and none otherwise.
+func newMeasurement(length size.Bytes, messages uint64, elapsed time.Duration, trips latencies) Measurement {
+	rate := float64(messages) / elapsed.Seconds()
+	m := Measurement{Messages: messages, Elapsed: elapsed, MessagesPerSecond: rate, BytesPerSecond: rate * float64(length)}
+	if len(trips) > 0 {
+		m.RoundTrip = trips.summary()
+	}
+	return m
+}
+
 // RoundTrip sums up round-trip times, each cut to three significant digits.
 type RoundTrip struct {
-	Min       time.Duration `json:"min_ns"`
-	P50       time.Duration `json:"p50_ns"`
-	P90       time.Duration `json:"p90_ns"`
-	P99       time.Duration `json:"p99_ns"`
-	P999      time.Duration `json:"p99_9_ns"`
-	Max       time.Duration `json:"max_ns"`
-	Histogram []Bucket      `json:"histogram"`
+	Min  time.Duration `json:"min_ns"`
+	P50  time.Duration `json:"p50_ns"`
+	P90  time.Duration `json:"p90_ns"`
+	P99  time.Duration `json:"p99_ns"`
+	P999 time.Duration `json:"p99_9_ns"`
+	Max  time.Duration `json:"max_ns"`
+	// Histogram is left out for a single pair.
+	Histogram []Bucket `json:"histogram,omitempty"`
 }
 
 // Bucket counts the times under Below that no earlier bucket has.
@@ -45,12 +76,18 @@ const maxBuckets = 64
 // needs little memory.
 type latencies map[time.Duration]uint64
 
-func (l latencies) add(d time.Duration) {
+func (l latencies) add(d time.Duration, count uint64) {
 	unit := time.Duration(1)
 	for d/unit >= 1000 {
 		unit *= 10
 	}
-	l[d.Truncate(unit)]++
+	l[d.Truncate(unit)] += count
+}
+
+func (l latencies) merge(other latencies) {
+	for d, count := range other {
+		l.add(d, count)
+	}
 }
 
 // summary needs one time at least.

@@ -1,6 +1,9 @@
 // Package perf measures latency and bandwidth between two ends, which agree on what to
-// do over a TCP connection. The leader posts the requests and keeps the time; the
-// follower is their target. Each pair of devices is a lane, and lanes run side by side.
+// do over a TCP connection. The client decides when each step begins.
+//
+// Each device makes a pair with its counterpart at the other end. Pairs run side by side,
+// and fail alone. A pair has a flow of requests from the client to the server and, in a
+// bidirectional run, a reverse flow.
 package perf
 
 import (
@@ -27,7 +30,7 @@ const (
 const (
 	MaxDevices = 32
 	MaxDepth   = 4096
-	MaxBuffer  = size.GiB // for each lane, at each end
+	MaxBuffer  = size.GiB // for each flow, at each end
 
 	defaultDepth    = 64
 	defaultInFlight = 256 * size.MiB
@@ -43,13 +46,21 @@ type Settings struct {
 	// Duration is for each size. Each is moved once at least.
 	Duration time.Duration `json:"duration_ns"`
 	Verify   bool          `json:"verify"`
+	// Sustain makes a verified bandwidth test of writes or reads keep its queue full for
+	// the whole Duration, and compare only what is in the buffer at the end.
+	Sustain bool `json:"sustain,omitzero"`
+	// Bidirectional has both ends post requests at once.
+	Bidirectional bool `json:"bidirectional"`
 }
 
 // Config is all that one end needs.
 type Config struct {
 	Settings
-	Devices     []inventory.Device
-	Direct, GPU bool
+	Devices []inventory.Device
+	// GPUs has, for each device, the index of the GPU that holds its buffers. It is nil
+	// for host memory.
+	GPUs   []int
+	Direct bool
 	// Timeout is how long the peer or the device may be silent.
 	Timeout time.Duration
 }
@@ -59,8 +70,11 @@ type Plan struct {
 	Settings
 	Devices     []string `json:"devices"`
 	PeerDevices []string `json:"peer_devices"`
-	Direct      bool     `json:"direct"`
-	GPU         bool     `json:"gpu"`
+	// PeerHostname is empty if the peer's version does not send it.
+	PeerHostname string `json:"peer_hostname"`
+	Direct       bool   `json:"direct"`
+	GPU          bool   `json:"gpu"`
+	GPUs         []int  `json:"gpus,omitempty"`
 }
 
 // caps returns what all of c's devices can do.
@@ -70,14 +84,6 @@ func (c *Config) caps() efa.Caps {
 		caps &= d.Caps
 	}
 	return caps
-}
-
-func (c *Config) deviceNames() []string {
-	names := make([]string, len(c.Devices))
-	for i, d := range c.Devices {
-		names[i] = d.Name
-	}
-	return names
 }
 
 // withDefaults is the same at both ends, given the capabilities that they share.
@@ -102,10 +108,30 @@ func (s Settings) withDefaults(caps efa.Caps) Settings {
 
 func (s *Settings) largest() size.Bytes { return slices.Max(s.Sizes) }
 
-// echoes reports whether the follower sends each message back.
+// echoes reports whether the responder sends each message back.
 func (s *Settings) echoes() bool { return s.Test == PingPong && traits[s.Op].arrives() }
 
-// slots is how many messages a lane's buffer holds. Requests share one unless each
+// stepTime is how long a step keeps posting. Zero is one queueful, which is then checked.
+func (s *Settings) stepTime() time.Duration {
+	if !s.Verify || s.Sustain && s.Test == Bandwidth && !traits[s.Op].arrives() {
+		return s.Duration
+	}
+	return 0
+}
+
+// AllSizes doubles from 2 bytes to 8 MiB, or as far as c's operation goes.
+func (c *Config) AllSizes() (sizes []size.Bytes) {
+	limit := 8 * size.MiB
+	if op := c.withDefaults(c.caps()).Op; !traits[op].isRDMA() {
+		limit = c.Devices[0].Limits.SendBytes
+	}
+	for length := size.Bytes(2); length <= limit; length *= 2 {
+		sizes = append(sizes, length)
+	}
+	return sizes
+}
+
+// slots is how many messages a flow's buffer holds. Requests share one unless each
 // is to be checked.
 func (s *Settings) slots() int {
 	switch {
@@ -135,18 +161,18 @@ func (s *Settings) check(devices []inventory.Device) error {
 }
 
 func (s *Settings) checkDevice(d inventory.Device) error {
-	limit, cure := d.Limits.RDMABytes, "use a smaller --size"
+	limit, advice := d.Limits.RDMABytes, "use a smaller --size"
 	if !traits[s.Op].isRDMA() {
 		limit = d.Limits.SendBytes
 		if Read.In(d.Caps) {
-			cure += ", or --op read"
+			advice += ", or --op read"
 		}
 	}
 	switch {
 	case !s.Op.In(d.Caps):
 		return nil // creating the QP says what is missing
 	case s.largest() > limit:
-		return fmt.Errorf("one %s on %s is limited to %v, and %v is more; %s", s.Op, d.Name, limit, s.largest(), cure)
+		return fmt.Errorf("one %s on %s is limited to %v, and %v is more; %s", s.Op, d.Name, limit, s.largest(), advice)
 	case s.Depth > d.Limits.SendDepth:
 		return fmt.Errorf("--depth is %d, and the limit of %s is %d", s.Depth, d.Name, d.Limits.SendDepth)
 	}
@@ -154,21 +180,20 @@ func (s *Settings) checkDevice(d inventory.Device) error {
 }
 
 // Check refuses what this end cannot do whatever its peer, so that a listener need
-// not wait for one to find that out.
+// not wait for one to find that out. One device that works is enough.
 func (c *Config) Check() error {
 	s := c.withDefaults(c.caps())
 	if err := s.check(c.Devices); err != nil {
 		return err
 	}
 	s.Sizes = []size.Bytes{64}
-	for _, d := range c.Devices {
-		e, err := openEndpoint(d, s, c, leader)
-		if err != nil {
-			return err
+	var first error
+	for i := range c.Devices {
+		e, err := c.openEndpoint(i, s, requester)
+		if err == nil {
+			return e.close()
 		}
-		if err := e.close(); err != nil {
-			return err
-		}
+		first = cmp.Or(first, err)
 	}
-	return nil
+	return first
 }

@@ -12,172 +12,195 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 )
 
-// lead measures one size. Unchecked, that is one step that lasts for the duration, after
-// a single message that pays for setting up the path. Checked, it is a step for each
-// queueful.
-func (s *session) lead(ctx context.Context, length size.Bytes) (Result, error) {
-	r := Result{Size: length}
-	stepTime := time.Duration(0)
-	if !s.plan.Verify {
-		if err := s.leadStep(ctx, &Result{Size: length}, 1, 0); err != nil {
-			return r, err
-		}
-		s.takeLatencies()
-		stepTime = s.plan.Duration
-	}
-	for start := time.Now(); r.Messages == 0 || time.Since(start) < s.plan.Duration; {
-		if err := s.leadStep(ctx, &r, s.plan.Depth, stepTime); err != nil {
-			return r, err
-		}
-	}
-	r.MessagesPerSecond = float64(r.Messages) / r.Elapsed.Seconds()
-	r.BytesPerSecond = r.MessagesPerSecond * float64(length)
-	if s.plan.Test == PingPong {
-		r.RoundTrip = s.takeLatencies().summary()
-	}
-	return r, s.send(message{Kind: kindResult, Result: r})
+// sizeRun is what an end knows of the size that is being measured, beside what its
+// requesters know.
+type sizeRun struct {
+	length size.Bytes
+	start  time.Time
+	// elapsed adds up, for each step, the time of the slowest requester that finished it.
+	elapsed time.Duration
+	// lost is the time spent waiting for pairs that then failed.
+	lost time.Duration
+	// peerPosted is how many requests the peer says that it has posted in the whole run.
+	peerPosted float64
 }
 
-// leadStep adds the step's messages and its time to r.
-func (s *session) leadStep(ctx context.Context, r *Result, depth int, length time.Duration) error {
-	next := step{Size: r.Size, Seed: rand.Uint64()}
-	if err := s.eachLane(func(l *lane) error { return l.begin(next) }); err != nil {
-		return err
+func (s *session) beginSize(length size.Bytes) *sizeRun {
+	for _, f := range s.requesters {
+		f.resetMeasurement()
 	}
-	if _, err := s.call(ctx, message{Kind: kindBegin, Seed: next.Seed}, kindOK); err != nil {
-		return err
-	}
-	before, start := s.posted(), time.Now()
-	err := s.eachLane(func(l *lane) error {
-		defer s.watch(l)()
-		if l.Test == PingPong {
-			return l.ping(ctx, start.Add(length))
+	return &sizeRun{length: length, start: time.Now()}
+}
+
+// driveSize is the client's part of one size. That is a warm-up and then one step that
+// lasts for the duration, or else a checked step for each queueful.
+func (s *session) driveSize(length size.Bytes) (Result, error) {
+	run := s.beginSize(length)
+	if s.plan.stepTime() > 0 {
+		if err := s.driveStep(run, step{Size: length, WarmUp: true}); err != nil {
+			return Result{}, err
 		}
-		return l.stream(ctx, depth, start.Add(length))
-	})
+		run = s.beginSize(length)
+	}
+	for more := true; more; more = s.plan.stepTime() == 0 && time.Since(run.start)-run.lost < s.plan.Duration {
+		if err := s.driveStep(run, step{Size: length, Seed: rand.Uint64()}); err != nil {
+			return Result{}, err
+		}
+	}
+	result, trips, err := s.ownResult(run)
+	if err == nil && s.plan.Bidirectional {
+		result, err = s.addReverse(run, result, trips)
+	}
 	if err != nil {
+		return Result{}, err
+	}
+	return result, s.send(message{Kind: kindResult, Result: result})
+}
+
+func (s *session) driveStep(run *sizeRun, next step) error {
+	if err := s.each(s.flows, func(f *flow) error { return f.begin(next) }); err != nil {
 		return err
 	}
-	r.Elapsed += time.Since(start)
-	after := s.posted()
-	for i := range after {
-		r.Messages += after[i] - before[i]
-	}
-	if _, err := s.call(ctx, message{Kind: kindEnd, Posted: after}, kindOK); err != nil {
+	if _, err := s.call(s.ctx, message{Kind: kindBegin, Seed: next.Seed, WarmUp: next.WarmUp}, kindOK); err != nil {
 		return err
 	}
-	return s.eachLane((*lane).verify)
-}
-
-func (s *session) posted() []uint64 {
-	counts := make([]uint64, len(s.lanes))
-	for i, l := range s.lanes {
-		counts[i] = l.posted
-	}
-	return counts
-}
-
-func (s *session) takeLatencies() latencies {
-	all := latencies{}
-	for _, l := range s.lanes {
-		for d, n := range l.latency {
-			all[d] += n
+	return s.runStep(run, next, func() (message, error) {
+		if err := s.send(message{Kind: kindEnd, Posted: s.posted()}); err != nil {
+			return message{}, err
 		}
-		clear(l.latency)
-	}
-	return all
+		return s.expect(s.ctx, s.timeout, kindOK) // a server whose pair stalls takes a timeout to notice
+	})
 }
 
-// watch fails the session if l completes nothing for the timeout, until stop is called.
-// A deadline on each wait would cost more than the wait.
-func (s *session) watch(l *lane) (stop func()) {
-	const looks = 10
-	done := make(chan struct{})
-	go func() {
-		ticks := time.Tick(s.timeout / looks)
-		for seen, idle := l.polls.Load(), 0; idle < looks; idle++ {
-			select {
-			case <-done:
-				return
-			case <-ticks:
-			}
-			if now := l.polls.Load(); now != seen {
-				seen, idle = now, -1
+// serveSize is the server's part of one size. It returns the client's result.
+func (s *session) serveSize(length size.Bytes) (Result, error) {
+	run := s.beginSize(length)
+	for due := []kind{kindBegin}; ; due = []kind{kindBegin, kindResult, kindCollect} {
+		var stall time.Duration
+		if s.plan.Bidirectional {
+			stall = s.timeout // the client may be waiting for the last of our messages
+		}
+		m, err := s.expect(s.ctx, stall, due...)
+		switch {
+		case err != nil:
+		case m.Kind == kindResult:
+			return m.Result, s.checkResult(m.Result, run, run.peerPosted+sum(s.posted()))
+		case m.Kind == kindCollect:
+			err = s.sendReverse(run)
+		default:
+			if err = s.serveStep(run, step{Size: length, Seed: m.Seed, WarmUp: m.WarmUp}); m.WarmUp {
+				run = s.beginSize(length)
 			}
 		}
-		s.fail(fmt.Errorf("%s: nothing completed for %v; check that the peer is running and that the security group "+
-			"allows all traffic to and from itself, or raise --timeout", s.plan.Devices[l.index], s.timeout))
-	}()
-	return func() { close(done) }
-}
-
-// follow serves the steps of one size, and returns the leader's result.
-func (s *session) follow(ctx context.Context, length size.Bytes) (Result, error) {
-	for due := []kind{kindBegin}; ; due = []kind{kindBegin, kindResult} {
-		m, err := s.expect(ctx, 0, due...)
 		if err != nil {
 			return Result{}, err
 		}
-		if m.Kind == kindResult {
-			return m.Result, s.checkResult(m.Result, length)
-		}
-		if err := s.followStep(ctx, step{Size: length, Seed: m.Seed}); err != nil {
-			return Result{}, err
-		}
 	}
 }
 
-func (s *session) checkResult(r Result, length size.Bytes) error {
-	timed := r.RoundTrip != nil
-	if r.Size != length || timed != (s.plan.Test == PingPong) || timed && len(r.RoundTrip.Histogram) > maxBuckets {
-		return errors.New("the peer's result does not fit the settings that it agreed to")
-	}
-	return nil
-}
-
-func (s *session) followStep(ctx context.Context, next step) error {
-	if err := s.eachLane(func(l *lane) error { return l.begin(next) }); err != nil {
+func (s *session) serveStep(run *sizeRun, next step) error {
+	if err := s.each(s.flows, func(f *flow) error { return f.begin(next) }); err != nil {
 		return err
 	}
-	totals, err := s.serveUntilEnd(ctx)
-	if err != nil {
+	if err := s.send(message{Kind: kindOK}); err != nil {
 		return err
 	}
-	if len(totals) != len(s.lanes) {
-		return fmt.Errorf("the peer sent %d counts for %d devices", len(totals), len(s.lanes))
-	}
-	err = s.eachLane(func(l *lane) error {
-		defer s.watch(l)()
-		return l.serve(ctx, totals[l.index])
+	err := s.runStep(run, next, func() (message, error) {
+		// A client whose requests stall takes a timeout to notice, and knows more.
+		return s.expect(s.ctx, s.plan.Duration+s.timeout, kindEnd)
 	})
 	if err != nil {
 		return err
 	}
-	if err := s.eachLane((*lane).verify); err != nil {
-		return err
-	}
-	return s.send(message{Kind: kindOK})
+	return s.send(message{Kind: kindOK, Posted: s.posted()})
 }
 
-// serveUntilEnd lets the leader start, and returns how many messages it has posted on
-// each lane. The last of them may not have been polled yet.
-func (s *session) serveUntilEnd(ctx context.Context) ([]uint64, error) {
-	serving, stop := context.WithCancel(ctx)
-	served := make(chan error)
+// runStep moves a step's messages, and checks them. It calls peerDone once this end's own
+// requests have completed, for the message that says how many the peer has posted.
+func (s *session) runStep(run *sizeRun, next step, peerDone func() (message, error)) error {
+	stopResponding := s.startResponding()
+	var end message
+	err := s.request(run, next)
+	if err == nil {
+		end, err = peerDone()
+	}
+	if err := cmp.Or(err, stopResponding()); err != nil {
+		return err
+	}
+	if len(end.Posted) != len(s.responders) {
+		return fmt.Errorf("the peer sent %d counts, and %d were due", len(end.Posted), len(s.responders))
+	}
+	run.peerPosted = sum(end.Posted)
+	return s.each(s.flows, func(f *flow) error {
+		if f.role == responder { // the last messages may not have been polled yet
+			stop := f.watch(s.timeout)
+			err := f.serve(f.pair.ctx, end.Posted[f.pair.index])
+			if stop(); err != nil {
+				return err
+			}
+		}
+		return f.verify()
+	})
+}
+
+// request runs this end's requesters for one step.
+func (s *session) request(run *sizeRun, next step) error {
+	start, finished := time.Now(), make([]time.Duration, len(s.flows))
+	deadline := start
+	if !next.WarmUp {
+		deadline = start.Add(s.plan.stepTime())
+	}
+	before := len(live(s.requesters))
+	err := s.each(s.requesters, func(f *flow) error {
+		defer f.watch(s.timeout)()
+		err := f.request(f.pair.ctx, deadline)
+		finished[f.index] = time.Since(start)
+		return err
+	})
+	var slowest time.Duration
+	left := live(s.requesters)
+	for _, f := range left {
+		slowest = max(slowest, finished[f.index])
+	}
+	if run.elapsed += slowest; len(left) < before {
+		run.lost += time.Since(start) - slowest
+	}
+	return err
+}
+
+// startResponding runs this end's responders until stop is called.
+func (s *session) startResponding() (stop func() error) {
+	step, endStep := context.WithCancel(s.ctx)
+	done := make(chan error)
 	go func() {
-		served <- s.eachLane(func(l *lane) error {
-			if err := l.serve(serving, math.MaxUint64); !errors.Is(err, context.Canceled) {
+		done <- s.each(s.responders, func(f *flow) error {
+			ctx, cancel := context.WithCancel(f.pair.ctx)
+			defer cancel()
+			defer context.AfterFunc(step, cancel)()
+			if err := f.serve(ctx, math.MaxUint64); !errors.Is(err, context.Canceled) {
 				return err
 			}
 			return nil
 		})
 	}()
-	var end message
-	err := s.send(message{Kind: kindOK})
-	if err == nil {
-		// A leader whose requests stall takes a timeout to notice, and knows more.
-		end, err = s.expect(ctx, s.plan.Duration+s.timeout, kindEnd)
+	return func() error {
+		endStep()
+		return <-done
 	}
-	stop()
-	return end.Posted, cmp.Or(<-served, err)
+}
+
+// posted returns how many requests each of this end's requesters has posted in the run.
+func (s *session) posted() (counts []uint64) {
+	for _, f := range s.requesters {
+		counts = append(counts, f.posted)
+	}
+	return counts
+}
+
+// sum cannot overflow, whatever a peer sends.
+func sum(counts []uint64) (total float64) {
+	for _, count := range counts {
+		total += float64(count)
+	}
+	return total
 }

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package inventory
-
-func lockedMemoryLimit() *uint64 { return nil }
