@@ -33,7 +33,7 @@ func (r *request) finish(status ring.Status) progress {
 	q.done = append(q.done, completion{
 		Completion: ring.Completion{ID: r.ID, Op: r.Op, Status: status},
 		qp:         q, silent: status == ring.OK && !r.Signaled,
-		rank: r.ackDice(), due: q.now + q.hold(r.ackDice()),
+		rank: r.ackDice(), due: q.now + when(!q.ud, q.hold(r.ackDice())), // a datagram waits for no acknowledgement
 	})
 	q.recycle(r)
 	return finished

@@ -48,6 +48,7 @@ type cq struct {
 
 	fired  uint32 // events
 	listed bool   // in Fabric.unannounced
+	owed   bool   // an entry came while it was armed, and gets its event even if it is read first
 }
 
 // word returns the aligned 32-bit word at an offset in shared memory.
@@ -147,6 +148,7 @@ func (q subCQ) put(c *ring.Completion) {
 	if q.entries == nil {
 		return
 	}
+	q.owed = q.owed || q.OnEvent != nil && ring.CQDoorbell(q.doorbell.Load()).Follows(q.fired)
 	copy(q.entries[offset+ring.HeadSize:], body)
 	word(q.entries, offset).Store(binary.LittleEndian.Uint32(head))
 	if q.OnEvent != nil && !q.listed {
@@ -163,9 +165,9 @@ func (f *Fabric) notify() {
 	f.unannounced = slices.DeleteFunc(f.unannounced, func(q *cq) bool {
 		doorbell := ring.CQDoorbell(q.doorbell.Load())
 		q.listed = doorbell.Consumed() != q.total
-		if q.listed && doorbell.Follows(q.fired) {
+		if q.owed || q.listed && doorbell.Follows(q.fired) {
 			q.fired++
-			q.listed = false
+			q.listed, q.owed = false, false
 			q.OnEvent(q.num)
 			f.tracef(q.dev, "CQ %d: event", q.num)
 		}
