@@ -66,6 +66,6 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand())
 
-	root.AddCommand(newStatsCommand(), newTopoCommand())
+	root.AddCommand(newCheckCommand(), newStatsCommand(), newTopoCommand())
 	return root
 }

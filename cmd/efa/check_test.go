@@ -1,0 +1,131 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/check"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// briefCheck is for tests in which speed must not decide.
+var briefCheck = []string{"check", "--duration", "5ms", "--message-size", "4k", "--depth", "4", "--min-percent", "0%"}
+
+// runRanks starts ranks of two cards each, as torchrun would, and returns rank 0's report.
+func runRanks(t *testing.T, env []string, ranks, status int, flags ...string) check.Report {
+	free := efatest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	_, port, _ := net.SplitHostPort(free.Addr().String())
+	require.NoError(t, free.Close())
+	var started []*process
+	for rank := range ranks {
+		place := []string{fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", ranks), "MASTER_ADDR=127.0.0.1"}
+		own := []string{"--json", "--rendezvous", port, "--device", fmt.Sprintf("efa_%d,efa_%d", 2*rank, 2*rank+1)}
+		started = append(started, start(t, slices.Concat(env, place), slices.Concat(briefCheck, own, flags)...))
+	}
+	first := started[0].wait()
+	require.Equal(t, status, first.status, first)
+	for _, p := range started[1:] {
+		require.Equal(t, outcome{status: status}, p.wait())
+	}
+	return decode[check.Report](t, first.stdout)
+}
+
+func fabricOf(t *testing.T, profile string, devices int) (*efasim.Fabric, []string) {
+	return newFabric(t, efasim.Config{Devices: slices.Repeat(efatest.Profiles(profile), devices)})
+}
+
+func TestCheckNamesACutCardAndMeasuresTheRest(t *testing.T) {
+	for _, profile := range []string{"c5n", "p4d", "p6"} {
+		t.Run(profile, func(t *testing.T) {
+			fabric, env := fabricOf(t, profile, 8)
+			require.NoError(t, fabric.CutLink("efa_5"))
+			report := runRanks(t, env, 4, 1)
+
+			require.Len(t, report.Suspects, 1)
+			s := report.Suspects[0]
+			require.Equal(t, "2 efa_5 failed with each of 3 partners", fmt.Sprint(s.Rank, " ", s.Device, " ", s.Reason))
+			require.NotEmpty(t, s.Host)
+			require.Len(t, report.Measurements, 12)
+			neighbour := report.Ranks[2].Cards[0]
+			require.Equal(t, check.OK, neighbour.State)
+			require.Positive(t, min(neighbour.Sent, neighbour.Received))
+			require.Positive(t, neighbour.RoundTrip)
+		})
+	}
+}
+
+func TestCheckNamesASilentCard(t *testing.T) {
+	fabric, env := fabricOf(t, "p6", 6)
+	require.NoError(t, fabric.SilenceLink("efa_2", efatest.Patience))
+	report := runRanks(t, env, 3, 1, "--timeout", "2s", "--rounds", "3")
+
+	require.Len(t, report.Suspects, 1)
+	require.Equal(t, "efa_2", report.Suspects[0].Device)
+}
+
+func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
+	fabric, env := fabricOf(t, "p6", 6)
+	require.NoError(t, fabric.LimitBandwidth("efa_3", 20_000))
+	require.NoError(t, fabric.Retransmit("efa_0", 1))
+	report := runRanks(t, env, 3, 1, "--min-bandwidth", "400 kbit/s", "--depth", "1")
+
+	require.Len(t, report.Suspects, 1)
+	require.Equal(t, "efa_3", report.Suspects[0].Device)
+	require.Contains(t, report.Suspects[0].Reason, "under the 400 kbit/s asked for")
+	require.Positive(t, *report.Ranks[0].Cards[0].Counters.Retransmitted)
+	require.Zero(t, *report.Ranks[0].Cards[1].Counters.Retransmitted)
+}
+
+func TestCheckWithoutALauncherSaysThatItCheckedOneHost(t *testing.T) {
+	text := runEFA(t, append(briefCheck, "--sim")...).succeeded(t)
+	require.True(t, strings.HasPrefix(text, emulatedNotice+"\nPASS: no suspect, among 2 cards on one host only\n"), text)
+
+	report := decode[check.Report](t, runEFA(t, append(briefCheck, "--sim", "--json", "--device", "efa_1")...).succeeded(t))
+	require.Contains(t, report.Notes[0], "one host only")
+	require.NotNil(t, report.Suspects)
+}
+
+func TestCheckNamesWhatAHostLacks(t *testing.T) {
+	got := start(t, withoutDevices(t), "check").wait()
+	require.Equal(t, 1, got.status)
+	require.Contains(t, got.stdout, "has no card to check")
+
+	got = runEFA(t, append(briefCheck, "--sim", "--device", "efa_0,efa_1,efa_9")...)
+	require.Equal(t, 1, got.status)
+	require.Contains(t, got.stdout, "efa_9: cannot be opened")
+}
+
+func TestCheckRefusals(t *testing.T) {
+	for args, want := range map[string]string{
+		"--rank 1":                               "give --rank from 0",
+		"--rendezvous 127.0.0.1":                 "give --rank from 0",
+		"--rank 1 --size 2":                      "--rendezvous HOST:PORT",
+		"--rank 1 --size 2 --sim":                "start the launcher under efa sim",
+		"--all-pairs --rounds 2":                 "give it or --rounds",
+		"--message-size 1G":                      "limited to 1 GiB",
+		"--max-latency 200":                      "with its unit",
+		"--min-percent 0.7":                      "whole percentage",
+		"--message-size 4k-1M":                   "give one size",
+		"--rank 1 --size 99999 --rendezvous ::1": "limit of 10000",
+	} {
+		runEFA(t, strings.Fields("check "+args)...).failedWith(t, want)
+	}
+}
+
+func TestARendezvousIsAHostAPortOrBoth(t *testing.T) {
+	for text, want := range map[string]string{
+		"gpu-1": "gpu-1:", "gpu-1:80": "gpu-1:80", "80": ":80", ":80": ":80", "::1": "[::1]:", "[::1]": "[::1]:", "[::1]:80": "[::1]:80",
+		"": "", "a:0": "", "a:b": "", "a:70000": "", "tcp://a:80": "", "a b": "",
+	} {
+		got, err := parseRendezvous(text)
+		assert.Equal(t, want, got, text)
+		assert.Equal(t, want == "", err != nil, text)
+	}
+}

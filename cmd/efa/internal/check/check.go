@@ -1,0 +1,124 @@
+// Package check finds the bad cards of a cluster. Each host runs one rank. The ranks meet
+// at rank 0, which pairs them round by round, collects what they measured, and judges
+// each card by how it did with different partners.
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+	"github.com/efa-go/verbs/cmd/efa/internal/size"
+)
+
+// The limits of one run.
+const (
+	MaxRanks  = 10_000
+	MaxRounds = 256
+	// MaxAllPairs bounds a report whose length is the square of the ranks.
+	MaxAllPairs = MaxRounds
+
+	maxCards = perf.MaxDevices
+)
+
+// Settings are rank 0's. The other ranks' own count only until they have joined.
+type Settings struct {
+	Rounds   int  `json:"rounds"`
+	AllPairs bool `json:"all_pairs"`
+	Traffic
+	Thresholds
+}
+
+// Traffic is what a pair of cards does. Rank 0 fills in what is zero of Op, Size and
+// Depth, so that all cards can do the same.
+type Traffic struct {
+	Op    perf.Op    `json:"op"`
+	Size  size.Bytes `json:"size"`
+	Depth int        `json:"depth"`
+	// Duration is for each direction.
+	Duration time.Duration `json:"duration_ns"`
+	// Timeout is how long a card or a rank may be silent.
+	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// roundLimit lets a card that stalls near the end of a round still reach its Timeout.
+func (t Traffic) roundLimit() time.Duration { return 3*t.Duration + 2*t.Timeout }
+
+// Thresholds make a card a suspect. One that is zero does not.
+type Thresholds struct {
+	MinPercentOfMedian int           `json:"min_percent_of_median"`
+	MinBandwidth       Rate          `json:"min_bytes_per_second"`
+	MaxRoundTrip       time.Duration `json:"max_round_trip_ns"`
+}
+
+// Config is all that one rank needs.
+type Config struct {
+	Settings
+	Rank, Ranks int
+	// Job must be the same for all ranks.
+	Job  string
+	Host string
+	// Rendezvous is rank 0's host and port.
+	Rendezvous string
+	// Wait is how long the ranks have to meet.
+	Wait     time.Duration
+	Meter    Meter
+	Observer Observer
+}
+
+// Observer is told of a run at rank 0, on the goroutine that called Run.
+type Observer interface {
+	// Waiting names the ranks that are late.
+	Waiting(ranks string)
+	RoundStarted(round, rounds int)
+	// Judged returns before any other rank ends, as a launcher may then kill them all.
+	Judged(*Report)
+}
+
+// Verdict is what every rank learns.
+type Verdict struct {
+	Passed  bool   `json:"passed"`
+	Summary string `json:"verdict"`
+}
+
+// Run does one rank's part. If ctx ends, rank 0 still judges what was measured.
+func Run(ctx context.Context, c Config) (Verdict, error) {
+	switch {
+	case c.Ranks > MaxRanks:
+		return Verdict{}, fmt.Errorf("%d ranks are more than the limit of %d; check the cluster in parts", c.Ranks, MaxRanks)
+	case c.AllPairs && c.Ranks > MaxAllPairs:
+		return Verdict{}, fmt.Errorf("--all-pairs is limited to %d ranks, and there are %d; raise --rounds instead", MaxAllPairs, c.Ranks)
+	case cmp.Or(c.Size, rdmaSize) > perf.MaxBuffer/size.Bytes(cmp.Or(c.Depth, rdmaDepth)):
+		return Verdict{}, fmt.Errorf("a card's buffer is limited to %v; lower --message-size or --depth", perf.MaxBuffer)
+	case c.Rank > 0:
+		return join(ctx, &c)
+	case c.Ranks == 1:
+		return coordinate(ctx, &c, nil)
+	}
+	listener, err := listenAtRendezvous(c.Rendezvous)
+	if err != nil {
+		return Verdict{}, err
+	}
+	return coordinate(ctx, &c, listener)
+}
+
+// listenAtRendezvous takes every address of this host when it is given a name. A host's
+// own name often resolves to loopback there, or in a new pod to nothing yet.
+func listenAtRendezvous(address string) (net.Listener, error) {
+	host, port, _ := net.SplitHostPort(address) // the flag has been checked
+	listener, err := net.Listen("tcp", net.JoinHostPort(listenHost(host), port))
+	if err != nil {
+		return nil, fmt.Errorf("%w; give --rendezvous rank 0's own address and a free port", err)
+	}
+	return listener, nil
+}
+
+func listenHost(host string) string {
+	if host == "localhost" || net.ParseIP(host) != nil {
+		return host
+	}
+	return ""
+}

@@ -1,0 +1,232 @@
+package check
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/efa-go/verbs/cmd/efa/internal/size"
+	"github.com/efa-go/verbs/efa"
+)
+
+const (
+	// protocol changes when two versions of the command can no longer run together.
+	protocol = 1
+
+	maxMessage = 128 << 10
+	// maxName and maxText bound another rank's names and error messages, in bytes.
+	maxName = 255
+	maxText = 400
+)
+
+// message goes as a line of JSON. A rank sends Hello, and rank 0 answers with Refusal or
+// with Patience alone. Then each Assignment is answered with Outcomes, and Verdict ends
+// the run.
+type message struct {
+	Protocol   int         `json:"efa_check"`
+	Hello      *hello      `json:"hello,omitzero"`
+	Refusal    string      `json:"refusal,omitzero"`
+	Assignment *assignment `json:"assignment,omitzero"`
+	Outcomes   []outcome   `json:"outcomes,omitzero"`
+	Verdict    *Verdict    `json:"verdict,omitzero"`
+	// Patience is how long rank 0's next message may take.
+	Patience time.Duration `json:"patience_ns,omitzero"`
+	// Interrupted takes the place of Outcomes.
+	Interrupted bool `json:"interrupted,omitzero"`
+}
+
+type hello struct {
+	Rank  int    `json:"rank"`
+	Ranks int    `json:"ranks"`
+	Job   string `json:"job"`
+	Host  string `json:"host"`
+	offer
+}
+
+// offer is what a rank has to be measured.
+type offer struct {
+	Cards []cardInfo `json:"cards"`
+	// Error says why the rank cannot take part.
+	Error string `json:"error,omitzero"`
+	// Partners connect to Port, and show Key.
+	Port uint16 `json:"port"`
+	Key  uint64 `json:"key"`
+}
+
+type cardInfo struct {
+	Name string `json:"name"`
+	// Error says why the card cannot be opened.
+	Error string `json:"error,omitzero"`
+	// Caps is an efa.Caps as a number, which any version can read.
+	Caps      uint32     `json:"caps"`
+	SendBytes size.Bytes `json:"send_bytes"`
+}
+
+func (c cardInfo) caps() efa.Caps { return efa.Caps(c.Caps) }
+
+// assignment is one rank's work in one round.
+type assignment struct {
+	Round   int     `json:"round"`
+	Traffic Traffic `json:"traffic"`
+	Tasks   []task  `json:"tasks"`
+}
+
+// task is one end of a pair.
+type task struct {
+	// Card is a position in the rank's offer.
+	Card    int    `json:"card"`
+	Partner cardID `json:"partner"`
+	// First is set at the end that connects, which is the lower rank. It finds its partner
+	// at Address, or without one in its own process.
+	First   bool           `json:"first,omitzero"`
+	Address netip.AddrPort `json:"address,omitzero"`
+	Key     uint64         `json:"key,omitzero"`
+}
+
+// outcome is what one task measured before it ended.
+type outcome struct {
+	// Sent is the bandwidth from this card to its partner.
+	Sent      Rate      `json:"sent,omitzero"`
+	RoundTrip RoundTrip `json:"round_trip,omitzero"`
+	Counters  Counters  `json:"counters,omitzero"`
+	Error     string    `json:"error,omitzero"`
+	// FromPartner is set if Error only repeats what the partner said.
+	FromPartner bool `json:"from_partner,omitzero"`
+}
+
+// possible refuses figures that no card gives, and a success that lacks one.
+func (o outcome) possible() bool {
+	const fastest = 1e13
+	return o.Sent >= 0 && o.Sent < fastest && o.RoundTrip.P50 >= 0 && o.RoundTrip.P99 >= o.RoundTrip.P50 &&
+		(o.Error != "" || o.Sent > 0 && o.RoundTrip.P50 > 0)
+}
+
+// printable cuts another rank's text to about limit bytes, and writes as an escape
+// whatever a terminal would act on.
+func printable(text string, limit int) string {
+	var b strings.Builder
+	for _, r := range text {
+		switch {
+		case b.Len() >= limit:
+			return b.String() + "..."
+		case strconv.IsPrint(r):
+			b.WriteRune(r)
+		default:
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+var (
+	errHungUp   = errors.New("hung up")
+	errSilent   = errors.New("did not answer")
+	errNonsense = errors.New("sent what efa check does not")
+)
+
+// connection carries messages between rank 0 and one rank.
+type connection struct {
+	conn net.Conn
+	// inbox has no buffer, so a message is taken before the end of the stream is seen.
+	inbox chan message
+	// ended is closed when nothing more can be read, and err then says why.
+	ended chan struct{}
+	err   error
+	close func()
+}
+
+func newConnection(conn net.Conn) *connection {
+	closed := make(chan struct{})
+	c := &connection{conn: conn, inbox: make(chan message), ended: make(chan struct{}), close: sync.OnceFunc(func() {
+		close(closed)
+		_ = conn.Close() // whatever mattered has been written
+	})}
+	go func() {
+		defer close(c.ended)
+		c.err = c.read(closed)
+	}()
+	return c
+}
+
+func (c *connection) read(closed <-chan struct{}) error {
+	lines := bufio.NewScanner(c.conn)
+	lines.Buffer(nil, maxMessage)
+	for lines.Scan() {
+		var m message
+		if json.Unmarshal(lines.Bytes(), &m) != nil || m.Protocol == 0 {
+			return errNonsense
+		}
+		select {
+		case c.inbox <- m:
+		case <-closed:
+			return errHungUp
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return errNonsense
+	}
+	return errHungUp
+}
+
+// send leaves a failure for the next receive to find.
+func (c *connection) send(m message, timeout time.Duration) {
+	m.Protocol = protocol
+	_ = c.conn.SetWriteDeadline(time.Now().Add(timeout))
+	_ = json.NewEncoder(c.conn).Encode(m)
+}
+
+func (c *connection) receive(ctx context.Context, timeout time.Duration) (message, error) {
+	select {
+	case m := <-c.inbox:
+		return m, nil
+	case <-c.ended:
+		return message{}, c.err
+	case <-time.After(timeout):
+		return message{}, errSilent
+	case <-ctx.Done():
+		return message{}, context.Cause(ctx)
+	}
+}
+
+func (c *connection) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// acceptEach runs greet on each connection, at most limit at a time, until the listener
+// is closed. Running out of descriptors only delays it.
+func acceptEach(listener net.Listener, limit int, greet func(net.Conn)) {
+	greeting := make(chan struct{}, limit)
+	for {
+		greeting <- struct{}{}
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		go func() {
+			defer func() { <-greeting }()
+			if err != nil {
+				time.Sleep(time.Second)
+				return
+			}
+			greet(conn)
+		}()
+	}
+}
+
+// ipOf is the zero Addr for a connection within the process.
+func ipOf(address net.Addr) netip.Addr {
+	tcp, _ := address.(*net.TCPAddr)
+	return tcp.AddrPort().Addr().Unmap()
+}
