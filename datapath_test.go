@@ -37,22 +37,28 @@ func TestTheDataPathDoesNotAllocate(t *testing.T) {
 	send := &verbs.SendWR{Opcode: verbs.WROpcodeSend, SendFlags: verbs.SendSignaled, NumSGE: 1, SGList: receiveInto(from).SGList}
 	*send.WR.UD() = verbs.SendWRWRUD{AH: l.ah, RemoteQPN: l.qp.QPNum, RemoteQKey: qkey}
 
-	assert.Zero(t, testing.AllocsPerRun(20, func() { l.poll(); l.pollEx() }), "empty polls")
-
-	assert.Zero(t, testing.AllocsPerRun(20, func() {
-		l.postRecv(recv)
-		l.send("extended")
-		awaitBoth(l.pollEx)
-	}), "the extended interface")
-	assert.Equal(t, "extended", string(inbox[:8]))
-
-	assert.Zero(t, testing.AllocsPerRun(20, func() {
-		var bad *verbs.SendWR
-		l.postRecv(recv)
-		check(verbs.PostSend(l.qp, send, &bad))
-		awaitBoth(l.poll)
-	}), "the classic interface")
-	assert.Equal(t, string(outbox), string(inbox[:7]))
+	t.Run("classic", func(t *testing.T) {
+		assert.Zero(t, testing.AllocsPerRun(20, func() { l.poll() }), "an empty poll")
+		assert.Zero(t, testing.AllocsPerRun(20, func() {
+			var bad *verbs.SendWR
+			l.postRecv(recv)
+			check(verbs.PostSend(l.qp, send, &bad))
+			awaitBoth(l.poll)
+		}))
+		assert.Equal(t, string(outbox), string(inbox[:7]))
+	})
+	t.Run("extended", func(t *testing.T) {
+		if l.cqEx == nil {
+			t.Skip("needs rdma-core 31")
+		}
+		assert.Zero(t, testing.AllocsPerRun(20, func() { l.pollEx() }), "an empty poll")
+		assert.Zero(t, testing.AllocsPerRun(20, func() {
+			l.postRecv(recv)
+			l.send("extended")
+			awaitBoth(l.pollEx)
+		}))
+		assert.Equal(t, "extended", string(inbox[:8]))
+	})
 }
 
 var refused *verbs.RecvWR

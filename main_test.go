@@ -3,6 +3,7 @@
 package verbs_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 	"unsafe"
@@ -34,7 +35,7 @@ const (
 // loopback is an SRD queue pair that sends to itself.
 type loopback struct {
 	pd   *verbs.PD
-	cqEx *verbs.CQEx
+	cqEx *verbs.CQEx // nil on an old release
 	cq   *verbs.CQ
 	qp   *verbs.QP
 	qpEx *verbs.QPEx
@@ -47,12 +48,17 @@ func destroyLater[T any](t *testing.T, destroy func(*T) error, object *T) *T {
 }
 
 func newLoopback(t *testing.T) *loopback {
-	list := must(verbs.GetDeviceList(nil))
-	defer func() { check(verbs.FreeDeviceList(list)) }()
-	ctx := destroyLater(t, verbs.CloseDevice, must(verbs.OpenDevice(*list)))
+	devices, free, err := verbs.Devices()
+	check(err)
+	defer free()
+	ctx := destroyLater(t, verbs.CloseDevice, must(verbs.OpenDevice(devices[0])))
 	l := &loopback{pd: destroyLater(t, verbs.DeallocPD, must(verbs.AllocPD(ctx)))}
-	l.cqEx = must(verbs.CreateCQEx(ctx, &verbs.CQInitAttrEx{CQE: 64, WCFlags: verbs.WCStandardFlags}))
-	l.cq = destroyLater(t, verbs.DestroyCQ, verbs.CQExToCQ(l.cqEx))
+	if l.cqEx, err = verbs.CreateCQEx(ctx, &verbs.CQInitAttrEx{CQE: 64, WCFlags: verbs.WCStandardFlags}); errors.Is(err, errors.ErrUnsupported) {
+		l.cq = must(verbs.CreateCQ(ctx, 64, nil, nil, 0))
+	} else {
+		l.cq = verbs.CQExToCQ(must(l.cqEx, err))
+	}
+	destroyLater(t, verbs.DestroyCQ, l.cq)
 
 	route := verbs.AHAttr{IsGlobal: 1, PortNum: 1}
 	check(verbs.QueryGID(ctx, 1, 0, &route.GRH.DGID))

@@ -9,7 +9,10 @@ import (
 
 var symWCStatusStr = symbol{library: libibverbs, name: "ibv_wc_status_str", version: "IBVERBS_1.1", since: 11}
 
-// WCStatusStr calls ibv_wc_status_str (IBVERBS_1.1, from rdma-core 11).
+// WCStatusStr returns libibverbs' English for a status. [WCStatus.String] gives
+// the constant's name, and needs no library.
+//
+// It calls ibv_wc_status_str (IBVERBS_1.1, from rdma-core 11).
 func WCStatusStr(status WCStatus) (string, error) {
 	fn, err := symWCStatusStr.address()
 	if err != nil {
@@ -20,7 +23,13 @@ func WCStatusStr(status WCStatus) (string, error) {
 
 var symRateToMult = symbol{library: libibverbs, name: "ibv_rate_to_mult", version: "IBVERBS_1.0", since: 11}
 
-// RateToMult calls ibv_rate_to_mult (IBVERBS_1.0, from rdma-core 11).
+// RateToMult converts a rate code to a multiple of 2.5 Gbit/s. An unknown code
+// gives -1 and no error.
+//
+// It calls ibv_rate_to_mult (IBVERBS_1.0, from rdma-core 11). See
+// [ibv_rate_to_mult(3)].
+//
+// [ibv_rate_to_mult(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_rate_to_mult.3.md
 func RateToMult(rate Rate) (int32, error) {
 	fn, err := symRateToMult.address()
 	if err != nil {
@@ -32,7 +41,13 @@ func RateToMult(rate Rate) (int32, error) {
 
 var symMultToRate = symbol{library: libibverbs, name: "mult_to_ibv_rate", version: "IBVERBS_1.0", since: 11}
 
-// MultToRate calls mult_to_ibv_rate (IBVERBS_1.0, from rdma-core 11).
+// MultToRate converts a multiple of 2.5 Gbit/s to a rate code. Anything but an
+// exact match gives [RateMax].
+//
+// It calls mult_to_ibv_rate (IBVERBS_1.0, from rdma-core 11). See
+// [ibv_rate_to_mult(3)].
+//
+// [ibv_rate_to_mult(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_rate_to_mult.3.md
 func MultToRate(mult int32) (Rate, error) {
 	fn, err := symMultToRate.address()
 	if err != nil {
@@ -44,7 +59,13 @@ func MultToRate(mult int32) (Rate, error) {
 
 var symRateToMbps = symbol{library: libibverbs, name: "ibv_rate_to_mbps", version: "IBVERBS_1.1", since: 11}
 
-// RateToMbps calls ibv_rate_to_mbps (IBVERBS_1.1, from rdma-core 11).
+// RateToMbps converts a rate code to Mbit/s. An unknown code gives -1 and no
+// error.
+//
+// It calls ibv_rate_to_mbps (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_rate_to_mbps(3)].
+//
+// [ibv_rate_to_mbps(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_rate_to_mbps.3.md
 func RateToMbps(rate Rate) (int32, error) {
 	fn, err := symRateToMbps.address()
 	if err != nil {
@@ -56,7 +77,13 @@ func RateToMbps(rate Rate) (int32, error) {
 
 var symMbpsToRate = symbol{library: libibverbs, name: "mbps_to_ibv_rate", version: "IBVERBS_1.1", since: 11}
 
-// MbpsToRate calls mbps_to_ibv_rate (IBVERBS_1.1, from rdma-core 11).
+// MbpsToRate converts Mbit/s to a rate code. Anything but an exact match gives
+// [RateMax].
+//
+// It calls mbps_to_ibv_rate (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_rate_to_mbps(3)].
+//
+// [ibv_rate_to_mbps(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_rate_to_mbps.3.md
 func MbpsToRate(mbps int32) (Rate, error) {
 	fn, err := symMbpsToRate.address()
 	if err != nil {
@@ -68,7 +95,12 @@ func MbpsToRate(mbps int32) (Rate, error) {
 
 var symQPToQPEx = symbol{library: libibverbs, name: "ibv_qp_to_qp_ex", version: "IBVERBS_1.6", since: 24}
 
-// QPToQPEx calls ibv_qp_to_qp_ex (IBVERBS_1.6, from rdma-core 24).
+// QPToQPEx returns the view of a QP that [WRStart] takes. It fails unless the QP
+// was created with SendOpsFlags.
+//
+// It calls ibv_qp_to_qp_ex (IBVERBS_1.6, from rdma-core 24). See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func QPToQPEx(qp *QP) (*QPEx, error) {
 	if qp == nil {
 		return nil, errNil("ibv_qp_to_qp_ex", "qp")
@@ -80,8 +112,13 @@ func QPToQPEx(qp *QP) (*QPEx, error) {
 	return toView[QPEx](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp))))
 }
 
-// WRAtomicCmpSwp is the inline ibv_wr_atomic_cmp_swp, which calls the slot
-// ibv_qp_ex.wr_atomic_cmp_swp.
+// WRAtomicCmpSwp adds a request that replaces 8 aligned bytes at the peer if they
+// equal compare, and fetches the old value. EFA has no atomics.
+//
+// It is the inline ibv_wr_atomic_cmp_swp, which calls the slot
+// ibv_qp_ex.wr_atomic_cmp_swp. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRAtomicCmpSwp(qp *QPEx, rkey uint32, remoteAddr uint64, compare uint64, swap uint64) error {
 	if qp == nil {
 		return errNil("ibv_wr_atomic_cmp_swp", "qp")
@@ -94,8 +131,13 @@ func WRAtomicCmpSwp(qp *QPEx, rkey uint32, remoteAddr uint64, compare uint64, sw
 	return nil
 }
 
-// WRAtomicFetchAdd is the inline ibv_wr_atomic_fetch_add, which calls the slot
-// ibv_qp_ex.wr_atomic_fetch_add.
+// WRAtomicFetchAdd adds a request that increases 8 aligned bytes at the peer, and
+// fetches the old value. EFA has no atomics.
+//
+// It is the inline ibv_wr_atomic_fetch_add, which calls the slot
+// ibv_qp_ex.wr_atomic_fetch_add. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRAtomicFetchAdd(qp *QPEx, rkey uint32, remoteAddr uint64, add uint64) error {
 	if qp == nil {
 		return errNil("ibv_wr_atomic_fetch_add", "qp")
@@ -108,8 +150,13 @@ func WRAtomicFetchAdd(qp *QPEx, rkey uint32, remoteAddr uint64, add uint64) erro
 	return nil
 }
 
-// WRBindMW is the inline ibv_wr_bind_mw, which calls the slot
-// ibv_qp_ex.wr_bind_mw.
+// WRBindMW adds a request that binds a memory window of type 2 under a new rkey.
+// EFA has no windows.
+//
+// It is the inline ibv_wr_bind_mw, which calls the slot ibv_qp_ex.wr_bind_mw. See
+// [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRBindMW(qp *QPEx, mw *MW, rkey uint32, bindInfo *MWBindInfo) error {
 	if qp == nil {
 		return errNil("ibv_wr_bind_mw", "qp")
@@ -122,8 +169,12 @@ func WRBindMW(qp *QPEx, mw *MW, rkey uint32, bindInfo *MWBindInfo) error {
 	return nil
 }
 
-// WRLocalInv is the inline ibv_wr_local_inv, which calls the slot
-// ibv_qp_ex.wr_local_inv.
+// WRLocalInv adds a request that revokes one of this side's rkeys. EFA lacks it.
+//
+// It is the inline ibv_wr_local_inv, which calls the slot ibv_qp_ex.wr_local_inv.
+// See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRLocalInv(qp *QPEx, invalidateRKey uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_local_inv", "qp")
@@ -136,8 +187,13 @@ func WRLocalInv(qp *QPEx, invalidateRKey uint32) error {
 	return nil
 }
 
-// WRRDMARead is the inline ibv_wr_rdma_read, which calls the slot
-// ibv_qp_ex.wr_rdma_read.
+// WRRDMARead adds a read of the peer's memory into the buffer given next, which
+// needs [AccessLocalWrite]. On SRD it also needs [WRSetUDAddr].
+//
+// It is the inline ibv_wr_rdma_read, which calls the slot ibv_qp_ex.wr_rdma_read.
+// See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRRDMARead(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	if qp == nil {
 		return errNil("ibv_wr_rdma_read", "qp")
@@ -150,8 +206,13 @@ func WRRDMARead(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	return nil
 }
 
-// WRRDMAWrite is the inline ibv_wr_rdma_write, which calls the slot
-// ibv_qp_ex.wr_rdma_write.
+// WRRDMAWrite adds a write to the peer's memory, of which the peer is not told. On
+// SRD it also needs [WRSetUDAddr], and libefa has it from release 46.
+//
+// It is the inline ibv_wr_rdma_write, which calls the slot
+// ibv_qp_ex.wr_rdma_write. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRRDMAWrite(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	if qp == nil {
 		return errNil("ibv_wr_rdma_write", "qp")
@@ -164,8 +225,13 @@ func WRRDMAWrite(qp *QPEx, rkey uint32, remoteAddr uint64) error {
 	return nil
 }
 
-// WRFlush is the inline ibv_wr_flush, which calls the slot ibv_qp_ex.wr_flush
-// (from rdma-core 45).
+// WRFlush adds a request that makes earlier writes to a range of the peer's memory
+// visible or persistent. EFA lacks it.
+//
+// It is the inline ibv_wr_flush, which calls the slot ibv_qp_ex.wr_flush (from
+// rdma-core 45). See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRFlush(qp *QPEx, rkey uint32, remoteAddr uint64, length uint64, typ uint8, level uint8) error {
 	if qp == nil {
 		return errNil("ibv_wr_flush", "qp")
@@ -178,8 +244,14 @@ func WRFlush(qp *QPEx, rkey uint32, remoteAddr uint64, length uint64, typ uint8,
 	return nil
 }
 
-// WRRDMAWriteImm is the inline ibv_wr_rdma_write_imm, which calls the slot
-// ibv_qp_ex.wr_rdma_write_imm. The argument immData is big-endian.
+// WRRDMAWriteImm is [WRRDMAWrite] that also gives the peer a completion. That uses
+// up one of its receives, unless its QP has [EFAQPFlagsUnsolicitedWriteRecv].
+//
+// It is the inline ibv_wr_rdma_write_imm, which calls the slot
+// ibv_qp_ex.wr_rdma_write_imm. The argument immData is big-endian: see
+// [BigEndian]. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRRDMAWriteImm(qp *QPEx, rkey uint32, remoteAddr uint64, immData uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_rdma_write_imm", "qp")
@@ -192,7 +264,13 @@ func WRRDMAWriteImm(qp *QPEx, rkey uint32, remoteAddr uint64, immData uint32) er
 	return nil
 }
 
-// WRSend is the inline ibv_wr_send, which calls the slot ibv_qp_ex.wr_send.
+// WRSend adds a send to the batch. Give it data, and on UD or SRD a destination
+// with [WRSetUDAddr].
+//
+// It is the inline ibv_wr_send, which calls the slot ibv_qp_ex.wr_send. See
+// [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSend(qp *QPEx) error {
 	if qp == nil {
 		return errNil("ibv_wr_send", "qp")
@@ -205,8 +283,12 @@ func WRSend(qp *QPEx) error {
 	return nil
 }
 
-// WRSendImm is the inline ibv_wr_send_imm, which calls the slot
-// ibv_qp_ex.wr_send_imm. The argument immData is big-endian.
+// WRSendImm is [WRSend] with four bytes that appear in the receiver's completion.
+//
+// It is the inline ibv_wr_send_imm, which calls the slot ibv_qp_ex.wr_send_imm.
+// The argument immData is big-endian: see [BigEndian]. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSendImm(qp *QPEx, immData uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_send_imm", "qp")
@@ -219,8 +301,13 @@ func WRSendImm(qp *QPEx, immData uint32) error {
 	return nil
 }
 
-// WRSendInv is the inline ibv_wr_send_inv, which calls the slot
-// ibv_qp_ex.wr_send_inv.
+// WRSendInv is [WRSend] that also revokes one of the receiver's rkeys. EFA lacks
+// it.
+//
+// It is the inline ibv_wr_send_inv, which calls the slot ibv_qp_ex.wr_send_inv.
+// See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSendInv(qp *QPEx, invalidateRKey uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_send_inv", "qp")
@@ -233,8 +320,13 @@ func WRSendInv(qp *QPEx, invalidateRKey uint32) error {
 	return nil
 }
 
-// WRSendTSO is the inline ibv_wr_send_tso, which calls the slot
-// ibv_qp_ex.wr_send_tso.
+// WRSendTSO adds a send that the device cuts into TCP segments of mss bytes, each
+// behind the header at hdr. EFA lacks it.
+//
+// It is the inline ibv_wr_send_tso, which calls the slot ibv_qp_ex.wr_send_tso.
+// See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSendTSO(qp *QPEx, hdr unsafe.Pointer, hdrSz uint16, mss uint16) error {
 	if qp == nil {
 		return errNil("ibv_wr_send_tso", "qp")
@@ -247,8 +339,13 @@ func WRSendTSO(qp *QPEx, hdr unsafe.Pointer, hdrSz uint16, mss uint16) error {
 	return nil
 }
 
-// WRSetUDAddr is the inline ibv_wr_set_ud_addr, which calls the slot
-// ibv_qp_ex.wr_set_ud_addr.
+// WRSetUDAddr gives the current request its destination. On SRD every operation
+// needs one, RDMA too.
+//
+// It is the inline ibv_wr_set_ud_addr, which calls the slot
+// ibv_qp_ex.wr_set_ud_addr. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetUDAddr(qp *QPEx, ah *AH, remoteQPN uint32, remoteQKey uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_ud_addr", "qp")
@@ -261,8 +358,13 @@ func WRSetUDAddr(qp *QPEx, ah *AH, remoteQPN uint32, remoteQKey uint32) error {
 	return nil
 }
 
-// WRSetXRCSRQN is the inline ibv_wr_set_xrc_srqn, which calls the slot
-// ibv_qp_ex.wr_set_xrc_srqn.
+// WRSetXRCSRQN names the remote shared queue that the current XRC request goes to.
+// EFA has no XRC.
+//
+// It is the inline ibv_wr_set_xrc_srqn, which calls the slot
+// ibv_qp_ex.wr_set_xrc_srqn. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetXRCSRQN(qp *QPEx, remoteSRQN uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_xrc_srqn", "qp")
@@ -275,8 +377,13 @@ func WRSetXRCSRQN(qp *QPEx, remoteSRQN uint32) error {
 	return nil
 }
 
-// WRSetInlineData is the inline ibv_wr_set_inline_data, which calls the slot
-// ibv_qp_ex.wr_set_inline_data.
+// WRSetInlineData copies the current request's data into the queue, so it need not
+// be registered and may be reused at once. The limit is the QP's MaxInlineData.
+//
+// It is the inline ibv_wr_set_inline_data, which calls the slot
+// ibv_qp_ex.wr_set_inline_data. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetInlineData(qp *QPEx, addr unsafe.Pointer, length uint64) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_inline_data", "qp")
@@ -289,8 +396,13 @@ func WRSetInlineData(qp *QPEx, addr unsafe.Pointer, length uint64) error {
 	return nil
 }
 
-// WRSetInlineDataList is the inline ibv_wr_set_inline_data_list, which calls the
-// slot ibv_qp_ex.wr_set_inline_data_list.
+// WRSetInlineDataList is [WRSetInlineData] for the numBuf pieces that start at
+// bufList. The limit is on their sum.
+//
+// It is the inline ibv_wr_set_inline_data_list, which calls the slot
+// ibv_qp_ex.wr_set_inline_data_list. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetInlineDataList(qp *QPEx, numBuf uint64, bufList *DataBuf) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_inline_data_list", "qp")
@@ -303,8 +415,13 @@ func WRSetInlineDataList(qp *QPEx, numBuf uint64, bufList *DataBuf) error {
 	return nil
 }
 
-// WRSetSGE is the inline ibv_wr_set_sge, which calls the slot
-// ibv_qp_ex.wr_set_sge.
+// WRSetSGE gives the current request one range of registered memory, which is the
+// device's until the completion.
+//
+// It is the inline ibv_wr_set_sge, which calls the slot ibv_qp_ex.wr_set_sge. See
+// [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetSGE(qp *QPEx, lkey uint32, addr uint64, length uint32) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_sge", "qp")
@@ -317,8 +434,13 @@ func WRSetSGE(qp *QPEx, lkey uint32, addr uint64, length uint32) error {
 	return nil
 }
 
-// WRSetSGEList is the inline ibv_wr_set_sge_list, which calls the slot
-// ibv_qp_ex.wr_set_sge_list.
+// WRSetSGEList gives the current request the numSGE ranges that start at sgList.
+// The list may be reused at once, and the memory after the completion.
+//
+// It is the inline ibv_wr_set_sge_list, which calls the slot
+// ibv_qp_ex.wr_set_sge_list. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRSetSGEList(qp *QPEx, numSGE uint64, sgList *SGE) error {
 	if qp == nil {
 		return errNil("ibv_wr_set_sge_list", "qp")
@@ -331,7 +453,14 @@ func WRSetSGEList(qp *QPEx, numSGE uint64, sgList *SGE) error {
 	return nil
 }
 
-// WRStart is the inline ibv_wr_start, which calls the slot ibv_qp_ex.wr_start.
+// WRStart opens a batch of requests: each is an operation, then its data and its
+// destination. It holds a spinlock until [WRComplete] or [WRAbort], so do not
+// block in between.
+//
+// It is the inline ibv_wr_start, which calls the slot ibv_qp_ex.wr_start. See
+// [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRStart(qp *QPEx) error {
 	if qp == nil {
 		return errNil("ibv_wr_start", "qp")
@@ -344,8 +473,13 @@ func WRStart(qp *QPEx) error {
 	return nil
 }
 
-// WRComplete is the inline ibv_wr_complete, which calls the slot
-// ibv_qp_ex.wr_complete.
+// WRComplete hands the batch to the device. The mistakes of the calls since
+// [WRStart] show only here, and then none of the batch is posted.
+//
+// It is the inline ibv_wr_complete, which calls the slot ibv_qp_ex.wr_complete.
+// See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRComplete(qp *QPEx) error {
 	if qp == nil {
 		return errNil("ibv_wr_complete", "qp")
@@ -357,7 +491,12 @@ func WRComplete(qp *QPEx) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp))))
 }
 
-// WRAbort is the inline ibv_wr_abort, which calls the slot ibv_qp_ex.wr_abort.
+// WRAbort drops the batch that [WRStart] opened, and releases its lock.
+//
+// It is the inline ibv_wr_abort, which calls the slot ibv_qp_ex.wr_abort. See
+// [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRAbort(qp *QPEx) error {
 	if qp == nil {
 		return errNil("ibv_wr_abort", "qp")
@@ -370,8 +509,13 @@ func WRAbort(qp *QPEx) error {
 	return nil
 }
 
-// WRAtomicWrite is the inline ibv_wr_atomic_write, which calls the slot
-// ibv_qp_ex.wr_atomic_write (from rdma-core 44).
+// WRAtomicWrite adds a write of the 8 bytes at atomicWR, which the peer sees whole
+// or not at all. EFA has no atomics.
+//
+// It is the inline ibv_wr_atomic_write, which calls the slot
+// ibv_qp_ex.wr_atomic_write (from rdma-core 44). See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 func WRAtomicWrite(qp *QPEx, rkey uint32, remoteAddr uint64, atomicWR unsafe.Pointer) error {
 	if qp == nil {
 		return errNil("ibv_wr_atomic_write", "qp")
@@ -384,13 +528,22 @@ func WRAtomicWrite(qp *QPEx, rkey uint32, remoteAddr uint64, atomicWR unsafe.Poi
 	return nil
 }
 
-// CQExToCQ is the inline ibv_cq_ex_to_cq.
+// CQExToCQ returns the same queue as the type that QPs, events and [DestroyCQ]
+// take.
+//
+// It is the inline ibv_cq_ex_to_cq.
 func CQExToCQ(cq *CQEx) *CQ {
 	return cqExToCQ(cq)
 }
 
-// StartPoll is the inline ibv_start_poll, which calls the slot
-// ibv_cq_ex.start_poll.
+// StartPoll makes the oldest completion the current one; attr must not be nil.
+// ENOENT means that the queue is empty. Call [EndPoll] only after a success, and
+// soon, since it holds a spinlock.
+//
+// It is the inline ibv_start_poll, which calls the slot ibv_cq_ex.start_poll. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func StartPoll(cq *CQEx, attr *PollCQAttr) error {
 	if cq == nil {
 		return errNil("ibv_start_poll", "cq")
@@ -402,7 +555,13 @@ func StartPoll(cq *CQEx, attr *PollCQAttr) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Pointer(unsafe.Pointer(attr))))
 }
 
-// NextPoll is the inline ibv_next_poll, which calls the slot ibv_cq_ex.next_poll.
+// NextPoll moves on to the next completion. ENOENT means that there are no more,
+// and [EndPoll] is still due.
+//
+// It is the inline ibv_next_poll, which calls the slot ibv_cq_ex.next_poll. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func NextPoll(cq *CQEx) error {
 	if cq == nil {
 		return errNil("ibv_next_poll", "cq")
@@ -414,7 +573,13 @@ func NextPoll(cq *CQEx) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq))))
 }
 
-// EndPoll is the inline ibv_end_poll, which calls the slot ibv_cq_ex.end_poll.
+// EndPoll ends the batch that [StartPoll] opened, and gives its entries back to
+// the device.
+//
+// It is the inline ibv_end_poll, which calls the slot ibv_cq_ex.end_poll. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func EndPoll(cq *CQEx) error {
 	if cq == nil {
 		return errNil("ibv_end_poll", "cq")
@@ -427,8 +592,13 @@ func EndPoll(cq *CQEx) error {
 	return nil
 }
 
-// WCReadOpcode is the inline ibv_wc_read_opcode, which calls the slot
-// ibv_cq_ex.read_opcode.
+// WCReadOpcode returns the kind of work that the current completion is for. Rely
+// on it only after a success.
+//
+// It is the inline ibv_wc_read_opcode, which calls the slot ibv_cq_ex.read_opcode.
+// See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadOpcode(cq *CQEx) (WCOpcode, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_opcode", "cq")
@@ -441,8 +611,13 @@ func WCReadOpcode(cq *CQEx) (WCOpcode, error) {
 	return WCOpcode(ret), nil
 }
 
-// WCReadVendorErr is the inline ibv_wc_read_vendor_err, which calls the slot
-// ibv_cq_ex.read_vendor_err.
+// WCReadVendorErr returns the device's own code for a failure, which on EFA says
+// more than Status.
+//
+// It is the inline ibv_wc_read_vendor_err, which calls the slot
+// ibv_cq_ex.read_vendor_err. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadVendorErr(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_vendor_err", "cq")
@@ -455,8 +630,13 @@ func WCReadVendorErr(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadByteLen is the inline ibv_wc_read_byte_len, which calls the slot
-// ibv_cq_ex.read_byte_len.
+// WCReadByteLen returns how many bytes were received, which on UD includes the 40
+// of the header. The CQ needs [WCExWithByteLen].
+//
+// It is the inline ibv_wc_read_byte_len, which calls the slot
+// ibv_cq_ex.read_byte_len. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadByteLen(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_byte_len", "cq")
@@ -469,8 +649,14 @@ func WCReadByteLen(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadImmData is the inline ibv_wc_read_imm_data, which calls the slot
-// ibv_cq_ex.read_imm_data. The result is big-endian.
+// WCReadImmData returns the sender's immediate data, if the flags have
+// [WCWithImm]. The CQ needs [WCExWithImm].
+//
+// It is the inline ibv_wc_read_imm_data, which calls the slot
+// ibv_cq_ex.read_imm_data. The result is big-endian: see [BigEndian]. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadImmData(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_imm_data", "cq")
@@ -483,8 +669,13 @@ func WCReadImmData(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadInvalidatedRKey is the inline ibv_wc_read_invalidated_rkey, which calls
-// the slot ibv_cq_ex.read_imm_data.
+// WCReadInvalidatedRKey returns the rkey that the sender revoked, if the flags
+// have [WCWithInv]. The CQ needs [WCExWithImm].
+//
+// It is the inline ibv_wc_read_invalidated_rkey, which calls the slot
+// ibv_cq_ex.read_imm_data. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadInvalidatedRKey(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_invalidated_rkey", "cq")
@@ -497,8 +688,12 @@ func WCReadInvalidatedRKey(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadQPNum is the inline ibv_wc_read_qp_num, which calls the slot
-// ibv_cq_ex.read_qp_num.
+// WCReadQPNum returns the number of the local QP. The CQ needs [WCExWithQPNum].
+//
+// It is the inline ibv_wc_read_qp_num, which calls the slot ibv_cq_ex.read_qp_num.
+// See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadQPNum(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_qp_num", "cq")
@@ -511,8 +706,13 @@ func WCReadQPNum(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadSrcQP is the inline ibv_wc_read_src_qp, which calls the slot
-// ibv_cq_ex.read_src_qp.
+// WCReadSrcQP returns the number of the QP that sent a message. The CQ needs
+// [WCExWithSrcQP].
+//
+// It is the inline ibv_wc_read_src_qp, which calls the slot ibv_cq_ex.read_src_qp.
+// See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadSrcQP(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_src_qp", "cq")
@@ -525,8 +725,12 @@ func WCReadSrcQP(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadWCFlags is the inline ibv_wc_read_wc_flags, which calls the slot
-// ibv_cq_ex.read_wc_flags.
+// WCReadWCFlags returns the current completion's flags, such as [WCWithImm].
+//
+// It is the inline ibv_wc_read_wc_flags, which calls the slot
+// ibv_cq_ex.read_wc_flags. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadWCFlags(cq *CQEx) (WCFlags, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_wc_flags", "cq")
@@ -539,8 +743,13 @@ func WCReadWCFlags(cq *CQEx) (WCFlags, error) {
 	return WCFlags(ret), nil
 }
 
-// WCReadSLID is the inline ibv_wc_read_slid, which calls the slot
-// ibv_cq_ex.read_slid.
+// WCReadSLID returns the sender's LID: on EFA the number of its address handle, or
+// 0xffff if it has none here. The CQ needs [WCExWithSLID].
+//
+// It is the inline ibv_wc_read_slid, which calls the slot ibv_cq_ex.read_slid. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadSLID(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_slid", "cq")
@@ -553,7 +762,13 @@ func WCReadSLID(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadSL is the inline ibv_wc_read_sl, which calls the slot ibv_cq_ex.read_sl.
+// WCReadSL returns the service level that a message came on. The CQ needs
+// [WCExWithSL].
+//
+// It is the inline ibv_wc_read_sl, which calls the slot ibv_cq_ex.read_sl. See
+// [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadSL(cq *CQEx) (uint8, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_sl", "cq")
@@ -566,8 +781,13 @@ func WCReadSL(cq *CQEx) (uint8, error) {
 	return uint8(ret), nil
 }
 
-// WCReadDLIDPathBits is the inline ibv_wc_read_dlid_path_bits, which calls the
-// slot ibv_cq_ex.read_dlid_path_bits.
+// WCReadDLIDPathBits returns the low bits of the LID that a message was sent to.
+// The CQ needs [WCExWithDLIDPathBits].
+//
+// It is the inline ibv_wc_read_dlid_path_bits, which calls the slot
+// ibv_cq_ex.read_dlid_path_bits. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadDLIDPathBits(cq *CQEx) (uint8, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_dlid_path_bits", "cq")
@@ -580,8 +800,13 @@ func WCReadDLIDPathBits(cq *CQEx) (uint8, error) {
 	return uint8(ret), nil
 }
 
-// WCReadCompletionTS is the inline ibv_wc_read_completion_ts, which calls the slot
-// ibv_cq_ex.read_completion_ts.
+// WCReadCompletionTS returns the time of completion in ticks of the device's
+// clock. The CQ needs [WCExWithCompletionTimestamp], which EFA lacks.
+//
+// It is the inline ibv_wc_read_completion_ts, which calls the slot
+// ibv_cq_ex.read_completion_ts. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadCompletionTS(cq *CQEx) (uint64, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_completion_ts", "cq")
@@ -594,8 +819,13 @@ func WCReadCompletionTS(cq *CQEx) (uint64, error) {
 	return uint64(ret), nil
 }
 
-// WCReadCompletionWallclockNS is the inline ibv_wc_read_completion_wallclock_ns,
-// which calls the slot ibv_cq_ex.read_completion_wallclock_ns.
+// WCReadCompletionWallclockNS returns the time of completion in nanoseconds of
+// real time. The CQ needs [WCExWithCompletionTimestampWallclock], which EFA lacks.
+//
+// It is the inline ibv_wc_read_completion_wallclock_ns, which calls the slot
+// ibv_cq_ex.read_completion_wallclock_ns. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadCompletionWallclockNS(cq *CQEx) (uint64, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_completion_wallclock_ns", "cq")
@@ -608,8 +838,13 @@ func WCReadCompletionWallclockNS(cq *CQEx) (uint64, error) {
 	return uint64(ret), nil
 }
 
-// WCReadCVLAN is the inline ibv_wc_read_cvlan, which calls the slot
-// ibv_cq_ex.read_cvlan.
+// WCReadCVLAN returns the VLAN tag that the device stripped from a packet. The CQ
+// needs [WCExWithCVLAN], which EFA lacks.
+//
+// It is the inline ibv_wc_read_cvlan, which calls the slot ibv_cq_ex.read_cvlan.
+// See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadCVLAN(cq *CQEx) (uint16, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_cvlan", "cq")
@@ -622,8 +857,13 @@ func WCReadCVLAN(cq *CQEx) (uint16, error) {
 	return uint16(ret), nil
 }
 
-// WCReadFlowTag is the inline ibv_wc_read_flow_tag, which calls the slot
-// ibv_cq_ex.read_flow_tag.
+// WCReadFlowTag returns the tag that a flow rule gave a packet. The CQ needs
+// [WCExWithFlowTag], which EFA lacks.
+//
+// It is the inline ibv_wc_read_flow_tag, which calls the slot
+// ibv_cq_ex.read_flow_tag. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadFlowTag(cq *CQEx) (uint32, error) {
 	if cq == nil {
 		return 0, errNil("ibv_wc_read_flow_tag", "cq")
@@ -636,8 +876,13 @@ func WCReadFlowTag(cq *CQEx) (uint32, error) {
 	return uint32(ret), nil
 }
 
-// WCReadTMInfo is the inline ibv_wc_read_tm_info, which calls the slot
-// ibv_cq_ex.read_tm_info.
+// WCReadTMInfo stores a matched message's tag in tmInfo. The CQ needs
+// [WCExWithTMInfo], which EFA lacks.
+//
+// It is the inline ibv_wc_read_tm_info, which calls the slot
+// ibv_cq_ex.read_tm_info. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func WCReadTMInfo(cq *CQEx, tmInfo *WCTMInfo) error {
 	if cq == nil {
 		return errNil("ibv_wc_read_tm_info", "cq")
@@ -650,8 +895,9 @@ func WCReadTMInfo(cq *CQEx, tmInfo *WCTMInfo) error {
 	return nil
 }
 
-// PostWQRecv is the inline ibv_post_wq_recv, which calls the slot
-// ibv_wq.post_recv.
+// PostWQRecv is [PostRecv] for a work queue.
+//
+// It is the inline ibv_post_wq_recv, which calls the slot ibv_wq.post_recv.
 func PostWQRecv(wq *WQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	if wq == nil {
 		return errNil("ibv_post_wq_recv", "wq")
@@ -664,14 +910,25 @@ func PostWQRecv(wq *WQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(wq)), dl.Pointer(unsafe.Pointer(recvWR)), dl.Pointer(unsafe.Pointer(badRecvWR))))
 }
 
-// VerbsGetCtx is the inline verbs_get_ctx.
+// VerbsGetCtx returns the table of extended functions around a context, or nil if
+// it has none. An older library's table is shorter at its front, so check Sz
+// before reading a slot.
+//
+// It is the inline verbs_get_ctx.
 func VerbsGetCtx(ctx *Context) *VerbsContext {
 	return verbsGetCtx(ctx)
 }
 
 var symGetDeviceList = symbol{library: libibverbs, name: "ibv_get_device_list", version: "IBVERBS_1.1", since: 11}
 
-// GetDeviceList calls ibv_get_device_list (IBVERBS_1.1, from rdma-core 11).
+// GetDeviceList returns a C array of the RDMA devices that ends in nil, and stores
+// its length in numDevices unless that is nil. [Devices] gives the same as a
+// slice.
+//
+// It calls ibv_get_device_list (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_device_list(3)].
+//
+// [ibv_get_device_list(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_list.3.md
 func GetDeviceList(numDevices *int32) (**Device, error) {
 	fn, err := symGetDeviceList.address()
 	if err != nil {
@@ -682,7 +939,13 @@ func GetDeviceList(numDevices *int32) (**Device, error) {
 
 var symFreeDeviceList = symbol{library: libibverbs, name: "ibv_free_device_list", version: "IBVERBS_1.1", since: 11}
 
-// FreeDeviceList calls ibv_free_device_list (IBVERBS_1.1, from rdma-core 11).
+// FreeDeviceList frees the array from [GetDeviceList]. Open the devices that you
+// want first: the others are gone afterwards.
+//
+// It calls ibv_free_device_list (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_device_list(3)].
+//
+// [ibv_get_device_list(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_list.3.md
 func FreeDeviceList(list **Device) error {
 	fn, err := symFreeDeviceList.address()
 	if err != nil {
@@ -694,7 +957,13 @@ func FreeDeviceList(list **Device) error {
 
 var symGetDeviceName = symbol{library: libibverbs, name: "ibv_get_device_name", version: "IBVERBS_1.1", since: 11}
 
-// GetDeviceName calls ibv_get_device_name (IBVERBS_1.1, from rdma-core 11).
+// GetDeviceName returns the name under /sys/class/infiniband, such as "rdmap0s6".
+// The name does not say whether it is an EFA: ask [EFAQueryDevice].
+//
+// It calls ibv_get_device_name (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_device_name(3)].
+//
+// [ibv_get_device_name(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_name.3.md
 func GetDeviceName(device *Device) (string, error) {
 	if device == nil {
 		return "", errNil("ibv_get_device_name", "device")
@@ -708,7 +977,13 @@ func GetDeviceName(device *Device) (string, error) {
 
 var symGetDeviceIndex = symbol{library: libibverbs, name: "ibv_get_device_index", version: "IBVERBS_1.9", since: 30}
 
-// GetDeviceIndex calls ibv_get_device_index (IBVERBS_1.9, from rdma-core 30).
+// GetDeviceIndex returns the number that the kernel's netlink interface knows the
+// device by. It is not the position in the device list.
+//
+// It calls ibv_get_device_index (IBVERBS_1.9, from rdma-core 30). See
+// [ibv_get_device_index(3)].
+//
+// [ibv_get_device_index(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_index.3.md
 func GetDeviceIndex(device *Device) (int, error) {
 	if device == nil {
 		return 0, errNil("ibv_get_device_index", "device")
@@ -722,8 +997,13 @@ func GetDeviceIndex(device *Device) (int, error) {
 
 var symGetDeviceGUID = symbol{library: libibverbs, name: "ibv_get_device_guid", version: "IBVERBS_1.1", since: 11}
 
-// GetDeviceGUID calls ibv_get_device_guid (IBVERBS_1.1, from rdma-core 11). The
-// result is big-endian.
+// GetDeviceGUID returns the device's node GUID. Peers are addressed by GID, not by
+// this.
+//
+// It calls ibv_get_device_guid (IBVERBS_1.1, from rdma-core 11). The result is
+// big-endian: see [BigEndian]. See [ibv_get_device_guid(3)].
+//
+// [ibv_get_device_guid(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_guid.3.md
 func GetDeviceGUID(device *Device) (uint64, error) {
 	if device == nil {
 		return 0, errNil("ibv_get_device_guid", "device")
@@ -738,7 +1018,13 @@ func GetDeviceGUID(device *Device) (uint64, error) {
 
 var symOpenDevice = symbol{library: libibverbs, name: "ibv_open_device", version: "IBVERBS_1.1", since: 11}
 
-// OpenDevice calls ibv_open_device (IBVERBS_1.1, from rdma-core 11).
+// OpenDevice opens a device, and returns the context that all its other objects
+// come from.
+//
+// It calls ibv_open_device (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_open_device(3)].
+//
+// [ibv_open_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3
 func OpenDevice(device *Device) (*Context, error) {
 	if device == nil {
 		return nil, errNil("ibv_open_device", "device")
@@ -752,7 +1038,13 @@ func OpenDevice(device *Device) (*Context, error) {
 
 var symCloseDevice = symbol{library: libibverbs, name: "ibv_close_device", version: "IBVERBS_1.1", since: 11}
 
-// CloseDevice calls ibv_close_device (IBVERBS_1.1, from rdma-core 11).
+// CloseDevice closes a context. It does not free the objects that are left in it,
+// so destroy those first.
+//
+// It calls ibv_close_device (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_open_device(3)].
+//
+// [ibv_open_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3
 func CloseDevice(context *Context) error {
 	if context == nil {
 		return errNil("ibv_close_device", "context")
@@ -766,7 +1058,13 @@ func CloseDevice(context *Context) error {
 
 var symImportDevice = symbol{library: libibverbs, name: "ibv_import_device", version: "IBVERBS_1.10", since: 31}
 
-// ImportDevice calls ibv_import_device (IBVERBS_1.10, from rdma-core 31).
+// ImportDevice makes a context from a duplicate of another's CmdFD, so that both
+// see the same kernel objects. [CloseDevice] closes that descriptor.
+//
+// It calls ibv_import_device (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_import_device(3)].
+//
+// [ibv_import_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_device.3.md
 func ImportDevice(cmdFD int32) (*Context, error) {
 	fn, err := symImportDevice.address()
 	if err != nil {
@@ -777,7 +1075,13 @@ func ImportDevice(cmdFD int32) (*Context, error) {
 
 var symImportPD = symbol{library: libibverbs, name: "ibv_import_pd", version: "IBVERBS_1.10", since: 31}
 
-// ImportPD calls ibv_import_pd (IBVERBS_1.10, from rdma-core 31).
+// ImportPD gives an imported context the PD with that Handle. Release it with
+// [UnimportPD], since [DeallocPD] destroys it for everyone.
+//
+// It calls ibv_import_pd (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_import_pd(3)].
+//
+// [ibv_import_pd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_pd.3.md
 func ImportPD(context *Context, pdHandle uint32) (*PD, error) {
 	if context == nil {
 		return nil, errNil("ibv_import_pd", "context")
@@ -791,7 +1095,12 @@ func ImportPD(context *Context, pdHandle uint32) (*PD, error) {
 
 var symUnimportPD = symbol{library: libibverbs, name: "ibv_unimport_pd", version: "IBVERBS_1.10", since: 31}
 
-// UnimportPD calls ibv_unimport_pd (IBVERBS_1.10, from rdma-core 31).
+// UnimportPD frees this process's view of a PD, and leaves the PD itself.
+//
+// It calls ibv_unimport_pd (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_import_pd(3)].
+//
+// [ibv_import_pd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_pd.3.md
 func UnimportPD(pd *PD) error {
 	if pd == nil {
 		return errNil("ibv_unimport_pd", "pd")
@@ -806,7 +1115,13 @@ func UnimportPD(pd *PD) error {
 
 var symImportMR = symbol{library: libibverbs, name: "ibv_import_mr", version: "IBVERBS_1.10", since: 31}
 
-// ImportMR calls ibv_import_mr (IBVERBS_1.10, from rdma-core 31).
+// ImportMR gives an imported PD the region with that Handle, whose Addr is then 0.
+// Release it with [UnimportMR], since [DeregMR] ends it for everyone.
+//
+// It calls ibv_import_mr (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_import_mr(3)].
+//
+// [ibv_import_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_mr.3.md
 func ImportMR(pd *PD, mrHandle uint32) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_import_mr", "pd")
@@ -820,7 +1135,12 @@ func ImportMR(pd *PD, mrHandle uint32) (*MR, error) {
 
 var symUnimportMR = symbol{library: libibverbs, name: "ibv_unimport_mr", version: "IBVERBS_1.10", since: 31}
 
-// UnimportMR calls ibv_unimport_mr (IBVERBS_1.10, from rdma-core 31).
+// UnimportMR frees this process's view of a region, and leaves it registered.
+//
+// It calls ibv_unimport_mr (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_import_mr(3)].
+//
+// [ibv_import_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_mr.3.md
 func UnimportMR(mr *MR) error {
 	if mr == nil {
 		return errNil("ibv_unimport_mr", "mr")
@@ -835,7 +1155,13 @@ func UnimportMR(mr *MR) error {
 
 var symImportDM = symbol{library: libibverbs, name: "ibv_import_dm", version: "IBVERBS_1.13", since: 35}
 
-// ImportDM calls ibv_import_dm (IBVERBS_1.13, from rdma-core 35).
+// ImportDM gives an imported context the card memory with that Handle. Release it
+// with [UnimportDM], since [FreeDM] frees it for everyone.
+//
+// It calls ibv_import_dm (IBVERBS_1.13, from rdma-core 35). See
+// [ibv_import_dm(3)].
+//
+// [ibv_import_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_dm.3.md
 func ImportDM(context *Context, dmHandle uint32) (*DM, error) {
 	if context == nil {
 		return nil, errNil("ibv_import_dm", "context")
@@ -849,7 +1175,13 @@ func ImportDM(context *Context, dmHandle uint32) (*DM, error) {
 
 var symUnimportDM = symbol{library: libibverbs, name: "ibv_unimport_dm", version: "IBVERBS_1.13", since: 35}
 
-// UnimportDM calls ibv_unimport_dm (IBVERBS_1.13, from rdma-core 35).
+// UnimportDM frees this process's view of card memory, and leaves the memory
+// itself.
+//
+// It calls ibv_unimport_dm (IBVERBS_1.13, from rdma-core 35). See
+// [ibv_import_dm(3)].
+//
+// [ibv_import_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_import_dm.3.md
 func UnimportDM(dm *DM) error {
 	if dm == nil {
 		return errNil("ibv_unimport_dm", "dm")
@@ -864,7 +1196,13 @@ func UnimportDM(dm *DM) error {
 
 var symGetAsyncEvent = symbol{library: libibverbs, name: "ibv_get_async_event", version: "IBVERBS_1.1", since: 11}
 
-// GetAsyncEvent calls ibv_get_async_event (IBVERBS_1.1, from rdma-core 11).
+// GetAsyncEvent takes the device's next event. It blocks a thread until there is
+// one, unless AsyncFD is non-blocking. Pass each event to [AckAsyncEvent].
+//
+// It calls ibv_get_async_event (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_async_event(3)].
+//
+// [ibv_get_async_event(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_async_event.3
 func GetAsyncEvent(context *Context, event *AsyncEvent) error {
 	if context == nil {
 		return errNil("ibv_get_async_event", "context")
@@ -878,7 +1216,13 @@ func GetAsyncEvent(context *Context, event *AsyncEvent) error {
 
 var symAckAsyncEvent = symbol{library: libibverbs, name: "ibv_ack_async_event", version: "IBVERBS_1.1", since: 11}
 
-// AckAsyncEvent calls ibv_ack_async_event (IBVERBS_1.1, from rdma-core 11).
+// AckAsyncEvent releases an event from [GetAsyncEvent]. Until then, destroying the
+// object that it names blocks.
+//
+// It calls ibv_ack_async_event (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_async_event(3)].
+//
+// [ibv_get_async_event(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_async_event.3
 func AckAsyncEvent(event *AsyncEvent) error {
 	if event == nil {
 		return errNil("ibv_ack_async_event", "event")
@@ -893,7 +1237,13 @@ func AckAsyncEvent(event *AsyncEvent) error {
 
 var symQueryDevice = symbol{library: libibverbs, name: "ibv_query_device", version: "IBVERBS_1.1", since: 11}
 
-// QueryDevice calls ibv_query_device (IBVERBS_1.1, from rdma-core 11).
+// QueryDevice fills deviceAttr with the limits that any RDMA device has.
+// [EFAQueryDevice] gives those particular to EFA.
+//
+// It calls ibv_query_device (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_query_device(3)].
+//
+// [ibv_query_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device.3
 func QueryDevice(context *Context, deviceAttr *DeviceAttr) error {
 	if context == nil {
 		return errNil("ibv_query_device", "context")
@@ -921,7 +1271,12 @@ func externQueryPort(context *Context, portNum uint8, portAttr *compatPortAttr) 
 
 var symQueryPortSpeed = symbol{library: libibverbs, name: "ibv_query_port_speed", version: "IBVERBS_1.16", since: 62}
 
-// QueryPortSpeed calls ibv_query_port_speed (IBVERBS_1.16, from rdma-core 62).
+// QueryPortSpeed stores a port's bandwidth in portSpeed. The unit is 100 Mbit/s.
+//
+// It calls ibv_query_port_speed (IBVERBS_1.16, from rdma-core 62). See
+// [ibv_query_port_speed(3)].
+//
+// [ibv_query_port_speed(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port_speed.3.md
 func QueryPortSpeed(context *Context, portNum uint32, portSpeed *uint64) error {
 	if context == nil {
 		return errNil("ibv_query_port_speed", "context")
@@ -933,7 +1288,12 @@ func QueryPortSpeed(context *Context, portNum uint32, portSpeed *uint64) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(portNum), uintptr(unsafe.Pointer(portSpeed))))
 }
 
-// QueryPort is the inline ibv_query_port.
+// QueryPort fills portAttr with a port's state and limits. Ports count from 1, and
+// an EFA has one.
+//
+// It is the inline ibv_query_port. See [ibv_query_port(3)].
+//
+// [ibv_query_port(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port.3
 func QueryPort(context *Context, portNum uint8, portAttr *PortAttr) error {
 	if context == nil {
 		return errNil("ibv_query_port", "context")
@@ -943,7 +1303,12 @@ func QueryPort(context *Context, portNum uint8, portAttr *PortAttr) error {
 
 var symQueryGID = symbol{library: libibverbs, name: "ibv_query_gid", version: "IBVERBS_1.1", since: 11}
 
-// QueryGID calls ibv_query_gid (IBVERBS_1.1, from rdma-core 11).
+// QueryGID reads one of a port's addresses into gid. An EFA's address is at port
+// 1, index 0.
+//
+// It calls ibv_query_gid (IBVERBS_1.1, from rdma-core 11). See [ibv_query_gid(3)].
+//
+// [ibv_query_gid(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid.3.md
 func QueryGID(context *Context, portNum uint8, index int32, gid *GID) error {
 	if context == nil {
 		return errNil("ibv_query_gid", "context")
@@ -969,8 +1334,13 @@ func externQueryGIDEx(context *Context, portNum uint32, gidIndex uint32, entry *
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(portNum), uintptr(gidIndex), uintptr(unsafe.Pointer(entry)), uintptr(flags), uintptr(entrySize)))
 }
 
-// QueryGIDEx is the inline ibv_query_gid_ex, which calls _ibv_query_gid_ex
-// (IBVERBS_1.11, from rdma-core 32).
+// QueryGIDEx is [QueryGID] with the address's type and network interface. An
+// unused index gives ENODATA, and flags must be 0.
+//
+// It is the inline ibv_query_gid_ex, which calls _ibv_query_gid_ex (IBVERBS_1.11,
+// from rdma-core 32). See [ibv_query_gid_ex(3)].
+//
+// [ibv_query_gid_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid_ex.3.md
 func QueryGIDEx(context *Context, portNum uint32, gidIndex uint32, entry *GIDEntry, flags uint32) error {
 	return externQueryGIDEx(context, portNum, gidIndex, entry, flags, uint64(unsafe.Sizeof(*entry)))
 }
@@ -990,15 +1360,27 @@ func externQueryGIDTable(context *Context, entries *GIDEntry, maxEntries uint64,
 	return toCount(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(entries)), uintptr(maxEntries), uintptr(flags), uintptr(entrySize)))
 }
 
-// QueryGIDTable is the inline ibv_query_gid_table, which calls
-// _ibv_query_gid_table (IBVERBS_1.11, from rdma-core 32).
+// QueryGIDTable writes the addresses of all ports to the array that starts at
+// entries, and returns their number. It fails if maxEntries is too few, and flags
+// must be 0.
+//
+// It is the inline ibv_query_gid_table, which calls _ibv_query_gid_table
+// (IBVERBS_1.11, from rdma-core 32). See [ibv_query_gid_table(3)].
+//
+// [ibv_query_gid_table(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid_table.3.md
 func QueryGIDTable(context *Context, entries *GIDEntry, maxEntries uint64, flags uint32) (int, error) {
 	return externQueryGIDTable(context, entries, maxEntries, flags, uint64(unsafe.Sizeof(*entries)))
 }
 
 var symQueryPKey = symbol{library: libibverbs, name: "ibv_query_pkey", version: "IBVERBS_1.1", since: 11}
 
-// QueryPKey calls ibv_query_pkey (IBVERBS_1.1, from rdma-core 11).
+// QueryPKey stores one of a port's partition keys in pkey, big-endian. EFA has
+// only index 0.
+//
+// It calls ibv_query_pkey (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_query_pkey(3)].
+//
+// [ibv_query_pkey(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_pkey.3.md
 func QueryPKey(context *Context, portNum uint8, index int32, pkey *uint16) error {
 	if context == nil {
 		return errNil("ibv_query_pkey", "context")
@@ -1012,8 +1394,12 @@ func QueryPKey(context *Context, portNum uint8, index int32, pkey *uint16) error
 
 var symGetPKeyIndex = symbol{library: libibverbs, name: "ibv_get_pkey_index", version: "IBVERBS_1.5", since: 20}
 
-// GetPKeyIndex calls ibv_get_pkey_index (IBVERBS_1.5, from rdma-core 20). The
-// argument pkey is big-endian.
+// GetPKeyIndex searches a port's table for a partition key, and returns its index.
+//
+// It calls ibv_get_pkey_index (IBVERBS_1.5, from rdma-core 20). The argument pkey
+// is big-endian: see [BigEndian]. See [ibv_get_pkey_index(3)].
+//
+// [ibv_get_pkey_index(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_pkey_index.3.md
 func GetPKeyIndex(context *Context, portNum uint8, pkey uint16) (int, error) {
 	if context == nil {
 		return 0, errNil("ibv_get_pkey_index", "context")
@@ -1027,7 +1413,12 @@ func GetPKeyIndex(context *Context, portNum uint8, pkey uint16) (int, error) {
 
 var symAllocPD = symbol{library: libibverbs, name: "ibv_alloc_pd", version: "IBVERBS_1.1", since: 11}
 
-// AllocPD calls ibv_alloc_pd (IBVERBS_1.1, from rdma-core 11).
+// AllocPD makes a protection domain. A request can use only the regions and
+// address handles of its QP's domain.
+//
+// It calls ibv_alloc_pd (IBVERBS_1.1, from rdma-core 11). See [ibv_alloc_pd(3)].
+//
+// [ibv_alloc_pd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_pd.3
 func AllocPD(context *Context) (*PD, error) {
 	if context == nil {
 		return nil, errNil("ibv_alloc_pd", "context")
@@ -1041,7 +1432,12 @@ func AllocPD(context *Context) (*PD, error) {
 
 var symDeallocPD = symbol{library: libibverbs, name: "ibv_dealloc_pd", version: "IBVERBS_1.1", since: 11}
 
-// DeallocPD calls ibv_dealloc_pd (IBVERBS_1.1, from rdma-core 11).
+// DeallocPD frees a protection domain or a parent domain. It fails while anything
+// made in it remains.
+//
+// It calls ibv_dealloc_pd (IBVERBS_1.1, from rdma-core 11). See [ibv_alloc_pd(3)].
+//
+// [ibv_alloc_pd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_pd.3
 func DeallocPD(pd *PD) error {
 	if pd == nil {
 		return errNil("ibv_dealloc_pd", "pd")
@@ -1053,8 +1449,14 @@ func DeallocPD(pd *PD) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(pd))))
 }
 
-// CreateFlow is the inline ibv_create_flow, which calls the slot
-// verbs_context.ibv_create_flow.
+// CreateFlow steers the packets that match a rule to a QP. The rule's
+// specifications must come right after flow in memory, so put them all in one
+// struct.
+//
+// It is the inline ibv_create_flow, which calls the slot
+// verbs_context.ibv_create_flow. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 func CreateFlow(qp *QP, flow *FlowAttr) (*Flow, error) {
 	if qp == nil || qp.Context == nil {
 		return nil, errNil("ibv_create_flow", "qp")
@@ -1066,8 +1468,12 @@ func CreateFlow(qp *QP, flow *FlowAttr) (*Flow, error) {
 	return toObject[Flow](dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(flow))))
 }
 
-// DestroyFlow is the inline ibv_destroy_flow, which calls the slot
-// verbs_context.ibv_destroy_flow.
+// DestroyFlow removes a steering rule. Do so before you destroy its QP.
+//
+// It is the inline ibv_destroy_flow, which calls the slot
+// verbs_context.ibv_destroy_flow. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 func DestroyFlow(flowID *Flow) error {
 	if flowID == nil || flowID.Context == nil {
 		return errNil("ibv_destroy_flow", "flowID")
@@ -1079,8 +1485,13 @@ func DestroyFlow(flowID *Flow) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(flowID))))
 }
 
-// CreateFlowActionESP is the inline ibv_create_flow_action_esp, which calls the
-// slot verbs_context.create_flow_action_esp.
+// CreateFlowActionESP makes an action that has the device encrypt or decrypt IPsec
+// packets. A rule applies it through [FlowSpecActionHandle].
+//
+// It is the inline ibv_create_flow_action_esp, which calls the slot
+// verbs_context.create_flow_action_esp. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 func CreateFlowActionESP(ctx *Context, esp *FlowActionESPAttr) (*FlowAction, error) {
 	if ctx == nil {
 		return nil, errNil("ibv_create_flow_action_esp", "ctx")
@@ -1092,8 +1503,12 @@ func CreateFlowActionESP(ctx *Context, esp *FlowActionESPAttr) (*FlowAction, err
 	return toObject[FlowAction](dl.Call(fn, uintptr(unsafe.Pointer(ctx)), uintptr(unsafe.Pointer(esp))))
 }
 
-// ModifyFlowActionESP is the inline ibv_modify_flow_action_esp, which calls the
-// slot verbs_context.modify_flow_action_esp.
+// ModifyFlowActionESP changes the settings of an IPsec action that is in use.
+//
+// It is the inline ibv_modify_flow_action_esp, which calls the slot
+// verbs_context.modify_flow_action_esp. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 func ModifyFlowActionESP(action *FlowAction, esp *FlowActionESPAttr) error {
 	if action == nil || action.Context == nil {
 		return errNil("ibv_modify_flow_action_esp", "action")
@@ -1105,8 +1520,12 @@ func ModifyFlowActionESP(action *FlowAction, esp *FlowActionESPAttr) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(esp))))
 }
 
-// DestroyFlowAction is the inline ibv_destroy_flow_action, which calls the slot
-// verbs_context.destroy_flow_action.
+// DestroyFlowAction frees an action, after the rules that use it.
+//
+// It is the inline ibv_destroy_flow_action, which calls the slot
+// verbs_context.destroy_flow_action. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 func DestroyFlowAction(action *FlowAction) error {
 	if action == nil || action.Context == nil {
 		return errNil("ibv_destroy_flow_action", "action")
@@ -1118,8 +1537,13 @@ func DestroyFlowAction(action *FlowAction) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(action))))
 }
 
-// OpenXRCD is the inline ibv_open_xrcd, which calls the slot
-// verbs_context.open_xrcd.
+// OpenXRCD opens or creates an XRC domain. Processes share one by naming the same
+// file.
+//
+// It is the inline ibv_open_xrcd, which calls the slot verbs_context.open_xrcd.
+// See [ibv_open_xrcd(3)].
+//
+// [ibv_open_xrcd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_xrcd.3
 func OpenXRCD(context *Context, xrcdInitAttr *XRCDInitAttr) (*XRCD, error) {
 	if context == nil {
 		return nil, errNil("ibv_open_xrcd", "context")
@@ -1131,8 +1555,13 @@ func OpenXRCD(context *Context, xrcdInitAttr *XRCDInitAttr) (*XRCD, error) {
 	return toObject[XRCD](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(xrcdInitAttr))))
 }
 
-// CloseXRCD is the inline ibv_close_xrcd, which calls the slot
-// verbs_context.close_xrcd.
+// CloseXRCD drops this reference to an XRC domain, after the queues made in it.
+// The last one destroys it.
+//
+// It is the inline ibv_close_xrcd, which calls the slot verbs_context.close_xrcd.
+// See [ibv_open_xrcd(3)].
+//
+// [ibv_open_xrcd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_xrcd.3
 func CloseXRCD(xrcd *XRCD) error {
 	if xrcd == nil || xrcd.Context == nil {
 		return errNil("ibv_close_xrcd", "xrcd")
@@ -1146,7 +1575,16 @@ func CloseXRCD(xrcd *XRCD) error {
 
 var symRegMRIOVA2 = symbol{library: libibverbs, name: "ibv_reg_mr_iova2", version: "IBVERBS_1.8", since: 28}
 
-// RegMRIOVA2 calls ibv_reg_mr_iova2 (IBVERBS_1.8, from rdma-core 28).
+// RegMRIOVA2 is the entry point that [RegMRIOVA] uses when access has an optional
+// flag. Call that instead.
+//
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
+// It calls ibv_reg_mr_iova2 (IBVERBS_1.8, from rdma-core 28). See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 //
 //go:uintptrescapes
 func RegMRIOVA2(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
@@ -1164,6 +1602,10 @@ var symExternRegMR = symbol{library: libibverbs, name: "ibv_reg_mr", version: "I
 
 // externRegMR calls ibv_reg_mr (IBVERBS_1.1, from rdma-core 11).
 //
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
 //go:uintptrescapes
 func externRegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
@@ -1176,7 +1618,17 @@ func externRegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, 
 	return toObject[MR](dl.Call(fn, uintptr(unsafe.Pointer(pd)), addr, uintptr(length), uintptr(access)))
 }
 
-// RegMR is the inline ibv_reg_mr.
+// RegMR locks length bytes at addr in RAM, and lets the device use them. Receiving
+// needs [AccessLocalWrite], and ENOMEM often means the locked-memory limit. For Go
+// memory, prefer [RegMRSlice].
+//
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
+// It is the inline ibv_reg_mr. See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 //
 //go:uintptrescapes
 func RegMR(pd *PD, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
@@ -1190,6 +1642,10 @@ var symExternRegMRIOVA = symbol{library: libibverbs, name: "ibv_reg_mr_iova", ve
 
 // externRegMRIOVA calls ibv_reg_mr_iova (IBVERBS_1.7, from rdma-core 25).
 //
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
 //go:uintptrescapes
 func externRegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
 	if pd == nil {
@@ -1202,7 +1658,16 @@ func externRegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access Ac
 	return toObject[MR](dl.Call(fn, uintptr(unsafe.Pointer(pd)), addr, uintptr(length), uintptr(iova), uintptr(access)))
 }
 
-// RegMRIOVA is the inline ibv_reg_mr_iova.
+// RegMRIOVA is [RegMR] for a region whose first byte requests will call iova, in
+// place of addr. The two must have the same offset in a page.
+//
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
+// It is the inline ibv_reg_mr_iova. See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 //
 //go:uintptrescapes
 func RegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFlags) (*MR, error) {
@@ -1214,7 +1679,13 @@ func RegMRIOVA(pd *PD, addr uintptr, length uint64, iova uint64, access AccessFl
 
 var symRegDMABufMR = symbol{library: libibverbs, name: "ibv_reg_dmabuf_mr", version: "IBVERBS_1.12", since: 34}
 
-// RegDMABufMR calls ibv_reg_dmabuf_mr (IBVERBS_1.12, from rdma-core 34).
+// RegDMABufMR registers part of a dma-buf, such as GPU memory. Requests call its
+// first byte iova, which must have the same offset in a page as offset.
+//
+// It calls ibv_reg_dmabuf_mr (IBVERBS_1.12, from rdma-core 34). See
+// [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 func RegDMABufMR(pd *PD, offset uint64, length uint64, iova uint64, fd int32, access AccessFlags) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_dmabuf_mr", "pd")
@@ -1228,7 +1699,15 @@ func RegDMABufMR(pd *PD, offset uint64, length uint64, iova uint64, fd int32, ac
 
 var symRegMREx = symbol{library: libibverbs, name: "ibv_reg_mr_ex", version: "IBVERBS_1.15", since: 59}
 
-// RegMREx calls ibv_reg_mr_ex (IBVERBS_1.15, from rdma-core 59).
+// RegMREx registers memory in any of the other functions' ways, as the attributes'
+// CompMask chooses. EFA lacks it.
+//
+// C keeps mrInitAttr.Addr after the call, unseen by the garbage collector. Pin Go
+// memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls ibv_reg_mr_ex (IBVERBS_1.15, from rdma-core 59). See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 func RegMREx(pd *PD, mrInitAttr *MRInitAttr) (*MR, error) {
 	if pd == nil {
 		return nil, errNil("ibv_reg_mr_ex", "pd")
@@ -1242,7 +1721,17 @@ func RegMREx(pd *PD, mrInitAttr *MRInitAttr) (*MR, error) {
 
 var symReregMR = symbol{library: libibverbs, name: "ibv_rereg_mr", version: "IBVERBS_1.1", since: 11}
 
-// ReregMR calls ibv_rereg_mr (IBVERBS_1.1, from rdma-core 11).
+// ReregMR changes a region's range, PD or access, as flags chooses. After an error
+// the code says whether the region is still usable, and it needs [DeregMR] either
+// way.
+//
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
+// It calls ibv_rereg_mr (IBVERBS_1.1, from rdma-core 11). See [ibv_rereg_mr(3)].
+//
+// [ibv_rereg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_rereg_mr.3.md
 //
 //go:uintptrescapes
 func ReregMR(mr *MR, flags ReregMRFlags, pd *PD, addr uintptr, length uint64, access AccessFlags) (ReregMRErrCode, error) {
@@ -1258,7 +1747,12 @@ func ReregMR(mr *MR, flags ReregMRFlags, pd *PD, addr uintptr, length uint64, ac
 
 var symDeregMR = symbol{library: libibverbs, name: "ibv_dereg_mr", version: "IBVERBS_1.1", since: 11}
 
-// DeregMR calls ibv_dereg_mr (IBVERBS_1.1, from rdma-core 11).
+// DeregMR ends a registration, and unpins the slice if [RegMRSlice] made it. Wait
+// first for the requests that use the region.
+//
+// It calls ibv_dereg_mr (IBVERBS_1.1, from rdma-core 11). See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 func DeregMR(mr *MR) error {
 	if mr == nil {
 		return errNil("ibv_dereg_mr", "mr")
@@ -1267,10 +1761,17 @@ func DeregMR(mr *MR) error {
 	if err != nil {
 		return err
 	}
-	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(mr))))
+	return unpinAfter(mr, func() error {
+		return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(mr))))
+	})
 }
 
-// AllocMW is the inline ibv_alloc_mw.
+// AllocMW makes a memory window, which can later open part of a region to a peer.
+// It grants nothing until it is bound.
+//
+// It is the inline ibv_alloc_mw. See [ibv_alloc_mw(3)].
+//
+// [ibv_alloc_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_mw.3
 func AllocMW(pd *PD, typ MWType) (*MW, error) {
 	if pd == nil {
 		return nil, errNil("ibv_alloc_mw", "pd")
@@ -1278,8 +1779,12 @@ func AllocMW(pd *PD, typ MWType) (*MW, error) {
 	return allocMW(pd, typ)
 }
 
-// DeallocMW is the inline ibv_dealloc_mw, which calls the slot
-// ibv_context_ops.dealloc_mw.
+// DeallocMW frees a memory window, and so revokes what it granted.
+//
+// It is the inline ibv_dealloc_mw, which calls the slot
+// ibv_context_ops.dealloc_mw. See [ibv_alloc_mw(3)].
+//
+// [ibv_alloc_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_mw.3
 func DeallocMW(mw *MW) error {
 	if mw == nil || mw.Context == nil {
 		return errNil("ibv_dealloc_mw", "mw")
@@ -1291,12 +1796,23 @@ func DeallocMW(mw *MW) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(mw))))
 }
 
-// IncRKey is the inline ibv_inc_rkey.
+// IncRKey returns the next key for a window of type 2. Only the low byte changes,
+// so the keys repeat after 256.
+//
+// It is the inline ibv_inc_rkey. See [ibv_inc_rkey(3)].
+//
+// [ibv_inc_rkey(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_inc_rkey.3.md
 func IncRKey(rkey uint32) uint32 {
 	return incRKey(rkey)
 }
 
-// BindMW is the inline ibv_bind_mw.
+// BindMW posts a request that binds a window of type 1, and puts the new key in
+// mw.RKey. If the request later fails, restore the old key yourself. For type 2
+// see [WRBindMW].
+//
+// It is the inline ibv_bind_mw. See [ibv_bind_mw(3)].
+//
+// [ibv_bind_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_bind_mw.3
 func BindMW(qp *QP, mw *MW, mwBind *MWBind) error {
 	if qp == nil {
 		return errNil("ibv_bind_mw", "qp")
@@ -1306,8 +1822,13 @@ func BindMW(qp *QP, mw *MW, mwBind *MWBind) error {
 
 var symCreateCompChannel = symbol{library: libibverbs, name: "ibv_create_comp_channel", version: "IBVERBS_1.0", since: 11}
 
-// CreateCompChannel calls ibv_create_comp_channel (IBVERBS_1.0, from rdma-core
-// 11).
+// CreateCompChannel makes a descriptor through which CQs can wake the program.
+// Name it when you create each CQ.
+//
+// It calls ibv_create_comp_channel (IBVERBS_1.0, from rdma-core 11). See
+// [ibv_create_comp_channel(3)].
+//
+// [ibv_create_comp_channel(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_channel.3
 func CreateCompChannel(context *Context) (*CompChannel, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_comp_channel", "context")
@@ -1321,8 +1842,12 @@ func CreateCompChannel(context *Context) (*CompChannel, error) {
 
 var symDestroyCompChannel = symbol{library: libibverbs, name: "ibv_destroy_comp_channel", version: "IBVERBS_1.0", since: 11}
 
-// DestroyCompChannel calls ibv_destroy_comp_channel (IBVERBS_1.0, from rdma-core
-// 11).
+// DestroyCompChannel closes a channel. It gives EBUSY while a CQ uses it.
+//
+// It calls ibv_destroy_comp_channel (IBVERBS_1.0, from rdma-core 11). See
+// [ibv_create_comp_channel(3)].
+//
+// [ibv_create_comp_channel(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_channel.3
 func DestroyCompChannel(channel *CompChannel) error {
 	if channel == nil {
 		return errNil("ibv_destroy_comp_channel", "channel")
@@ -1334,8 +1859,13 @@ func DestroyCompChannel(channel *CompChannel) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(channel))))
 }
 
-// AdviseMR is the inline ibv_advise_mr, which calls the slot
-// verbs_context.advise_mr.
+// AdviseMR asks the device to fault in ranges of on-demand regions ahead of their
+// use. It is only a hint, and the pages may go again.
+//
+// It is the inline ibv_advise_mr, which calls the slot verbs_context.advise_mr.
+// See [ibv_advise_mr(3)].
+//
+// [ibv_advise_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_advise_mr.3.md
 func AdviseMR(pd *PD, advice AdviseMRAdvice, flags uint32, sgList *SGE, numSGE uint32) error {
 	if pd == nil || pd.Context == nil {
 		return errNil("ibv_advise_mr", "pd")
@@ -1347,7 +1877,12 @@ func AdviseMR(pd *PD, advice AdviseMRAdvice, flags uint32, sgList *SGE, numSGE u
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(pd)), uintptr(advice), uintptr(flags), uintptr(unsafe.Pointer(sgList)), uintptr(numSGE)))
 }
 
-// AllocDM is the inline ibv_alloc_dm, which calls the slot verbs_context.alloc_dm.
+// AllocDM allocates memory on the card itself, up to [DeviceAttrEx].MaxDMSize.
+//
+// It is the inline ibv_alloc_dm, which calls the slot verbs_context.alloc_dm. See
+// [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 func AllocDM(context *Context, attr *AllocDMAttr) (*DM, error) {
 	if context == nil {
 		return nil, errNil("ibv_alloc_dm", "context")
@@ -1359,7 +1894,12 @@ func AllocDM(context *Context, attr *AllocDMAttr) (*DM, error) {
 	return toObject[DM](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(attr))))
 }
 
-// FreeDM is the inline ibv_free_dm, which calls the slot verbs_context.free_dm.
+// FreeDM frees memory on the card, after the regions on it.
+//
+// It is the inline ibv_free_dm, which calls the slot verbs_context.free_dm. See
+// [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 func FreeDM(dm *DM) error {
 	if dm == nil || dm.Context == nil {
 		return errNil("ibv_free_dm", "dm")
@@ -1373,8 +1913,13 @@ func FreeDM(dm *DM) error {
 
 var symDMExportDMABufFD = symbol{library: libibverbs, name: "ibv_dm_export_dmabuf_fd", version: "IBVERBS_1.16", since: 62}
 
-// DMExportDMABufFD calls ibv_dm_export_dmabuf_fd (IBVERBS_1.16, from rdma-core
-// 62).
+// DMExportDMABufFD returns a dma-buf descriptor, which you close, for memory on
+// the card.
+//
+// It calls ibv_dm_export_dmabuf_fd (IBVERBS_1.16, from rdma-core 62). See
+// [ibv_dm_export_dmabuf_fd(3)].
+//
+// [ibv_dm_export_dmabuf_fd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_dm_export_dmabuf_fd.3.md
 func DMExportDMABufFD(dm *DM) (int, error) {
 	if dm == nil {
 		return 0, errNil("ibv_dm_export_dmabuf_fd", "dm")
@@ -1386,8 +1931,13 @@ func DMExportDMABufFD(dm *DM) (int, error) {
 	return toCount(dl.Call(fn, uintptr(unsafe.Pointer(dm))))
 }
 
-// MemcpyToDM is the inline ibv_memcpy_to_dm, which calls the slot
-// ibv_dm.memcpy_to_dm.
+// MemcpyToDM copies length bytes from the host to the card. A device may insist on
+// an aligned offset and length.
+//
+// It is the inline ibv_memcpy_to_dm, which calls the slot ibv_dm.memcpy_to_dm. See
+// [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 func MemcpyToDM(dm *DM, dmOffset uint64, hostAddr unsafe.Pointer, length uint64) error {
 	if dm == nil {
 		return errNil("ibv_memcpy_to_dm", "dm")
@@ -1399,8 +1949,13 @@ func MemcpyToDM(dm *DM, dmOffset uint64, hostAddr unsafe.Pointer, length uint64)
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(dm)), dl.Word(uintptr(dmOffset)), dl.Pointer(hostAddr), dl.Word(uintptr(length))))
 }
 
-// MemcpyFromDM is the inline ibv_memcpy_from_dm, which calls the slot
-// ibv_dm.memcpy_from_dm.
+// MemcpyFromDM copies length bytes from the card to the host. The destination is
+// the first argument.
+//
+// It is the inline ibv_memcpy_from_dm, which calls the slot ibv_dm.memcpy_from_dm.
+// See [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 func MemcpyFromDM(hostAddr unsafe.Pointer, dm *DM, dmOffset uint64, length uint64) error {
 	if dm == nil {
 		return errNil("ibv_memcpy_from_dm", "dm")
@@ -1412,8 +1967,13 @@ func MemcpyFromDM(hostAddr unsafe.Pointer, dm *DM, dmOffset uint64, length uint6
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(hostAddr), dl.Pointer(unsafe.Pointer(dm)), dl.Word(uintptr(dmOffset)), dl.Word(uintptr(length))))
 }
 
-// AllocNullMR is the inline ibv_alloc_null_mr, which calls the slot
-// verbs_context.alloc_null_mr.
+// AllocNullMR makes a region that discards writes and reads as zeros. It has no
+// rkey; free it with [DeregMR].
+//
+// It is the inline ibv_alloc_null_mr, which calls the slot
+// verbs_context.alloc_null_mr. See [ibv_alloc_null_mr(3)].
+//
+// [ibv_alloc_null_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_null_mr.3.md
 func AllocNullMR(pd *PD) (*MR, error) {
 	if pd == nil || pd.Context == nil {
 		return nil, errNil("ibv_alloc_null_mr", "pd")
@@ -1425,8 +1985,13 @@ func AllocNullMR(pd *PD) (*MR, error) {
 	return toObject[MR](dl.Call(fn, uintptr(unsafe.Pointer(pd))))
 }
 
-// RegDMMR is the inline ibv_reg_dm_mr, which calls the slot
-// verbs_context.reg_dm_mr.
+// RegDMMR registers memory on the card. It needs [AccessZeroBased], and requests
+// then use offsets as addresses.
+//
+// It is the inline ibv_reg_dm_mr, which calls the slot verbs_context.reg_dm_mr.
+// See [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 func RegDMMR(pd *PD, dm *DM, dmOffset uint64, length uint64, access AccessFlags) (*MR, error) {
 	if pd == nil || pd.Context == nil {
 		return nil, errNil("ibv_reg_dm_mr", "pd")
@@ -1440,7 +2005,16 @@ func RegDMMR(pd *PD, dm *DM, dmOffset uint64, length uint64, access AccessFlags)
 
 var symCreateCQ = symbol{library: libibverbs, name: "ibv_create_cq", version: "IBVERBS_1.1", since: 11}
 
-// CreateCQ calls ibv_create_cq (IBVERBS_1.1, from rdma-core 11).
+// CreateCQ makes a queue for at least cqe completions; cqContext and channel may
+// be nil. Make room for all the requests that its QPs can have outstanding, since
+// an overflow loses completions.
+//
+// C keeps cqContext after the call, unseen by the garbage collector. Pin Go memory
+// with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls ibv_create_cq (IBVERBS_1.1, from rdma-core 11). See [ibv_create_cq(3)].
+//
+// [ibv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq.3
 func CreateCQ(context *Context, cqe int32, cqContext unsafe.Pointer, channel *CompChannel, compVector int32) (*CQ, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_cq", "context")
@@ -1452,8 +2026,16 @@ func CreateCQ(context *Context, cqe int32, cqContext unsafe.Pointer, channel *Co
 	return toObject[CQ](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(cqe), uintptr(cqContext), uintptr(unsafe.Pointer(channel)), uintptr(compVector)))
 }
 
-// CreateCQEx is the inline ibv_create_cq_ex, which calls the slot
-// verbs_context.create_cq_ex.
+// CreateCQEx makes a completion queue that is read in place, with [StartPoll].
+// Destroy it through [CQExToCQ].
+//
+// C keeps cqAttr.CQContext after the call, unseen by the garbage collector. Pin Go
+// memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It is the inline ibv_create_cq_ex, which calls the slot
+// verbs_context.create_cq_ex. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 func CreateCQEx(context *Context, cqAttr *CQInitAttrEx) (*CQEx, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_cq_ex", "context")
@@ -1467,7 +2049,11 @@ func CreateCQEx(context *Context, cqAttr *CQInitAttrEx) (*CQEx, error) {
 
 var symResizeCQ = symbol{library: libibverbs, name: "ibv_resize_cq", version: "IBVERBS_1.1", since: 11}
 
-// ResizeCQ calls ibv_resize_cq (IBVERBS_1.1, from rdma-core 11).
+// ResizeCQ changes a CQ's size, to no less than it holds now. EFA lacks it.
+//
+// It calls ibv_resize_cq (IBVERBS_1.1, from rdma-core 11). See [ibv_resize_cq(3)].
+//
+// [ibv_resize_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_resize_cq.3.md
 func ResizeCQ(cq *CQ, cqe int32) error {
 	if cq == nil {
 		return errNil("ibv_resize_cq", "cq")
@@ -1481,7 +2067,13 @@ func ResizeCQ(cq *CQ, cqe int32) error {
 
 var symDestroyCQ = symbol{library: libibverbs, name: "ibv_destroy_cq", version: "IBVERBS_1.1", since: 11}
 
-// DestroyCQ calls ibv_destroy_cq (IBVERBS_1.1, from rdma-core 11).
+// DestroyCQ frees a completion queue. It fails while a QP uses it, and blocks
+// until [AckCQEvents] has covered every event that was taken.
+//
+// It calls ibv_destroy_cq (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_cq(3)].
+//
+// [ibv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq.3
 func DestroyCQ(cq *CQ) error {
 	if cq == nil {
 		return errNil("ibv_destroy_cq", "cq")
@@ -1495,7 +2087,14 @@ func DestroyCQ(cq *CQ) error {
 
 var symGetCQEvent = symbol{library: libibverbs, name: "ibv_get_cq_event", version: "IBVERBS_1.1", since: 11}
 
-// GetCQEvent calls ibv_get_cq_event (IBVERBS_1.1, from rdma-core 11).
+// GetCQEvent takes a channel's next event, and stores its CQ and that CQ's
+// context. It blocks a thread until there is one, unless the channel's FD is
+// non-blocking. The CQ may be empty, and is no longer armed.
+//
+// It calls ibv_get_cq_event (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_cq_event(3)].
+//
+// [ibv_get_cq_event(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_cq_event.3
 func GetCQEvent(channel *CompChannel, cq **CQ, cqContext *unsafe.Pointer) error {
 	if channel == nil {
 		return errNil("ibv_get_cq_event", "channel")
@@ -1509,7 +2108,13 @@ func GetCQEvent(channel *CompChannel, cq **CQ, cqContext *unsafe.Pointer) error 
 
 var symAckCQEvents = symbol{library: libibverbs, name: "ibv_ack_cq_events", version: "IBVERBS_1.1", since: 11}
 
-// AckCQEvents calls ibv_ack_cq_events (IBVERBS_1.1, from rdma-core 11).
+// AckCQEvents acknowledges nevents events from [GetCQEvent]. [DestroyCQ] waits for
+// ever for any that you miss.
+//
+// It calls ibv_ack_cq_events (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_get_cq_event(3)].
+//
+// [ibv_get_cq_event(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_cq_event.3
 func AckCQEvents(cq *CQ, nevents uint32) error {
 	if cq == nil {
 		return errNil("ibv_ack_cq_events", "cq")
@@ -1522,7 +2127,14 @@ func AckCQEvents(cq *CQ, nevents uint32) error {
 	return nil
 }
 
-// PollCQ is the inline ibv_poll_cq, which calls the slot ibv_context_ops.poll_cq.
+// PollCQ moves up to numEntries completions to the array that starts at wc, and
+// returns how many. It never waits: an empty queue gives 0. A request that failed
+// is no error here, so check each Status.
+//
+// It is the inline ibv_poll_cq, which calls the slot ibv_context_ops.poll_cq. See
+// [ibv_poll_cq(3)].
+//
+// [ibv_poll_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_poll_cq.3
 func PollCQ(cq *CQ, numEntries int32, wc *WC) (int, error) {
 	if cq == nil || cq.Context == nil {
 		return 0, errNil("ibv_poll_cq", "cq")
@@ -1534,8 +2146,13 @@ func PollCQ(cq *CQ, numEntries int32, wc *WC) (int, error) {
 	return toCount(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Word(uintptr(numEntries)), dl.Pointer(unsafe.Pointer(wc))))
 }
 
-// ReqNotifyCQ is the inline ibv_req_notify_cq, which calls the slot
-// ibv_context_ops.req_notify_cq.
+// ReqNotifyCQ asks for one event, at the next completion. Poll again afterwards,
+// since what came earlier may raise none. On EFA solicitedOnly must be 0.
+//
+// It is the inline ibv_req_notify_cq, which calls the slot
+// ibv_context_ops.req_notify_cq. See [ibv_req_notify_cq(3)].
+//
+// [ibv_req_notify_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_req_notify_cq.3.md
 func ReqNotifyCQ(cq *CQ, solicitedOnly int32) error {
 	if cq == nil || cq.Context == nil {
 		return errNil("ibv_req_notify_cq", "cq")
@@ -1547,8 +2164,12 @@ func ReqNotifyCQ(cq *CQ, solicitedOnly int32) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(cq)), dl.Word(uintptr(solicitedOnly))))
 }
 
-// ModifyCQ is the inline ibv_modify_cq, which calls the slot
-// verbs_context.modify_cq.
+// ModifyCQ makes a CQ gather several completions into one event. EFA lacks it.
+//
+// It is the inline ibv_modify_cq, which calls the slot verbs_context.modify_cq.
+// See [ibv_modify_cq(3)].
+//
+// [ibv_modify_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_cq.3
 func ModifyCQ(cq *CQ, attr *ModifyCQAttr) error {
 	if cq == nil || cq.Context == nil {
 		return errNil("ibv_modify_cq", "cq")
@@ -1575,15 +2196,25 @@ func externQueryCompCntrCaps(context *Context, caps *CompCntrCaps, capsSize uint
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(caps)), uintptr(capsSize)))
 }
 
-// QueryCompCntrCaps is the inline ibv_query_comp_cntr_caps, which calls
-// _ibv_query_comp_cntr_caps (IBVERBS_1.18, from rdma-core 65).
+// QueryCompCntrCaps fills caps with the device's limits on completion counters.
+//
+// It is the inline ibv_query_comp_cntr_caps, which calls _ibv_query_comp_cntr_caps
+// (IBVERBS_1.18, from rdma-core 65). See [ibv_query_comp_cntr_caps(3)].
+//
+// [ibv_query_comp_cntr_caps(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_comp_cntr_caps.3.md
 func QueryCompCntrCaps(context *Context, caps *CompCntrCaps) error {
 	return externQueryCompCntrCaps(context, caps, uint64(unsafe.Sizeof(*caps)))
 }
 
 var symCreateCompCntr = symbol{library: libibverbs, name: "ibv_create_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// CreateCompCntr calls ibv_create_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// CreateCompCntr makes a pair of counts, of work that succeeded and of work that
+// failed. They stay still until [QPAttachCompCntr].
+//
+// It calls ibv_create_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func CreateCompCntr(context *Context, ccAttr *CompCntrInitAttr) (*CompCntr, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_comp_cntr", "context")
@@ -1597,7 +2228,13 @@ func CreateCompCntr(context *Context, ccAttr *CompCntrInitAttr) (*CompCntr, erro
 
 var symDestroyCompCntr = symbol{library: libibverbs, name: "ibv_destroy_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// DestroyCompCntr calls ibv_destroy_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// DestroyCompCntr frees a completion counter. It gives EBUSY until the QPs that it
+// is attached to are destroyed.
+//
+// It calls ibv_destroy_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func DestroyCompCntr(compCntr *CompCntr) error {
 	if compCntr == nil {
 		return errNil("ibv_destroy_comp_cntr", "compCntr")
@@ -1611,7 +2248,13 @@ func DestroyCompCntr(compCntr *CompCntr) error {
 
 var symSetCompCntr = symbol{library: libibverbs, name: "ibv_set_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// SetCompCntr calls ibv_set_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// SetCompCntr overwrites the count of successes. Work that completes meanwhile may
+// go uncounted.
+//
+// It calls ibv_set_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func SetCompCntr(compCntr *CompCntr, value uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_set_comp_cntr", "compCntr")
@@ -1625,7 +2268,13 @@ func SetCompCntr(compCntr *CompCntr, value uint64) error {
 
 var symSetErrCompCntr = symbol{library: libibverbs, name: "ibv_set_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// SetErrCompCntr calls ibv_set_err_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// SetErrCompCntr overwrites the count of errors. Work that fails meanwhile may go
+// uncounted.
+//
+// It calls ibv_set_err_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func SetErrCompCntr(compCntr *CompCntr, value uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_set_err_comp_cntr", "compCntr")
@@ -1639,7 +2288,12 @@ func SetErrCompCntr(compCntr *CompCntr, value uint64) error {
 
 var symIncCompCntr = symbol{library: libibverbs, name: "ibv_inc_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// IncCompCntr calls ibv_inc_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// IncCompCntr adds amount to the count of successes.
+//
+// It calls ibv_inc_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func IncCompCntr(compCntr *CompCntr, amount uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_inc_comp_cntr", "compCntr")
@@ -1653,7 +2307,12 @@ func IncCompCntr(compCntr *CompCntr, amount uint64) error {
 
 var symIncErrCompCntr = symbol{library: libibverbs, name: "ibv_inc_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// IncErrCompCntr calls ibv_inc_err_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// IncErrCompCntr adds amount to the count of errors.
+//
+// It calls ibv_inc_err_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func IncErrCompCntr(compCntr *CompCntr, amount uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_inc_err_comp_cntr", "compCntr")
@@ -1667,7 +2326,13 @@ func IncErrCompCntr(compCntr *CompCntr, amount uint64) error {
 
 var symReadCompCntr = symbol{library: libibverbs, name: "ibv_read_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// ReadCompCntr calls ibv_read_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// ReadCompCntr stores the count of successes in value. A set or an increment may
+// take a moment to show.
+//
+// It calls ibv_read_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func ReadCompCntr(compCntr *CompCntr, value *uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_read_comp_cntr", "compCntr")
@@ -1681,7 +2346,13 @@ func ReadCompCntr(compCntr *CompCntr, value *uint64) error {
 
 var symReadErrCompCntr = symbol{library: libibverbs, name: "ibv_read_err_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// ReadErrCompCntr calls ibv_read_err_comp_cntr (IBVERBS_1.18, from rdma-core 65).
+// ReadErrCompCntr stores the count of errors in value. A set or an increment may
+// take a moment to show.
+//
+// It calls ibv_read_err_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 func ReadErrCompCntr(compCntr *CompCntr, value *uint64) error {
 	if compCntr == nil {
 		return errNil("ibv_read_err_comp_cntr", "compCntr")
@@ -1695,7 +2366,16 @@ func ReadErrCompCntr(compCntr *CompCntr, value *uint64) error {
 
 var symCreateSRQ = symbol{library: libibverbs, name: "ibv_create_srq", version: "IBVERBS_1.1", since: 11}
 
-// CreateSRQ calls ibv_create_srq (IBVERBS_1.1, from rdma-core 11).
+// CreateSRQ makes a receive queue that several QPs can draw on, and writes the
+// sizes that it got back to the attributes.
+//
+// C keeps srqInitAttr.SRQContext after the call, unseen by the garbage collector.
+// Pin Go memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls ibv_create_srq (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_srq(3)].
+//
+// [ibv_create_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq.3
 func CreateSRQ(pd *PD, srqInitAttr *SRQInitAttr) (*SRQ, error) {
 	if pd == nil {
 		return nil, errNil("ibv_create_srq", "pd")
@@ -1707,7 +2387,16 @@ func CreateSRQ(pd *PD, srqInitAttr *SRQInitAttr) (*SRQ, error) {
 	return toObject[SRQ](dl.Call(fn, uintptr(unsafe.Pointer(pd)), uintptr(unsafe.Pointer(srqInitAttr))))
 }
 
-// CreateSRQEx is the inline ibv_create_srq_ex.
+// CreateSRQEx is [CreateSRQ] that can also make queues for XRC and for tag
+// matching.
+//
+// C keeps srqInitAttrEx.SRQContext after the call, unseen by the garbage
+// collector. Pin Go memory with a [runtime.Pinner] for as long as the object
+// lives.
+//
+// It is the inline ibv_create_srq_ex. See [ibv_create_srq_ex(3)].
+//
+// [ibv_create_srq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq_ex.3
 func CreateSRQEx(context *Context, srqInitAttrEx *SRQInitAttrEx) (*SRQ, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_srq_ex", "context")
@@ -1717,7 +2406,13 @@ func CreateSRQEx(context *Context, srqInitAttrEx *SRQInitAttrEx) (*SRQ, error) {
 
 var symModifySRQ = symbol{library: libibverbs, name: "ibv_modify_srq", version: "IBVERBS_1.1", since: 11}
 
-// ModifySRQ calls ibv_modify_srq (IBVERBS_1.1, from rdma-core 11).
+// ModifySRQ resizes a shared receive queue, or sets the level under which it
+// raises an event. That event comes once, so set the level again after it.
+//
+// It calls ibv_modify_srq (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_modify_srq(3)].
+//
+// [ibv_modify_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_srq.3
 func ModifySRQ(srq *SRQ, srqAttr *SRQAttr, srqAttrMask SRQAttrMask) error {
 	if srq == nil {
 		return errNil("ibv_modify_srq", "srq")
@@ -1731,7 +2426,12 @@ func ModifySRQ(srq *SRQ, srqAttr *SRQAttr, srqAttrMask SRQAttrMask) error {
 
 var symQuerySRQ = symbol{library: libibverbs, name: "ibv_query_srq", version: "IBVERBS_1.1", since: 11}
 
-// QuerySRQ calls ibv_query_srq (IBVERBS_1.1, from rdma-core 11).
+// QuerySRQ reads a shared receive queue's sizes. SRQLimit is 0 if no event is
+// armed.
+//
+// It calls ibv_query_srq (IBVERBS_1.1, from rdma-core 11). See [ibv_query_srq(3)].
+//
+// [ibv_query_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_srq.3
 func QuerySRQ(srq *SRQ, srqAttr *SRQAttr) error {
 	if srq == nil {
 		return errNil("ibv_query_srq", "srq")
@@ -1743,8 +2443,12 @@ func QuerySRQ(srq *SRQ, srqAttr *SRQAttr) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(srq)), uintptr(unsafe.Pointer(srqAttr))))
 }
 
-// GetSRQNum is the inline ibv_get_srq_num, which calls the slot
-// verbs_context.get_srq_num.
+// GetSRQNum stores in srqNum the number by which XRC senders name the queue.
+//
+// It is the inline ibv_get_srq_num, which calls the slot
+// verbs_context.get_srq_num. See [ibv_get_srq_num(3)].
+//
+// [ibv_get_srq_num(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_srq_num.3.md
 func GetSRQNum(srq *SRQ, srqNum *uint32) error {
 	if srq == nil || srq.Context == nil {
 		return errNil("ibv_get_srq_num", "srq")
@@ -1758,7 +2462,12 @@ func GetSRQNum(srq *SRQ, srqNum *uint32) error {
 
 var symDestroySRQ = symbol{library: libibverbs, name: "ibv_destroy_srq", version: "IBVERBS_1.1", since: 11}
 
-// DestroySRQ calls ibv_destroy_srq (IBVERBS_1.1, from rdma-core 11).
+// DestroySRQ frees a shared receive queue. It fails while a QP uses it.
+//
+// It calls ibv_destroy_srq (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_srq(3)].
+//
+// [ibv_create_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq.3
 func DestroySRQ(srq *SRQ) error {
 	if srq == nil {
 		return errNil("ibv_destroy_srq", "srq")
@@ -1770,8 +2479,13 @@ func DestroySRQ(srq *SRQ) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(srq))))
 }
 
-// PostSRQRecv is the inline ibv_post_srq_recv, which calls the slot
-// ibv_context_ops.post_srq_recv.
+// PostSRQRecv is [PostRecv] for a shared receive queue. Its QPs take no receives
+// of their own.
+//
+// It is the inline ibv_post_srq_recv, which calls the slot
+// ibv_context_ops.post_srq_recv. See [ibv_post_srq_recv(3)].
+//
+// [ibv_post_srq_recv(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_srq_recv.3
 func PostSRQRecv(srq *SRQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	if srq == nil || srq.Context == nil {
 		return errNil("ibv_post_srq_recv", "srq")
@@ -1784,7 +2498,12 @@ func PostSRQRecv(srq *SRQ, recvWR *RecvWR, badRecvWR **RecvWR) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(srq)), dl.Pointer(unsafe.Pointer(recvWR)), dl.Pointer(unsafe.Pointer(badRecvWR))))
 }
 
-// PostSRQOps is the inline ibv_post_srq_ops.
+// PostSRQOps posts a chain of changes to a queue's list of tags. On an error
+// *badOp is the first that was refused.
+//
+// It is the inline ibv_post_srq_ops. See [ibv_post_srq_ops(3)].
+//
+// [ibv_post_srq_ops(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_srq_ops.3
 func PostSRQOps(srq *SRQ, op *OpsWR, badOp **OpsWR) error {
 	if srq == nil {
 		return errNil("ibv_post_srq_ops", "srq")
@@ -1794,7 +2513,15 @@ func PostSRQOps(srq *SRQ, op *OpsWR, badOp **OpsWR) error {
 
 var symCreateQP = symbol{library: libibverbs, name: "ibv_create_qp", version: "IBVERBS_1.1", since: 11}
 
-// CreateQP calls ibv_create_qp (IBVERBS_1.1, from rdma-core 11).
+// CreateQP makes a queue pair in the RESET state, and writes the sizes that it got
+// back to the attributes' Cap. On EFA it makes only UD: see [EFACreateQPEx].
+//
+// C keeps qpInitAttr.QPContext after the call, unseen by the garbage collector.
+// Pin Go memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls ibv_create_qp (IBVERBS_1.1, from rdma-core 11). See [ibv_create_qp(3)].
+//
+// [ibv_create_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3
 func CreateQP(pd *PD, qpInitAttr *QPInitAttr) (*QP, error) {
 	if pd == nil {
 		return nil, errNil("ibv_create_qp", "pd")
@@ -1806,7 +2533,15 @@ func CreateQP(pd *PD, qpInitAttr *QPInitAttr) (*QP, error) {
 	return toObject[QP](dl.Call(fn, uintptr(unsafe.Pointer(pd)), uintptr(unsafe.Pointer(qpInitAttr))))
 }
 
-// CreateQPEx is the inline ibv_create_qp_ex.
+// CreateQPEx is [CreateQP] with more attributes, among them the operations that
+// [WRStart] will post.
+//
+// C keeps qpInitAttrEx.QPContext after the call, unseen by the garbage collector.
+// Pin Go memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It is the inline ibv_create_qp_ex. See [ibv_create_qp_ex(3)].
+//
+// [ibv_create_qp_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp_ex.3
 func CreateQPEx(context *Context, qpInitAttrEx *QPInitAttrEx) (*QP, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_qp_ex", "context")
@@ -1814,7 +2549,13 @@ func CreateQPEx(context *Context, qpInitAttrEx *QPInitAttrEx) (*QP, error) {
 	return createQPEx(context, qpInitAttrEx)
 }
 
-// AllocTD is the inline ibv_alloc_td, which calls the slot verbs_context.alloc_td.
+// AllocTD makes a thread domain, which lets the provider drop its locks. You must
+// then never use its queues from two goroutines at once.
+//
+// It is the inline ibv_alloc_td, which calls the slot verbs_context.alloc_td. See
+// [ibv_alloc_td(3)].
+//
+// [ibv_alloc_td(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_td.3
 func AllocTD(context *Context, initAttr *TDInitAttr) (*TD, error) {
 	if context == nil {
 		return nil, errNil("ibv_alloc_td", "context")
@@ -1826,8 +2567,12 @@ func AllocTD(context *Context, initAttr *TDInitAttr) (*TD, error) {
 	return toObject[TD](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(initAttr))))
 }
 
-// DeallocTD is the inline ibv_dealloc_td, which calls the slot
-// verbs_context.dealloc_td.
+// DeallocTD frees a thread domain, after the parent domains that hold it.
+//
+// It is the inline ibv_dealloc_td, which calls the slot verbs_context.dealloc_td.
+// See [ibv_alloc_td(3)].
+//
+// [ibv_alloc_td(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_td.3
 func DeallocTD(td *TD) error {
 	if td == nil || td.Context == nil {
 		return errNil("ibv_dealloc_td", "td")
@@ -1839,8 +2584,16 @@ func DeallocTD(td *TD) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(td))))
 }
 
-// AllocParentDomain is the inline ibv_alloc_parent_domain, which calls the slot
-// verbs_context.alloc_parent_domain.
+// AllocParentDomain joins a protection domain with a thread domain or an
+// allocator, and returns something to use as a PD. Free it with [DeallocPD].
+//
+// C keeps attr.PDContext after the call, unseen by the garbage collector. Pin Go
+// memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It is the inline ibv_alloc_parent_domain, which calls the slot
+// verbs_context.alloc_parent_domain. See [ibv_alloc_parent_domain(3)].
+//
+// [ibv_alloc_parent_domain(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_parent_domain.3
 func AllocParentDomain(context *Context, attr *ParentDomainInitAttr) (*PD, error) {
 	if context == nil {
 		return nil, errNil("ibv_alloc_parent_domain", "context")
@@ -1854,7 +2607,14 @@ func AllocParentDomain(context *Context, attr *ParentDomainInitAttr) (*PD, error
 
 var symAllocBuf = symbol{library: libibverbs, name: "ibv_alloc_buf", version: "IBVERBS_1.17", since: 64}
 
-// AllocBuf calls ibv_alloc_buf (IBVERBS_1.17, from rdma-core 64).
+// AllocBuf has the provider allocate memory, returns its address and stores a
+// handle in buf. A confidential VM gets memory that the device can reach this way.
+// The PD must outlive it.
+//
+// It calls ibv_alloc_buf (IBVERBS_1.17, from rdma-core 64). See
+// [ibv_alloc_buf(3)].
+//
+// [ibv_alloc_buf(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_buf.3.md
 func AllocBuf(pd *PD, size uint64, buf **Buf) (unsafe.Pointer, error) {
 	if pd == nil {
 		return nil, errNil("ibv_alloc_buf", "pd")
@@ -1868,8 +2628,13 @@ func AllocBuf(pd *PD, size uint64, buf **Buf) (unsafe.Pointer, error) {
 
 var symExportBufDMABufFD = symbol{library: libibverbs, name: "ibv_export_buf_dmabuf_fd", version: "IBVERBS_1.18", since: 65}
 
-// ExportBufDMABufFD calls ibv_export_buf_dmabuf_fd (IBVERBS_1.18, from rdma-core
-// 65).
+// ExportBufDMABufFD returns a new descriptor, which you close, for the memory from
+// [AllocBuf]. ENODATA means that it is no dma-buf.
+//
+// It calls ibv_export_buf_dmabuf_fd (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_alloc_buf(3)].
+//
+// [ibv_alloc_buf(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_buf.3.md
 func ExportBufDMABufFD(buf *Buf) (int, error) {
 	if buf == nil {
 		return 0, errNil("ibv_export_buf_dmabuf_fd", "buf")
@@ -1883,7 +2648,11 @@ func ExportBufDMABufFD(buf *Buf) (int, error) {
 
 var symFreeBuf = symbol{library: libibverbs, name: "ibv_free_buf", version: "IBVERBS_1.17", since: 64}
 
-// FreeBuf calls ibv_free_buf (IBVERBS_1.17, from rdma-core 64).
+// FreeBuf frees the memory from [AllocBuf]. Deregister it first.
+//
+// It calls ibv_free_buf (IBVERBS_1.17, from rdma-core 64). See [ibv_alloc_buf(3)].
+//
+// [ibv_alloc_buf(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_buf.3.md
 func FreeBuf(buf *Buf) error {
 	if buf == nil {
 		return errNil("ibv_free_buf", "buf")
@@ -1898,7 +2667,17 @@ func FreeBuf(buf *Buf) error {
 
 var symRegBufMR = symbol{library: libibverbs, name: "ibv_reg_buf_mr", version: "IBVERBS_1.17", since: 64}
 
-// RegBufMR calls ibv_reg_buf_mr (IBVERBS_1.17, from rdma-core 64).
+// RegBufMR registers a range of the memory from [AllocBuf]. Any PD but the one
+// that allocated it gives EINVAL.
+//
+// C keeps addr after the call, unseen by the garbage collector. Pin Go memory with
+// a [runtime.Pinner] for as long as the object lives. Write the conversion to
+// uintptr in the call itself, which moves the memory off the stack.
+//
+// It calls ibv_reg_buf_mr (IBVERBS_1.17, from rdma-core 64). See
+// [ibv_alloc_buf(3)].
+//
+// [ibv_alloc_buf(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_buf.3.md
 //
 //go:uintptrescapes
 func RegBufMR(pd *PD, buf *Buf, addr uintptr, length uint64, access AccessFlags) (*MR, error) {
@@ -1914,7 +2693,13 @@ func RegBufMR(pd *PD, buf *Buf, addr uintptr, length uint64, access AccessFlags)
 
 var symAllocDMAH = symbol{library: libibverbs, name: "ibv_alloc_dmah", version: "IBVERBS_1.15", since: 59}
 
-// AllocDMAH calls ibv_alloc_dmah (IBVERBS_1.15, from rdma-core 59).
+// AllocDMAH makes a set of PCIe hints, such as whose cache should get the data,
+// for [RegMREx].
+//
+// It calls ibv_alloc_dmah (IBVERBS_1.15, from rdma-core 59). See
+// [ibv_alloc_dmah(3)].
+//
+// [ibv_alloc_dmah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dmah.3.md
 func AllocDMAH(context *Context, attr *DMAHInitAttr) (*DMAH, error) {
 	if context == nil {
 		return nil, errNil("ibv_alloc_dmah", "context")
@@ -1928,7 +2713,12 @@ func AllocDMAH(context *Context, attr *DMAHInitAttr) (*DMAH, error) {
 
 var symDeallocDMAH = symbol{library: libibverbs, name: "ibv_dealloc_dmah", version: "IBVERBS_1.15", since: 59}
 
-// DeallocDMAH calls ibv_dealloc_dmah (IBVERBS_1.15, from rdma-core 59).
+// DeallocDMAH frees a set of hints, after the regions that use it.
+//
+// It calls ibv_dealloc_dmah (IBVERBS_1.15, from rdma-core 59). See
+// [ibv_alloc_dmah(3)].
+//
+// [ibv_alloc_dmah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dmah.3.md
 func DeallocDMAH(dmah *DMAH) error {
 	if dmah == nil {
 		return errNil("ibv_dealloc_dmah", "dmah")
@@ -1940,8 +2730,13 @@ func DeallocDMAH(dmah *DMAH) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(dmah))))
 }
 
-// QueryRTValuesEx is the inline ibv_query_rt_values_ex, which calls the slot
-// verbs_context.query_rt_values.
+// QueryRTValuesEx reads the device's clock, which completion timestamps are taken
+// from. EFA has none.
+//
+// It is the inline ibv_query_rt_values_ex, which calls the slot
+// verbs_context.query_rt_values. See [ibv_query_rt_values_ex(3)].
+//
+// [ibv_query_rt_values_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_rt_values_ex.3
 func QueryRTValuesEx(context *Context, values *ValuesEx) error {
 	if context == nil {
 		return errNil("ibv_query_rt_values_ex", "context")
@@ -1953,7 +2748,13 @@ func QueryRTValuesEx(context *Context, values *ValuesEx) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(values))))
 }
 
-// QueryDeviceEx is the inline ibv_query_device_ex.
+// QueryDeviceEx is [QueryDevice] with the capabilities that were added later;
+// input may be nil. If the provider has no extended query, only attr.OrigAttr is
+// filled.
+//
+// It is the inline ibv_query_device_ex. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 func QueryDeviceEx(context *Context, input *QueryDeviceExInput, attr *DeviceAttrEx) error {
 	if context == nil {
 		return errNil("ibv_query_device_ex", "context")
@@ -1961,7 +2762,16 @@ func QueryDeviceEx(context *Context, input *QueryDeviceExInput, attr *DeviceAttr
 	return queryDeviceEx(context, input, attr)
 }
 
-// OpenQP is the inline ibv_open_qp, which calls the slot verbs_context.open_qp.
+// OpenQP takes a reference to a receiving XRC QP that already exists. [DestroyQP]
+// drops it.
+//
+// C keeps qpOpenAttr.QPContext after the call, unseen by the garbage collector.
+// Pin Go memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It is the inline ibv_open_qp, which calls the slot verbs_context.open_qp. See
+// [ibv_open_qp(3)].
+//
+// [ibv_open_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_qp.3
 func OpenQP(context *Context, qpOpenAttr *QPOpenAttr) (*QP, error) {
 	if context == nil {
 		return nil, errNil("ibv_open_qp", "context")
@@ -1975,7 +2785,13 @@ func OpenQP(context *Context, qpOpenAttr *QPOpenAttr) (*QP, error) {
 
 var symModifyQP = symbol{library: libibverbs, name: "ibv_modify_qp", version: "IBVERBS_1.1", since: 11}
 
-// ModifyQP calls ibv_modify_qp (IBVERBS_1.1, from rdma-core 11).
+// ModifyQP sets the attributes that attrMask names. Each change of state has its
+// own mask, or fails with EINVAL: on EFA, INIT takes the pkey index, the port and
+// the qkey, RTR only the state, and RTS the send PSN.
+//
+// It calls ibv_modify_qp (IBVERBS_1.1, from rdma-core 11). See [ibv_modify_qp(3)].
+//
+// [ibv_modify_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp.3
 func ModifyQP(qp *QP, attr *QPAttr, attrMask QPAttrMask) error {
 	if qp == nil {
 		return errNil("ibv_modify_qp", "qp")
@@ -1987,8 +2803,12 @@ func ModifyQP(qp *QP, attr *QPAttr, attrMask QPAttrMask) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(qp)), uintptr(unsafe.Pointer(attr)), uintptr(attrMask)))
 }
 
-// ModifyQPRateLimit is the inline ibv_modify_qp_rate_limit, which calls the slot
-// verbs_context.modify_qp_rate_limit.
+// ModifyQPRateLimit paces what a QP sends, within the device's [PacketPacingCaps].
+//
+// It is the inline ibv_modify_qp_rate_limit, which calls the slot
+// verbs_context.modify_qp_rate_limit. See [ibv_modify_qp_rate_limit(3)].
+//
+// [ibv_modify_qp_rate_limit(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp_rate_limit.3
 func ModifyQPRateLimit(qp *QP, attr *QPRateLimitAttr) error {
 	if qp == nil || qp.Context == nil {
 		return errNil("ibv_modify_qp_rate_limit", "qp")
@@ -2002,8 +2822,13 @@ func ModifyQPRateLimit(qp *QP, attr *QPRateLimitAttr) error {
 
 var symQPAttachCompCntr = symbol{library: libibverbs, name: "ibv_qp_attach_comp_cntr", version: "IBVERBS_1.18", since: 65}
 
-// QPAttachCompCntr calls ibv_qp_attach_comp_cntr (IBVERBS_1.18, from rdma-core
-// 65).
+// QPAttachCompCntr has a counter count some of a QP's operations, for the rest of
+// the QP's life. Call it before the QP reaches RTR.
+//
+// It calls ibv_qp_attach_comp_cntr (IBVERBS_1.18, from rdma-core 65). See
+// [ibv_qp_attach_comp_cntr(3)].
+//
+// [ibv_qp_attach_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_qp_attach_comp_cntr.3.md
 func QPAttachCompCntr(qp *QP, compCntr *CompCntr, attr *QPAttachCompCntrAttr) error {
 	if qp == nil {
 		return errNil("ibv_qp_attach_comp_cntr", "qp")
@@ -2017,8 +2842,14 @@ func QPAttachCompCntr(qp *QP, compCntr *CompCntr, attr *QPAttachCompCntrAttr) er
 
 var symQueryQPDataInOrder = symbol{library: libibverbs, name: "ibv_query_qp_data_in_order", version: "IBVERBS_1.14", since: 36}
 
-// QueryQPDataInOrder calls ibv_query_qp_data_in_order (IBVERBS_1.14, from
-// rdma-core 36).
+// QueryQPDataInOrder says whether the bytes of one message reach this QP's memory
+// in order. With no flags the result is 1 or 0, not a set of capabilities. It
+// promises nothing between messages.
+//
+// It calls ibv_query_qp_data_in_order (IBVERBS_1.14, from rdma-core 36). See
+// [ibv_query_qp_data_in_order(3)].
+//
+// [ibv_query_qp_data_in_order(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_qp_data_in_order.3.md
 func QueryQPDataInOrder(qp *QP, op WROpcode, flags QueryQPDataInOrderFlags) (QueryQPDataInOrderCaps, error) {
 	if qp == nil {
 		return 0, errNil("ibv_query_qp_data_in_order", "qp")
@@ -2033,7 +2864,12 @@ func QueryQPDataInOrder(qp *QP, op WROpcode, flags QueryQPDataInOrderFlags) (Que
 
 var symQueryQP = symbol{library: libibverbs, name: "ibv_query_qp", version: "IBVERBS_1.1", since: 11}
 
-// QueryQP calls ibv_query_qp (IBVERBS_1.1, from rdma-core 11).
+// QueryQP reads at least the attributes that attrMask names, and those that the QP
+// was created with. Neither pointer may be nil.
+//
+// It calls ibv_query_qp (IBVERBS_1.1, from rdma-core 11). See [ibv_query_qp(3)].
+//
+// [ibv_query_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_qp.3
 func QueryQP(qp *QP, attr *QPAttr, attrMask QPAttrMask, initAttr *QPInitAttr) error {
 	if qp == nil {
 		return errNil("ibv_query_qp", "qp")
@@ -2047,7 +2883,13 @@ func QueryQP(qp *QP, attr *QPAttr, attrMask QPAttrMask, initAttr *QPInitAttr) er
 
 var symDestroyQP = symbol{library: libibverbs, name: "ibv_destroy_qp", version: "IBVERBS_1.1", since: 11}
 
-// DestroyQP calls ibv_destroy_qp (IBVERBS_1.1, from rdma-core 11).
+// DestroyQP frees a queue pair. On EFA, first move it to ERR and empty its CQs,
+// because libefa can crash on a completion whose QP is gone.
+//
+// It calls ibv_destroy_qp (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_qp(3)].
+//
+// [ibv_create_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3
 func DestroyQP(qp *QP) error {
 	if qp == nil {
 		return errNil("ibv_destroy_qp", "qp")
@@ -2059,7 +2901,15 @@ func DestroyQP(qp *QP) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(qp))))
 }
 
-// CreateWQ is the inline ibv_create_wq.
+// CreateWQ makes a receive queue with no QP of its own, for use in an
+// [RWQIndTable]. It takes no packets until [ModifyWQ] makes it ready.
+//
+// C keeps wqInitAttr.WQContext after the call, unseen by the garbage collector.
+// Pin Go memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It is the inline ibv_create_wq. See [ibv_create_wq(3)].
+//
+// [ibv_create_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_wq.3
 func CreateWQ(context *Context, wqInitAttr *WQInitAttr) (*WQ, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_wq", "context")
@@ -2067,8 +2917,12 @@ func CreateWQ(context *Context, wqInitAttr *WQInitAttr) (*WQ, error) {
 	return createWQ(context, wqInitAttr)
 }
 
-// ModifyWQ is the inline ibv_modify_wq, which calls the slot
-// verbs_context.modify_wq.
+// ModifyWQ changes a work queue's state or flags.
+//
+// It is the inline ibv_modify_wq, which calls the slot verbs_context.modify_wq.
+// See [ibv_modify_wq(3)].
+//
+// [ibv_modify_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_wq.3
 func ModifyWQ(wq *WQ, wqAttr *WQAttr) error {
 	if wq == nil || wq.Context == nil {
 		return errNil("ibv_modify_wq", "wq")
@@ -2080,8 +2934,12 @@ func ModifyWQ(wq *WQ, wqAttr *WQAttr) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(wq)), uintptr(unsafe.Pointer(wqAttr))))
 }
 
-// DestroyWQ is the inline ibv_destroy_wq, which calls the slot
-// verbs_context.destroy_wq.
+// DestroyWQ frees a work queue, after the tables that list it.
+//
+// It is the inline ibv_destroy_wq, which calls the slot verbs_context.destroy_wq.
+// See [ibv_create_wq(3)].
+//
+// [ibv_create_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_wq.3
 func DestroyWQ(wq *WQ) error {
 	if wq == nil || wq.Context == nil {
 		return errNil("ibv_destroy_wq", "wq")
@@ -2093,8 +2951,12 @@ func DestroyWQ(wq *WQ) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(wq))))
 }
 
-// CreateRWQIndTable is the inline ibv_create_rwq_ind_table, which calls the slot
-// verbs_context.create_rwq_ind_table.
+// CreateRWQIndTable makes the table from which a packet's hash picks a work queue.
+//
+// It is the inline ibv_create_rwq_ind_table, which calls the slot
+// verbs_context.create_rwq_ind_table. See [ibv_create_rwq_ind_table(3)].
+//
+// [ibv_create_rwq_ind_table(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_rwq_ind_table.3
 func CreateRWQIndTable(context *Context, initAttr *RWQIndTableInitAttr) (*RWQIndTable, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_rwq_ind_table", "context")
@@ -2106,8 +2968,12 @@ func CreateRWQIndTable(context *Context, initAttr *RWQIndTableInitAttr) (*RWQInd
 	return toObject[RWQIndTable](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(initAttr))))
 }
 
-// DestroyRWQIndTable is the inline ibv_destroy_rwq_ind_table, which calls the slot
-// verbs_context.destroy_rwq_ind_table.
+// DestroyRWQIndTable frees an indirection table, after the QPs that use it.
+//
+// It is the inline ibv_destroy_rwq_ind_table, which calls the slot
+// verbs_context.destroy_rwq_ind_table. See [ibv_create_rwq_ind_table(3)].
+//
+// [ibv_create_rwq_ind_table(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_rwq_ind_table.3
 func DestroyRWQIndTable(rwqIndTable *RWQIndTable) error {
 	if rwqIndTable == nil || rwqIndTable.Context == nil {
 		return errNil("ibv_destroy_rwq_ind_table", "rwqIndTable")
@@ -2119,8 +2985,14 @@ func DestroyRWQIndTable(rwqIndTable *RWQIndTable) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(rwqIndTable))))
 }
 
-// PostSend is the inline ibv_post_send, which calls the slot
-// ibv_context_ops.post_send.
+// PostSend queues a chain of requests; on an error *badWR is the first that was
+// refused, and ENOMEM means that the queue is full. On EFA it only sends, and each
+// request must be signaled. For RDMA see [WRStart].
+//
+// It is the inline ibv_post_send, which calls the slot ibv_context_ops.post_send.
+// See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 func PostSend(qp *QP, wr *SendWR, badWR **SendWR) error {
 	if qp == nil || qp.Context == nil {
 		return errNil("ibv_post_send", "qp")
@@ -2133,8 +3005,14 @@ func PostSend(qp *QP, wr *SendWR, badWR **SendWR) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(qp)), dl.Pointer(unsafe.Pointer(wr)), dl.Pointer(unsafe.Pointer(badWR))))
 }
 
-// PostRecv is the inline ibv_post_recv, which calls the slot
-// ibv_context_ops.post_recv.
+// PostRecv queues a chain of buffers for incoming messages. On an error *badWR is
+// the first request that was refused, and those before it are posted. ENOMEM means
+// that the queue is full.
+//
+// It is the inline ibv_post_recv, which calls the slot ibv_context_ops.post_recv.
+// See [ibv_post_recv(3)].
+//
+// [ibv_post_recv(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_recv.3
 func PostRecv(qp *QP, wr *RecvWR, badWR **RecvWR) error {
 	if qp == nil || qp.Context == nil {
 		return errNil("ibv_post_recv", "qp")
@@ -2149,7 +3027,13 @@ func PostRecv(qp *QP, wr *RecvWR, badWR **RecvWR) error {
 
 var symCreateAH = symbol{library: libibverbs, name: "ibv_create_ah", version: "IBVERBS_1.1", since: 11}
 
-// CreateAH calls ibv_create_ah (IBVERBS_1.1, from rdma-core 11).
+// CreateAH makes the handle by which sends name a remote port. On EFA an unknown
+// GID, or one in another zone, gives EINVAL, and the target of an RDMA read or
+// write needs a handle for the initiator too.
+//
+// It calls ibv_create_ah (IBVERBS_1.1, from rdma-core 11). See [ibv_create_ah(3)].
+//
+// [ibv_create_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3
 func CreateAH(pd *PD, attr *AHAttr) (*AH, error) {
 	if pd == nil {
 		return nil, errNil("ibv_create_ah", "pd")
@@ -2163,7 +3047,12 @@ func CreateAH(pd *PD, attr *AHAttr) (*AH, error) {
 
 var symInitAHFromWC = symbol{library: libibverbs, name: "ibv_init_ah_from_wc", version: "IBVERBS_1.1", since: 11}
 
-// InitAHFromWC calls ibv_init_ah_from_wc (IBVERBS_1.1, from rdma-core 11).
+// InitAHFromWC fills ahAttr as [CreateAHFromWC] would, and creates nothing.
+//
+// It calls ibv_init_ah_from_wc (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_ah_from_wc(3)].
+//
+// [ibv_create_ah_from_wc(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah_from_wc.3
 func InitAHFromWC(context *Context, portNum uint8, wc *WC, grh *GRH, ahAttr *AHAttr) error {
 	if context == nil {
 		return errNil("ibv_init_ah_from_wc", "context")
@@ -2177,7 +3066,13 @@ func InitAHFromWC(context *Context, portNum uint8, wc *WC, grh *GRH, ahAttr *AHA
 
 var symCreateAHFromWC = symbol{library: libibverbs, name: "ibv_create_ah_from_wc", version: "IBVERBS_1.1", since: 11}
 
-// CreateAHFromWC calls ibv_create_ah_from_wc (IBVERBS_1.1, from rdma-core 11).
+// CreateAHFromWC makes a handle for answering a UD message, from its completion
+// and the header in its buffer. SRD has no such header: use [EFAWCReadSGID].
+//
+// It calls ibv_create_ah_from_wc (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_ah_from_wc(3)].
+//
+// [ibv_create_ah_from_wc(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah_from_wc.3
 func CreateAHFromWC(pd *PD, wc *WC, grh *GRH, portNum uint8) (*AH, error) {
 	if pd == nil {
 		return nil, errNil("ibv_create_ah_from_wc", "pd")
@@ -2191,7 +3086,12 @@ func CreateAHFromWC(pd *PD, wc *WC, grh *GRH, portNum uint8) (*AH, error) {
 
 var symDestroyAH = symbol{library: libibverbs, name: "ibv_destroy_ah", version: "IBVERBS_1.1", since: 11}
 
-// DestroyAH calls ibv_destroy_ah (IBVERBS_1.1, from rdma-core 11).
+// DestroyAH frees an address handle. Wait first for the requests that use it.
+//
+// It calls ibv_destroy_ah (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_create_ah(3)].
+//
+// [ibv_create_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3
 func DestroyAH(ah *AH) error {
 	if ah == nil {
 		return errNil("ibv_destroy_ah", "ah")
@@ -2205,7 +3105,13 @@ func DestroyAH(ah *AH) error {
 
 var symAttachMcast = symbol{library: libibverbs, name: "ibv_attach_mcast", version: "IBVERBS_1.1", since: 11}
 
-// AttachMcast calls ibv_attach_mcast (IBVERBS_1.1, from rdma-core 11).
+// AttachMcast has a UD QP receive a multicast group's messages. It does not join
+// the group in the fabric.
+//
+// It calls ibv_attach_mcast (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_attach_mcast(3)].
+//
+// [ibv_attach_mcast(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_attach_mcast.3.md
 func AttachMcast(qp *QP, gid *GID, lid uint16) error {
 	if qp == nil {
 		return errNil("ibv_attach_mcast", "qp")
@@ -2219,7 +3125,12 @@ func AttachMcast(qp *QP, gid *GID, lid uint16) error {
 
 var symDetachMcast = symbol{library: libibverbs, name: "ibv_detach_mcast", version: "IBVERBS_1.1", since: 11}
 
-// DetachMcast calls ibv_detach_mcast (IBVERBS_1.1, from rdma-core 11).
+// DetachMcast undoes [AttachMcast]. A QP cannot be destroyed while it is attached.
+//
+// It calls ibv_detach_mcast (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_attach_mcast(3)].
+//
+// [ibv_attach_mcast(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_attach_mcast.3.md
 func DetachMcast(qp *QP, gid *GID, lid uint16) error {
 	if qp == nil {
 		return errNil("ibv_detach_mcast", "qp")
@@ -2233,7 +3144,12 @@ func DetachMcast(qp *QP, gid *GID, lid uint16) error {
 
 var symForkInit = symbol{library: libibverbs, name: "ibv_fork_init", version: "IBVERBS_1.1", since: 11}
 
-// ForkInit calls ibv_fork_init (IBVERBS_1.1, from rdma-core 11).
+// ForkInit keeps registered pages out of child processes, which older kernels need
+// if the program forks. It works only before the first registration.
+//
+// It calls ibv_fork_init (IBVERBS_1.1, from rdma-core 11). See [ibv_fork_init(3)].
+//
+// [ibv_fork_init(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_fork_init.3.md
 func ForkInit() error {
 	fn, err := symForkInit.address()
 	if err != nil {
@@ -2244,8 +3160,13 @@ func ForkInit() error {
 
 var symIsForkInitialized = symbol{library: libibverbs, name: "ibv_is_fork_initialized", version: "IBVERBS_1.13", since: 35}
 
-// IsForkInitialized calls ibv_is_fork_initialized (IBVERBS_1.13, from rdma-core
-// 35).
+// IsForkInitialized says whether [ForkInit] is in effect, is not, or is needless
+// on this kernel.
+//
+// It calls ibv_is_fork_initialized (IBVERBS_1.13, from rdma-core 35). See
+// [ibv_is_fork_initialized(3)].
+//
+// [ibv_is_fork_initialized(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_is_fork_initialized.3.md
 func IsForkInitialized() (ForkStatus, error) {
 	fn, err := symIsForkInitialized.address()
 	if err != nil {
@@ -2257,7 +3178,13 @@ func IsForkInitialized() (ForkStatus, error) {
 
 var symNodeTypeStr = symbol{library: libibverbs, name: "ibv_node_type_str", version: "IBVERBS_1.1", since: 11}
 
-// NodeTypeStr calls ibv_node_type_str (IBVERBS_1.1, from rdma-core 11).
+// NodeTypeStr returns libibverbs' English for a node type. [NodeType.String] gives
+// the constant's name, and needs no library.
+//
+// It calls ibv_node_type_str (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_event_type_str(3)].
+//
+// [ibv_event_type_str(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_event_type_str.3.md
 func NodeTypeStr(nodeType NodeType) (string, error) {
 	fn, err := symNodeTypeStr.address()
 	if err != nil {
@@ -2268,7 +3195,13 @@ func NodeTypeStr(nodeType NodeType) (string, error) {
 
 var symPortStateStr = symbol{library: libibverbs, name: "ibv_port_state_str", version: "IBVERBS_1.1", since: 11}
 
-// PortStateStr calls ibv_port_state_str (IBVERBS_1.1, from rdma-core 11).
+// PortStateStr returns libibverbs' English for a port state. [PortState.String]
+// gives the constant's name, and needs no library.
+//
+// It calls ibv_port_state_str (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_event_type_str(3)].
+//
+// [ibv_event_type_str(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_event_type_str.3.md
 func PortStateStr(portState PortState) (string, error) {
 	fn, err := symPortStateStr.address()
 	if err != nil {
@@ -2279,7 +3212,13 @@ func PortStateStr(portState PortState) (string, error) {
 
 var symEventTypeStr = symbol{library: libibverbs, name: "ibv_event_type_str", version: "IBVERBS_1.1", since: 11}
 
-// EventTypeStr calls ibv_event_type_str (IBVERBS_1.1, from rdma-core 11).
+// EventTypeStr returns libibverbs' English for an event type. [EventType.String]
+// gives the constant's name, and needs no library.
+//
+// It calls ibv_event_type_str (IBVERBS_1.1, from rdma-core 11). See
+// [ibv_event_type_str(3)].
+//
+// [ibv_event_type_str(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_event_type_str.3.md
 func EventTypeStr(event EventType) (string, error) {
 	fn, err := symEventTypeStr.address()
 	if err != nil {
@@ -2290,8 +3229,10 @@ func EventTypeStr(event EventType) (string, error) {
 
 var symResolveEthL2FromGID = symbol{library: libibverbs, name: "ibv_resolve_eth_l2_from_gid", version: "IBVERBS_1.1", since: 11}
 
-// ResolveEthL2FromGID calls ibv_resolve_eth_l2_from_gid (IBVERBS_1.1, from
-// rdma-core 11).
+// ResolveEthL2FromGID looks up the MAC address and VLAN behind a RoCE GID. It is
+// for providers, and may block on the network.
+//
+// It calls ibv_resolve_eth_l2_from_gid (IBVERBS_1.1, from rdma-core 11).
 func ResolveEthL2FromGID(context *Context, attr *AHAttr, ethMAC *[6]uint8, vid *uint16) error {
 	if context == nil {
 		return errNil("ibv_resolve_eth_l2_from_gid", "context")
@@ -2303,13 +3244,20 @@ func ResolveEthL2FromGID(context *Context, attr *AHAttr, ethMAC *[6]uint8, vid *
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(attr)), uintptr(unsafe.Pointer(ethMAC)), uintptr(unsafe.Pointer(vid))))
 }
 
-// IsQPTSupported is the inline ibv_is_qpt_supported.
+// IsQPTSupported tests a QP type against a mask such as [TSOCaps].SupportedQPTs.
+//
+// It is the inline ibv_is_qpt_supported.
 func IsQPTSupported(caps uint32, qpt QPType) bool {
 	return isQPTSupported(caps, qpt)
 }
 
-// CreateCounters is the inline ibv_create_counters, which calls the slot
-// verbs_context.create_counters.
+// CreateCounters makes an empty set of flow counters. These are not the completion
+// counters of [CreateCompCntr].
+//
+// It is the inline ibv_create_counters, which calls the slot
+// verbs_context.create_counters. See [ibv_create_counters(3)].
+//
+// [ibv_create_counters(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_counters.3.md
 func CreateCounters(context *Context, initAttr *CountersInitAttr) (*Counters, error) {
 	if context == nil {
 		return nil, errNil("ibv_create_counters", "context")
@@ -2321,8 +3269,12 @@ func CreateCounters(context *Context, initAttr *CountersInitAttr) (*Counters, er
 	return toObject[Counters](dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(initAttr))))
 }
 
-// DestroyCounters is the inline ibv_destroy_counters, which calls the slot
-// verbs_context.destroy_counters.
+// DestroyCounters frees a set of flow counters, after the rules that use it.
+//
+// It is the inline ibv_destroy_counters, which calls the slot
+// verbs_context.destroy_counters. See [ibv_create_counters(3)].
+//
+// [ibv_create_counters(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_counters.3.md
 func DestroyCounters(counters *Counters) error {
 	if counters == nil || counters.Context == nil {
 		return errNil("ibv_destroy_counters", "counters")
@@ -2334,8 +3286,14 @@ func DestroyCounters(counters *Counters) error {
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(counters))))
 }
 
-// AttachCountersPointFlow is the inline ibv_attach_counters_point_flow, which
-// calls the slot verbs_context.attach_counters_point_flow.
+// AttachCountersPointFlow says what one index of a set counts. With a nil flow, it
+// applies to the rules that are later created with the set.
+//
+// It is the inline ibv_attach_counters_point_flow, which calls the slot
+// verbs_context.attach_counters_point_flow. See
+// [ibv_attach_counters_point_flow(3)].
+//
+// [ibv_attach_counters_point_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_attach_counters_point_flow.3.md
 func AttachCountersPointFlow(counters *Counters, attr *CounterAttachAttr, flow *Flow) error {
 	if counters == nil || counters.Context == nil {
 		return errNil("ibv_attach_counters_point_flow", "counters")
@@ -2347,8 +3305,13 @@ func AttachCountersPointFlow(counters *Counters, attr *CounterAttachAttr, flow *
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(counters)), uintptr(unsafe.Pointer(attr)), uintptr(unsafe.Pointer(flow))))
 }
 
-// ReadCounters is the inline ibv_read_counters, which calls the slot
-// verbs_context.read_counters.
+// ReadCounters writes ncounters counts to the array that starts at countersValue.
+// It fails until a rule uses the set.
+//
+// It is the inline ibv_read_counters, which calls the slot
+// verbs_context.read_counters. See [ibv_read_counters(3)].
+//
+// [ibv_read_counters(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_read_counters.3.md
 func ReadCounters(counters *Counters, countersValue *uint64, ncounters uint32, flags uint32) error {
 	if counters == nil || counters.Context == nil {
 		return errNil("ibv_read_counters", "counters")
@@ -2360,14 +3323,22 @@ func ReadCounters(counters *Counters, countersValue *uint64, ncounters uint32, f
 	return toStatus(dl.Call(fn, uintptr(unsafe.Pointer(counters)), uintptr(unsafe.Pointer(countersValue)), uintptr(ncounters), uintptr(flags)))
 }
 
-// FlowLabelToUDPSport is the inline ibv_flow_label_to_udp_sport.
+// FlowLabelToUDPSport returns the UDP source port that RoCE v2 derives from a flow
+// label.
+//
+// It is the inline ibv_flow_label_to_udp_sport.
 func FlowLabelToUDPSport(fl uint32) uint16 {
 	return flowLabelToUDPSport(fl, IBRoCEUDPEncapValidPortMin)
 }
 
 var symSetECE = symbol{library: libibverbs, name: "ibv_set_ece", version: "IBVERBS_1.10", since: 31}
 
-// SetECE calls ibv_set_ece (IBVERBS_1.10, from rdma-core 31).
+// SetECE applies the peer's connection options to a QP, and leaves in ece those
+// that were accepted.
+//
+// It calls ibv_set_ece (IBVERBS_1.10, from rdma-core 31). See [ibv_set_ece(3)].
+//
+// [ibv_set_ece(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_set_ece.3.md
 func SetECE(qp *QP, ece *ECE) error {
 	if qp == nil {
 		return errNil("ibv_set_ece", "qp")
@@ -2381,7 +3352,13 @@ func SetECE(qp *QP, ece *ECE) error {
 
 var symQueryECE = symbol{library: libibverbs, name: "ibv_query_ece", version: "IBVERBS_1.10", since: 31}
 
-// QueryECE calls ibv_query_ece (IBVERBS_1.10, from rdma-core 31).
+// QueryECE reads the vendor's connection options that a QP offers, to send to its
+// peer.
+//
+// It calls ibv_query_ece (IBVERBS_1.10, from rdma-core 31). See
+// [ibv_query_ece(3)].
+//
+// [ibv_query_ece(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_ece.3.md
 func QueryECE(qp *QP, ece *ECE) error {
 	if qp == nil {
 		return errNil("ibv_query_ece", "qp")
@@ -2395,7 +3372,13 @@ func QueryECE(qp *QP, ece *ECE) error {
 
 var symEFAQueryDevice = symbol{library: libefa, name: "efadv_query_device", version: "EFA_1.1", since: 26}
 
-// EFAQueryDevice calls efadv_query_device (EFA_1.1, from rdma-core 26).
+// EFAQueryDevice fills attr with an EFA's queue limits and capabilities, and gives
+// EOPNOTSUPP on any other device. Pass unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_query_device (EFA_1.1, from rdma-core 26). See
+// [efadv_query_device(3)].
+//
+// [efadv_query_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_device.3.md
 func EFAQueryDevice(ibvctx *Context, attr *EFADeviceAttr, inlen uint32) error {
 	if ibvctx == nil {
 		return errNil("efadv_query_device", "ibvctx")
@@ -2409,7 +3392,13 @@ func EFAQueryDevice(ibvctx *Context, attr *EFADeviceAttr, inlen uint32) error {
 
 var symEFAGetMaxSQDepth = symbol{library: libefa, name: "efadv_get_max_sq_depth", version: "EFA_1.5", since: 63}
 
-// EFAGetMaxSQDepth calls efadv_get_max_sq_depth (EFA_1.5, from rdma-core 63).
+// EFAGetMaxSQDepth returns how deep a send queue can be if its requests are as
+// large as attr says. Pass unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_get_max_sq_depth (EFA_1.5, from rdma-core 63). See
+// [efadv_get_sq_max_depth(3)].
+//
+// [efadv_get_sq_max_depth(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_get_sq_max_depth.3.md
 func EFAGetMaxSQDepth(ibvctx *Context, attr *EFASQDepthAttr, inlen uint32) (int, error) {
 	if ibvctx == nil {
 		return 0, errNil("efadv_get_max_sq_depth", "ibvctx")
@@ -2423,7 +3412,13 @@ func EFAGetMaxSQDepth(ibvctx *Context, attr *EFASQDepthAttr, inlen uint32) (int,
 
 var symEFAGetMaxRQDepth = symbol{library: libefa, name: "efadv_get_max_rq_depth", version: "EFA_1.5", since: 63}
 
-// EFAGetMaxRQDepth calls efadv_get_max_rq_depth (EFA_1.5, from rdma-core 63).
+// EFAGetMaxRQDepth returns how deep a receive queue can be with that many ranges
+// in each request. Pass unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_get_max_rq_depth (EFA_1.5, from rdma-core 63). See
+// [efadv_get_rq_max_depth(3)].
+//
+// [efadv_get_rq_max_depth(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_get_rq_max_depth.3.md
 func EFAGetMaxRQDepth(ibvctx *Context, attr *EFARQDepthAttr, inlen uint32) (int, error) {
 	if ibvctx == nil {
 		return 0, errNil("efadv_get_max_rq_depth", "ibvctx")
@@ -2437,7 +3432,12 @@ func EFAGetMaxRQDepth(ibvctx *Context, attr *EFARQDepthAttr, inlen uint32) (int,
 
 var symEFAQueryAH = symbol{library: libefa, name: "efadv_query_ah", version: "EFA_1.1", since: 26}
 
-// EFAQueryAH calls efadv_query_ah (EFA_1.1, from rdma-core 26).
+// EFAQueryAH gives the device's number for an address handle. Pass
+// unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_query_ah (EFA_1.1, from rdma-core 26). See [efadv_query_ah(3)].
+//
+// [efadv_query_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_ah.3.md
 func EFAQueryAH(ibvah *AH, attr *EFAAHAttr, inlen uint32) error {
 	if ibvah == nil {
 		return errNil("efadv_query_ah", "ibvah")
@@ -2451,7 +3451,16 @@ func EFAQueryAH(ibvah *AH, attr *EFAAHAttr, inlen uint32) error {
 
 var symEFACreateDriverQP = symbol{library: libefa, name: "efadv_create_driver_qp", version: "EFA_1.0", since: 24}
 
-// EFACreateDriverQP calls efadv_create_driver_qp (EFA_1.0, from rdma-core 24).
+// EFACreateDriverQP makes an SRD queue pair that can only use [PostSend], and so
+// has no RDMA. Set attr.QPType to [QPTypeDriver].
+//
+// C keeps attr.QPContext after the call, unseen by the garbage collector. Pin Go
+// memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls efadv_create_driver_qp (EFA_1.0, from rdma-core 24). See
+// [efadv_create_driver_qp(3)].
+//
+// [efadv_create_driver_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_driver_qp.3.md
 func EFACreateDriverQP(ibvpd *PD, attr *QPInitAttr, driverQPType EFAQPDriverType) (*QP, error) {
 	if ibvpd == nil {
 		return nil, errNil("efadv_create_driver_qp", "ibvpd")
@@ -2465,7 +3474,17 @@ func EFACreateDriverQP(ibvpd *PD, attr *QPInitAttr, driverQPType EFAQPDriverType
 
 var symEFACreateQPEx = symbol{library: libefa, name: "efadv_create_qp_ex", version: "EFA_1.1", since: 26}
 
-// EFACreateQPEx calls efadv_create_qp_ex (EFA_1.1, from rdma-core 26).
+// EFACreateQPEx makes an SRD queue pair, which is reliable and unordered. Set
+// attrEx.QPType to [QPTypeDriver], and pass unsafe.Sizeof(*efaAttr) as inlen.
+// Bring it to RTS with [ModifyQP].
+//
+// C keeps attrEx.QPContext after the call, unseen by the garbage collector. Pin Go
+// memory with a [runtime.Pinner] for as long as the object lives.
+//
+// It calls efadv_create_qp_ex (EFA_1.1, from rdma-core 26). See
+// [efadv_create_qp_ex(3)].
+//
+// [efadv_create_qp_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_qp_ex.3.md
 func EFACreateQPEx(ibvctx *Context, attrEx *QPInitAttrEx, efaAttr *EFAQPInitAttr, inlen uint32) (*QP, error) {
 	if ibvctx == nil {
 		return nil, errNil("efadv_create_qp_ex", "ibvctx")
@@ -2479,7 +3498,14 @@ func EFACreateQPEx(ibvctx *Context, attrEx *QPInitAttrEx, efaAttr *EFAQPInitAttr
 
 var symEFAQueryQPWQs = symbol{library: libefa, name: "efadv_query_qp_wqs", version: "EFA_1.4", since: 59}
 
-// EFAQueryQPWQs calls efadv_query_qp_wqs (EFA_1.4, from rdma-core 59).
+// EFAQueryQPWQs gives the addresses of a QP's rings and doorbells, for code that
+// posts without libefa. Do not then post through libefa too. Pass
+// unsafe.Sizeof(*sqAttr) as inlen.
+//
+// It calls efadv_query_qp_wqs (EFA_1.4, from rdma-core 59). See
+// [efadv_query_qp_wqs(3)].
+//
+// [efadv_query_qp_wqs(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_qp_wqs.3.md
 func EFAQueryQPWQs(ibvqp *QP, sqAttr *EFAWQAttr, rqAttr *EFAWQAttr, inlen uint32) error {
 	if ibvqp == nil {
 		return errNil("efadv_query_qp_wqs", "ibvqp")
@@ -2493,7 +3519,13 @@ func EFAQueryQPWQs(ibvqp *QP, sqAttr *EFAWQAttr, rqAttr *EFAWQAttr, inlen uint32
 
 var symEFAQPFromQPEx = symbol{library: libefa, name: "efadv_qp_from_ibv_qp_ex", version: "EFA_1.6", since: 64}
 
-// EFAQPFromQPEx calls efadv_qp_from_ibv_qp_ex (EFA_1.6, from rdma-core 64).
+// EFAQPFromQPEx returns the view of a QP that EFA's own setters take. It does not
+// check that the QP is an EFA's.
+//
+// It calls efadv_qp_from_ibv_qp_ex (EFA_1.6, from rdma-core 64). See
+// [efadv_wr_set_processing_hints(3)].
+//
+// [efadv_wr_set_processing_hints(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_wr_set_processing_hints.3.md
 func EFAQPFromQPEx(ibvqpx *QPEx) (*EFAQP, error) {
 	if ibvqpx == nil {
 		return nil, errNil("efadv_qp_from_ibv_qp_ex", "ibvqpx")
@@ -2505,8 +3537,14 @@ func EFAQPFromQPEx(ibvqpx *QPEx) (*EFAQP, error) {
 	return toObject[EFAQP](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(ibvqpx))))
 }
 
-// EFAWRSetProcessingHints is the inline efadv_wr_set_processing_hints, which calls
-// the slot efadv_qp.wr_set_processing_hints.
+// EFAWRSetProcessingHints tells the device what kind of traffic the current
+// request is part of. Call it after the operation, on a QP created with
+// [EFAWRExWithProcessingHints].
+//
+// It is the inline efadv_wr_set_processing_hints, which calls the slot
+// efadv_qp.wr_set_processing_hints. See [efadv_wr_set_processing_hints(3)].
+//
+// [efadv_wr_set_processing_hints(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_wr_set_processing_hints.3.md
 func EFAWRSetProcessingHints(efaQP *EFAQP, hints EFAWRProcessingHint) error {
 	if efaQP == nil {
 		return errNil("efadv_wr_set_processing_hints", "efaQP")
@@ -2521,7 +3559,16 @@ func EFAWRSetProcessingHints(efaQP *EFAQP, hints EFAWRProcessingHint) error {
 
 var symEFACreateCQ = symbol{library: libefa, name: "efadv_create_cq", version: "EFA_1.2", since: 43}
 
-// EFACreateCQ calls efadv_create_cq (EFA_1.2, from rdma-core 43).
+// EFACreateCQ is [CreateCQEx] with EFA's own completion fields, or with a ring in
+// a dma-buf. Pass unsafe.Sizeof(*efaAttr) as inlen: some releases mishandle less.
+//
+// C keeps attrEx.CQContext and efaAttr.ExtMemDMABuf after the call, unseen by the
+// garbage collector. Pin Go memory with a [runtime.Pinner] for as long as the
+// object lives.
+//
+// It calls efadv_create_cq (EFA_1.2, from rdma-core 43). See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 func EFACreateCQ(ibvctx *Context, attrEx *CQInitAttrEx, efaAttr *EFACQInitAttr, inlen uint32) (*CQEx, error) {
 	if ibvctx == nil {
 		return nil, errNil("efadv_create_cq", "ibvctx")
@@ -2535,7 +3582,12 @@ func EFACreateCQ(ibvctx *Context, attrEx *CQInitAttrEx, efaAttr *EFACQInitAttr, 
 
 var symEFAQueryCQ = symbol{library: libefa, name: "efadv_query_cq", version: "EFA_1.4", since: 59}
 
-// EFAQueryCQ calls efadv_query_cq (EFA_1.4, from rdma-core 59).
+// EFAQueryCQ gives the address of a CQ's ring, for code that polls without libefa.
+// Do not then poll through libefa too. Pass unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_query_cq (EFA_1.4, from rdma-core 59). See [efadv_query_cq(3)].
+//
+// [efadv_query_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_cq.3.md
 func EFAQueryCQ(ibvcq *CQ, attr *EFACQAttr, inlen uint32) error {
 	if ibvcq == nil {
 		return errNil("efadv_query_cq", "ibvcq")
@@ -2549,7 +3601,13 @@ func EFAQueryCQ(ibvcq *CQ, attr *EFACQAttr, inlen uint32) error {
 
 var symEFACQFromCQEx = symbol{library: libefa, name: "efadv_cq_from_ibv_cq_ex", version: "EFA_1.2", since: 43}
 
-// EFACQFromCQEx calls efadv_cq_from_ibv_cq_ex (EFA_1.2, from rdma-core 43).
+// EFACQFromCQEx returns the view of a CQ that EFA's own readers take. It does not
+// check that the CQ is an EFA's.
+//
+// It calls efadv_cq_from_ibv_cq_ex (EFA_1.2, from rdma-core 43). See
+// [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 func EFACQFromCQEx(ibvcqx *CQEx) (*EFACQ, error) {
 	if ibvcqx == nil {
 		return nil, errNil("efadv_cq_from_ibv_cq_ex", "ibvcqx")
@@ -2561,8 +3619,13 @@ func EFACQFromCQEx(ibvcqx *CQEx) (*EFACQ, error) {
 	return toObject[EFACQ](dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(ibvcqx))))
 }
 
-// EFAWCReadSGID is the inline efadv_wc_read_sgid, which calls the slot
-// efadv_cq.wc_read_sgid.
+// EFAWCReadSGID stores the address of a sender that has no address handle here.
+// ENOENT means that it has one: see [WCReadSLID]. The CQ needs [EFAWCExWithSGID].
+//
+// It is the inline efadv_wc_read_sgid, which calls the slot efadv_cq.wc_read_sgid.
+// See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 func EFAWCReadSGID(efaCQ *EFACQ, sgid *GID) error {
 	if efaCQ == nil {
 		return errNil("efadv_wc_read_sgid", "efaCQ")
@@ -2574,8 +3637,14 @@ func EFAWCReadSGID(efaCQ *EFACQ, sgid *GID) error {
 	return toStatus(dl.CallNoEscape(fn, dl.Pointer(unsafe.Pointer(efaCQ)), dl.Pointer(unsafe.Pointer(sgid))))
 }
 
-// EFAWCIsUnsolicited is the inline efadv_wc_is_unsolicited, which calls the slot
-// efadv_cq.wc_is_unsolicited (from rdma-core 52).
+// EFAWCIsUnsolicited reports whether the current completion is of a write that
+// used up no receive, so that its WRID means nothing. The CQ needs
+// [EFAWCExWithIsUnsolicited].
+//
+// It is the inline efadv_wc_is_unsolicited, which calls the slot
+// efadv_cq.wc_is_unsolicited (from rdma-core 52). See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 func EFAWCIsUnsolicited(efaCQ *EFACQ) (bool, error) {
 	if efaCQ == nil {
 		return false, errNil("efadv_wc_is_unsolicited", "efaCQ")
@@ -2590,7 +3659,17 @@ func EFAWCIsUnsolicited(efaCQ *EFACQ) (bool, error) {
 
 var symEFACreateCompCntr = symbol{library: libefa, name: "efadv_create_comp_cntr", version: "EFA_1.7", since: 65}
 
-// EFACreateCompCntr calls efadv_create_comp_cntr (EFA_1.7, from rdma-core 65).
+// EFACreateCompCntr is [CreateCompCntr] with the counts in memory of your choice,
+// such as a GPU's. Pass unsafe.Sizeof(*efaAttr) as inlen.
+//
+// C keeps efaAttr.CompCntrExtMem and efaAttr.ErrCntrExtMem after the call, unseen
+// by the garbage collector. Pin Go memory with a [runtime.Pinner] for as long as
+// the object lives.
+//
+// It calls efadv_create_comp_cntr (EFA_1.7, from rdma-core 65). See
+// [efadv_create_comp_cntr(3)].
+//
+// [efadv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_comp_cntr.3.md
 func EFACreateCompCntr(ibvctx *Context, attr *CompCntrInitAttr, efaAttr *EFACompCntrInitAttr, inlen uint32) (*CompCntr, error) {
 	if ibvctx == nil {
 		return nil, errNil("efadv_create_comp_cntr", "ibvctx")
@@ -2604,7 +3683,12 @@ func EFACreateCompCntr(ibvctx *Context, attr *CompCntrInitAttr, efaAttr *EFAComp
 
 var symEFAQueryMR = symbol{library: libefa, name: "efadv_query_mr", version: "EFA_1.3", since: 50}
 
-// EFAQueryMR calls efadv_query_mr (EFA_1.3, from rdma-core 50).
+// EFAQueryMR tells which interconnects an EFA uses to reach a region. Pass
+// unsafe.Sizeof(*attr) as inlen.
+//
+// It calls efadv_query_mr (EFA_1.3, from rdma-core 50). See [efadv_query_mr(3)].
+//
+// [efadv_query_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_mr.3.md
 func EFAQueryMR(ibvmr *MR, attr *EFAMRAttr, inlen uint32) error {
 	if ibvmr == nil {
 		return errNil("efadv_query_mr", "ibvmr")

@@ -3,11 +3,18 @@
 package verbs
 
 import (
+	"encoding/json"
 	"structs"
 	"unsafe"
 )
 
-// FlowActionESPKeymatAESGCM is struct ibv_flow_action_esp_keymat_aes_gcm.
+// FlowActionESPKeymatAESGCM holds an AES-GCM key with its salt and its initial
+// vector.
+//
+// It is struct ibv_flow_action_esp_keymat_aes_gcm. See
+// [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowActionESPKeymatAESGCM struct {
 	_      structs.HostLayout
 	IV     uint64    // iv
@@ -18,42 +25,57 @@ type FlowActionESPKeymatAESGCM struct {
 	AESKey [8]uint32 // aes_key
 }
 
-// FlowActionESPReplayBMP is struct ibv_flow_action_esp_replay_bmp.
+// FlowActionESPReplayBMP gives the size of the window that detects replayed
+// packets.
+//
+// It is struct ibv_flow_action_esp_replay_bmp. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowActionESPReplayBMP struct {
 	_    structs.HostLayout
 	Size uint32 // size
 }
 
-// FlowActionESPEncap is struct ibv_flow_action_esp_encap.
+// FlowActionESPEncap is one header in the list that a tunnel puts around a packet.
+// Its pointers are in unions, so keep what they point at alive yourself.
+//
+// It is struct ibv_flow_action_esp_encap. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowActionESPEncap struct {
 	_            structs.HostLayout
-	valPtrUnion  [1]uint64 // holds one of ValPtr, ValPtrDataU64
-	nextPtrUnion [1]uint64 // holds one of NextPtr, NextPtrDataU64
+	ValPtrUnion  [1]uint64 // holds one of ValPtr, ValPtrDataU64
+	NextPtrUnion [1]uint64 // holds one of NextPtr, NextPtrDataU64
 	Len          uint16    // len
 	Type         uint16    // type
 }
 
 // ValPtr points at the union's member val_ptr.
-func (u *FlowActionESPEncap) ValPtr() *unsafe.Pointer {
-	return (*unsafe.Pointer)(unsafe.Pointer(&u.valPtrUnion))
+func (s *FlowActionESPEncap) ValPtr() *unsafe.Pointer {
+	return (*unsafe.Pointer)(unsafe.Pointer(&s.ValPtrUnion))
 }
 
 // ValPtrDataU64 points at the union's member val_ptr_data_u64.
-func (u *FlowActionESPEncap) ValPtrDataU64() *uint64 {
-	return (*uint64)(unsafe.Pointer(&u.valPtrUnion))
+func (s *FlowActionESPEncap) ValPtrDataU64() *uint64 {
+	return (*uint64)(unsafe.Pointer(&s.ValPtrUnion))
 }
 
 // NextPtr points at the union's member next_ptr.
-func (u *FlowActionESPEncap) NextPtr() **FlowActionESPEncap {
-	return (**FlowActionESPEncap)(unsafe.Pointer(&u.nextPtrUnion))
+func (s *FlowActionESPEncap) NextPtr() **FlowActionESPEncap {
+	return (**FlowActionESPEncap)(unsafe.Pointer(&s.NextPtrUnion))
 }
 
 // NextPtrDataU64 points at the union's member next_ptr_data_u64.
-func (u *FlowActionESPEncap) NextPtrDataU64() *uint64 {
-	return (*uint64)(unsafe.Pointer(&u.nextPtrUnion))
+func (s *FlowActionESPEncap) NextPtrDataU64() *uint64 {
+	return (*uint64)(unsafe.Pointer(&s.NextPtrUnion))
 }
 
-// FlowActionESP is struct ibv_flow_action_esp.
+// FlowActionESP holds a security association's index, its sequence number and its
+// limits.
+//
+// It is struct ibv_flow_action_esp. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowActionESP struct {
 	_             structs.HostLayout
 	SPI           uint32 // spi
@@ -63,30 +85,63 @@ type FlowActionESP struct {
 	HardLimitPkts uint64 // hard_limit_pkts
 }
 
-// GIDGlobal is the struct at ibv_gid.global.
+// GIDGlobal is a GID as two halves.
+//
+// It is the struct at ibv_gid.global. See [ibv_query_gid(3)].
+//
+// [ibv_query_gid(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid.3.md
 type GIDGlobal struct {
 	_            structs.HostLayout
 	SubnetPrefix uint64 // subnet_prefix, big-endian
 	InterfaceID  uint64 // interface_id, big-endian
 }
 
-// GID is union ibv_gid.
+// HostSubnetPrefix returns SubnetPrefix in the host's byte order.
+func (s *GIDGlobal) HostSubnetPrefix() uint64 {
+	return BigEndian(s.SubnetPrefix)
+}
+
+// SetHostSubnetPrefix sets SubnetPrefix from a value in the host's byte order.
+func (s *GIDGlobal) SetHostSubnetPrefix(v uint64) {
+	s.SubnetPrefix = BigEndian(v)
+}
+
+// HostInterfaceID returns InterfaceID in the host's byte order.
+func (s *GIDGlobal) HostInterfaceID() uint64 {
+	return BigEndian(s.InterfaceID)
+}
+
+// SetHostInterfaceID sets InterfaceID from a value in the host's byte order.
+func (s *GIDGlobal) SetHostInterfaceID(v uint64) {
+	s.InterfaceID = BigEndian(v)
+}
+
+// GID is the 16-byte address of a port. It prints, and marshals to text and JSON,
+// as an IPv6 address.
+//
+// It is union ibv_gid. See [ibv_query_gid(3)].
+//
+// [ibv_query_gid(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid.3.md
 type GID struct {
 	_     structs.HostLayout
-	union [2]uint64 // holds one of Raw, Global
+	Union [2]uint64 // holds one of Raw, Global
 }
 
 // Raw points at the union's member raw.
-func (u *GID) Raw() *[16]uint8 {
-	return (*[16]uint8)(unsafe.Pointer(&u.union))
+func (s *GID) Raw() *[16]uint8 {
+	return (*[16]uint8)(unsafe.Pointer(&s.Union))
 }
 
 // Global points at the union's member global.
-func (u *GID) Global() *GIDGlobal {
-	return (*GIDGlobal)(unsafe.Pointer(&u.union))
+func (s *GID) Global() *GIDGlobal {
+	return (*GIDGlobal)(unsafe.Pointer(&s.Union))
 }
 
-// GIDEntry is struct ibv_gid_entry.
+// GIDEntry is an address with its place in the device's tables.
+//
+// It is struct ibv_gid_entry. See [ibv_query_gid_ex(3)].
+//
+// [ibv_query_gid_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_gid_ex.3.md
 type GIDEntry struct {
 	_           structs.HostLayout
 	GID         GID     // gid
@@ -96,7 +151,12 @@ type GIDEntry struct {
 	NdevIfindex uint32  // ndev_ifindex
 }
 
-// AllocDMAttr is struct ibv_alloc_dm_attr.
+// AllocDMAttr is the argument of [AllocDM]. LogAlignReq is the alignment's base-2
+// logarithm.
+//
+// It is struct ibv_alloc_dm_attr. See [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 type AllocDMAttr struct {
 	_           structs.HostLayout
 	Length      uint64 // length
@@ -104,7 +164,12 @@ type AllocDMAttr struct {
 	CompMask    uint32 // comp_mask
 }
 
-// DM is struct ibv_dm.
+// DM is memory on the card. The CPU reaches it only through [MemcpyToDM] and
+// [MemcpyFromDM].
+//
+// It is struct ibv_dm. See [ibv_alloc_dm(3)].
+//
+// [ibv_alloc_dm(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dm.3
 type DM struct {
 	_            structs.HostLayout
 	Context      *Context // context
@@ -114,7 +179,12 @@ type DM struct {
 	Handle       uint32   // handle
 }
 
-// DeviceAttr is struct ibv_device_attr.
+// DeviceAttr holds a device's identity and its upper limits, as [QueryDevice]
+// reports them. Other processes use up the same limits.
+//
+// It is struct ibv_device_attr. See [ibv_query_device(3)].
+//
+// [ibv_query_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device.3
 type DeviceAttr struct {
 	_                     structs.HostLayout
 	FWVer                 [64]byte  // fw_ver
@@ -159,7 +229,37 @@ type DeviceAttr struct {
 	PhysPortCnt           uint8     // phys_port_cnt
 }
 
-// QueryDeviceExInput is struct ibv_query_device_ex_input.
+// FWVerString returns FWVer up to its first zero byte.
+func (s *DeviceAttr) FWVerString() string {
+	return cString(s.FWVer[:])
+}
+
+// HostNodeGUID returns NodeGUID in the host's byte order.
+func (s *DeviceAttr) HostNodeGUID() uint64 {
+	return BigEndian(s.NodeGUID)
+}
+
+// SetHostNodeGUID sets NodeGUID from a value in the host's byte order.
+func (s *DeviceAttr) SetHostNodeGUID(v uint64) {
+	s.NodeGUID = BigEndian(v)
+}
+
+// HostSysImageGUID returns SysImageGUID in the host's byte order.
+func (s *DeviceAttr) HostSysImageGUID() uint64 {
+	return BigEndian(s.SysImageGUID)
+}
+
+// SetHostSysImageGUID sets SysImageGUID from a value in the host's byte order.
+func (s *DeviceAttr) SetHostSysImageGUID(v uint64) {
+	s.SysImageGUID = BigEndian(v)
+}
+
+// QueryDeviceExInput is the optional argument of [QueryDeviceEx]. Its CompMask
+// must be 0.
+//
+// It is struct ibv_query_device_ex_input. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type QueryDeviceExInput struct {
 	_        structs.HostLayout
 	CompMask uint32 // comp_mask
@@ -173,21 +273,33 @@ type ODPCapsPerTransportCaps struct {
 	UDODPCaps uint32 // ud_odp_caps
 }
 
-// ODPCaps is struct ibv_odp_caps.
+// ODPCaps says which transports can use memory that is paged in on demand.
+//
+// It is struct ibv_odp_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type ODPCaps struct {
 	_                structs.HostLayout
 	GeneralCaps      uint64                  // general_caps
 	PerTransportCaps ODPCapsPerTransportCaps // per_transport_caps
 }
 
-// TSOCaps is struct ibv_tso_caps.
+// TSOCaps holds the limits of TCP segmentation by the device.
+//
+// It is struct ibv_tso_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type TSOCaps struct {
 	_             structs.HostLayout
 	MaxTSO        uint32 // max_tso
 	SupportedQPTs uint32 // supported_qpts
 }
 
-// RSSCaps is struct ibv_rss_caps.
+// RSSCaps holds the limits on spreading received packets over work queues.
+//
+// It is struct ibv_rss_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type RSSCaps struct {
 	_                          structs.HostLayout
 	SupportedQPTs              uint32 // supported_qpts
@@ -197,7 +309,12 @@ type RSSCaps struct {
 	RXHashFunction             uint8  // rx_hash_function
 }
 
-// PacketPacingCaps is struct ibv_packet_pacing_caps.
+// PacketPacingCaps holds the range of rate limits, in kbit/s, and the QP types
+// that can have one.
+//
+// It is struct ibv_packet_pacing_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type PacketPacingCaps struct {
 	_              structs.HostLayout
 	QPRateLimitMin uint32 // qp_rate_limit_min
@@ -205,7 +322,11 @@ type PacketPacingCaps struct {
 	SupportedQPTs  uint32 // supported_qpts
 }
 
-// TMCaps is struct ibv_tm_caps.
+// TMCaps holds the limits of tag matching by the device.
+//
+// It is struct ibv_tm_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type TMCaps struct {
 	_              structs.HostLayout
 	MaxRndvHdrSize uint32 // max_rndv_hdr_size
@@ -215,14 +336,23 @@ type TMCaps struct {
 	MaxSGE         uint32 // max_sge
 }
 
-// CQModerationCaps is struct ibv_cq_moderation_caps.
+// CQModerationCaps holds the largest values that [ModifyCQ] takes.
+//
+// It is struct ibv_cq_moderation_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type CQModerationCaps struct {
 	_           structs.HostLayout
 	MaxCQCount  uint16 // max_cq_count
 	MaxCQPeriod uint16 // max_cq_period
 }
 
-// PCIAtomicCaps is struct ibv_pci_atomic_caps.
+// PCIAtomicCaps has, for each PCI atomic operation, a mask of the operand sizes
+// that work.
+//
+// It is struct ibv_pci_atomic_caps. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type PCIAtomicCaps struct {
 	_           structs.HostLayout
 	FetchAdd    uint16 // fetch_add
@@ -230,7 +360,12 @@ type PCIAtomicCaps struct {
 	CompareSwap uint16 // compare_swap
 }
 
-// DeviceAttrEx is struct ibv_device_attr_ex.
+// DeviceAttrEx is what [QueryDeviceEx] reports. What the device or the library
+// does not know stays 0.
+//
+// It is struct ibv_device_attr_ex. See [ibv_query_device_ex(3)].
+//
+// [ibv_query_device_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_device_ex.3
 type DeviceAttrEx struct {
 	_                       structs.HostLayout
 	OrigAttr                DeviceAttr       // orig_attr
@@ -252,7 +387,12 @@ type DeviceAttrEx struct {
 	PhysPortCntEx           uint32           // phys_port_cnt_ex
 }
 
-// PortAttr is struct ibv_port_attr.
+// PortAttr is what [QueryPort] reports. On EFA, MaxMsgSz is the size of the
+// largest send.
+//
+// It is struct ibv_port_attr. See [ibv_query_port(3)].
+//
+// [ibv_query_port(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_port.3
 type PortAttr struct {
 	_             structs.HostLayout
 	State         PortState     // state
@@ -283,42 +423,52 @@ type PortAttr struct {
 // AsyncEventElement is the union at ibv_async_event.element.
 type AsyncEventElement struct {
 	_     structs.HostLayout
-	union [1]uint64 // holds one of CQ, QP, SRQ, WQ, PortNum
+	Union [1]uint64 // holds one of CQ, QP, SRQ, WQ, PortNum
 }
 
 // CQ points at the union's member cq.
-func (u *AsyncEventElement) CQ() **CQ {
-	return (**CQ)(unsafe.Pointer(&u.union))
+func (s *AsyncEventElement) CQ() **CQ {
+	return (**CQ)(unsafe.Pointer(&s.Union))
 }
 
 // QP points at the union's member qp.
-func (u *AsyncEventElement) QP() **QP {
-	return (**QP)(unsafe.Pointer(&u.union))
+func (s *AsyncEventElement) QP() **QP {
+	return (**QP)(unsafe.Pointer(&s.Union))
 }
 
 // SRQ points at the union's member srq.
-func (u *AsyncEventElement) SRQ() **SRQ {
-	return (**SRQ)(unsafe.Pointer(&u.union))
+func (s *AsyncEventElement) SRQ() **SRQ {
+	return (**SRQ)(unsafe.Pointer(&s.Union))
 }
 
 // WQ points at the union's member wq.
-func (u *AsyncEventElement) WQ() **WQ {
-	return (**WQ)(unsafe.Pointer(&u.union))
+func (s *AsyncEventElement) WQ() **WQ {
+	return (**WQ)(unsafe.Pointer(&s.Union))
 }
 
 // PortNum points at the union's member port_num.
-func (u *AsyncEventElement) PortNum() *int32 {
-	return (*int32)(unsafe.Pointer(&u.union))
+func (s *AsyncEventElement) PortNum() *int32 {
+	return (*int32)(unsafe.Pointer(&s.Union))
 }
 
-// AsyncEvent is struct ibv_async_event.
+// AsyncEvent reports an error or a change of state outside any completion.
+// EventType decides which member of Element is set.
+//
+// It is struct ibv_async_event. See [ibv_get_async_event(3)].
+//
+// [ibv_get_async_event(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_async_event.3
 type AsyncEvent struct {
 	_         structs.HostLayout
 	Element   AsyncEventElement // element
 	EventType EventType         // event_type
 }
 
-// WC is struct ibv_wc.
+// WC is the outcome of one request. After a failure, rely only on WRID, Status,
+// QPNum and VendorErr.
+//
+// It is struct ibv_wc. See [ibv_poll_cq(3)].
+//
+// [ibv_poll_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_poll_cq.3
 type WC struct {
 	_            structs.HostLayout
 	WRID         uint64    // wr_id
@@ -326,7 +476,7 @@ type WC struct {
 	Opcode       WCOpcode  // opcode
 	VendorErr    uint32    // vendor_err
 	ByteLen      uint32    // byte_len
-	immDataUnion [1]uint32 // holds one of ImmData, InvalidatedRKey
+	ImmDataUnion [1]uint32 // holds one of ImmData, InvalidatedRKey
 	QPNum        uint32    // qp_num
 	SrcQP        uint32    // src_qp
 	WCFlags      WCFlags   // wc_flags
@@ -337,16 +487,31 @@ type WC struct {
 }
 
 // ImmData points at the union's member imm_data, big-endian.
-func (u *WC) ImmData() *uint32 {
-	return (*uint32)(unsafe.Pointer(&u.immDataUnion))
+func (s *WC) ImmData() *uint32 {
+	return (*uint32)(unsafe.Pointer(&s.ImmDataUnion))
+}
+
+// HostImmData returns ImmData in the host's byte order.
+func (s *WC) HostImmData() uint32 {
+	return BigEndian(*s.ImmData())
+}
+
+// SetHostImmData sets ImmData from a value in the host's byte order.
+func (s *WC) SetHostImmData(v uint32) {
+	*s.ImmData() = BigEndian(v)
 }
 
 // InvalidatedRKey points at the union's member invalidated_rkey.
-func (u *WC) InvalidatedRKey() *uint32 {
-	return (*uint32)(unsafe.Pointer(&u.immDataUnion))
+func (s *WC) InvalidatedRKey() *uint32 {
+	return (*uint32)(unsafe.Pointer(&s.ImmDataUnion))
 }
 
-// MWBindInfo is struct ibv_mw_bind_info.
+// MWBindInfo is the range and the rights that a window grants. MR needs
+// [AccessMWBind].
+//
+// It is struct ibv_mw_bind_info. See [ibv_bind_mw(3)].
+//
+// [ibv_bind_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_bind_mw.3
 type MWBindInfo struct {
 	_             structs.HostLayout
 	MR            *MR         // mr
@@ -355,32 +520,54 @@ type MWBindInfo struct {
 	MWAccessFlags AccessFlags // mw_access_flags
 }
 
-// DMAH is struct ibv_dmah.
+// DMAH is a set of PCIe hints from [AllocDMAH].
+//
+// It is struct ibv_dmah. See [ibv_alloc_dmah(3)].
+//
+// [ibv_alloc_dmah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dmah.3.md
 type DMAH struct {
 	_       structs.HostLayout
 	Context *Context // context
 }
 
-// PD is struct ibv_pd.
+// PD is a protection domain: the QPs, regions and address handles that may be used
+// together.
+//
+// It is struct ibv_pd. See [ibv_alloc_pd(3)].
+//
+// [ibv_alloc_pd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_pd.3
 type PD struct {
 	_       structs.HostLayout
 	Context *Context // context
 	Handle  uint32   // handle
 }
 
-// TDInitAttr is struct ibv_td_init_attr.
+// TDInitAttr is the argument of [AllocTD]. Leave it zero.
+//
+// It is struct ibv_td_init_attr. See [ibv_alloc_td(3)].
+//
+// [ibv_alloc_td(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_td.3
 type TDInitAttr struct {
 	_        structs.HostLayout
 	CompMask uint32 // comp_mask
 }
 
-// TD is struct ibv_td.
+// TD is a thread domain. It takes effect through [AllocParentDomain].
+//
+// It is struct ibv_td. See [ibv_alloc_td(3)].
+//
+// [ibv_alloc_td(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_td.3
 type TD struct {
 	_       structs.HostLayout
 	Context *Context // context
 }
 
-// XRCDInitAttr is struct ibv_xrcd_init_attr.
+// XRCDInitAttr is the argument of [OpenXRCD]. CompMask must name both fields. For
+// a private domain, FD is -1 and Oflags is O_CREAT.
+//
+// It is struct ibv_xrcd_init_attr. See [ibv_open_xrcd(3)].
+//
+// [ibv_open_xrcd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_xrcd.3
 type XRCDInitAttr struct {
 	_        structs.HostLayout
 	CompMask XRCDInitAttrMask // comp_mask
@@ -388,13 +575,23 @@ type XRCDInitAttr struct {
 	Oflags   int32            // oflags
 }
 
-// XRCD is struct ibv_xrcd.
+// XRCD is an XRC domain, in which receiving QPs and shared queues can serve
+// several processes.
+//
+// It is struct ibv_xrcd. See [ibv_open_xrcd(3)].
+//
+// [ibv_open_xrcd(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_xrcd.3
 type XRCD struct {
 	_       structs.HostLayout
 	Context *Context // context
 }
 
-// MR is struct ibv_mr.
+// MR is registered memory. LKey goes in your own [SGE]s, and RKey to the peers
+// that read or write it.
+//
+// It is struct ibv_mr. See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 type MR struct {
 	_       structs.HostLayout
 	Context *Context // context
@@ -406,26 +603,46 @@ type MR struct {
 	RKey    uint32   // rkey
 }
 
-// Buf is struct ibv_buf, whose fields are the library's own.
+// Buf is the handle of memory from [AllocBuf].
+//
+// It is struct ibv_buf, whose fields are the library's own. See
+// [ibv_alloc_buf(3)].
+//
+// [ibv_alloc_buf(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_buf.3.md
 type Buf struct {
 	_ structs.HostLayout
 }
 
-// MRInitAttr is struct ibv_mr_init_attr.
+// MarshalJSON fails, since the fields are the library's own.
+func (s Buf) MarshalJSON() ([]byte, error) {
+	return nil, errJSON("Buf is opaque")
+}
+
+// MRInitAttr is the argument of [RegMREx]. Give Addr or FD, not both, and name
+// each optional field in CompMask. Addr is a plain number, so pin Go memory before
+// you convert its address.
+//
+// It is struct ibv_mr_init_attr. See [ibv_reg_mr(3)].
+//
+// [ibv_reg_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_reg_mr.3
 type MRInitAttr struct {
 	_        structs.HostLayout
 	Length   uint64         // length
 	Access   AccessFlags    // access
 	CompMask MRInitAttrMask // comp_mask
 	IOVA     uint64         // iova
-	Addr     uintptr        // addr
+	Addr     uintptr        // addr, kept by C after the call
 	FD       int32          // fd
 	FDOffset uint64         // fd_offset
 	DMAH     *DMAH          // dmah
 	Buf      *Buf           // buf
 }
 
-// MW is struct ibv_mw.
+// MW is a memory window. Its region cannot be deregistered while it is bound.
+//
+// It is struct ibv_mw. See [ibv_alloc_mw(3)].
+//
+// [ibv_alloc_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_mw.3
 type MW struct {
 	_       structs.HostLayout
 	Context *Context // context
@@ -435,7 +652,12 @@ type MW struct {
 	Type    MWType   // type
 }
 
-// GlobalRoute is struct ibv_global_route.
+// GlobalRoute is the part of an [AHAttr] that addresses by GID. It is read only if
+// IsGlobal is 1.
+//
+// It is struct ibv_global_route. See [ibv_create_ah(3)].
+//
+// [ibv_create_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3
 type GlobalRoute struct {
 	_            structs.HostLayout
 	DGID         GID    // dgid
@@ -445,7 +667,12 @@ type GlobalRoute struct {
 	TrafficClass uint8  // traffic_class
 }
 
-// GRH is struct ibv_grh.
+// GRH is the 40 bytes that come before the message in a UD receive buffer. They
+// hold a header only if the completion has [WCGRH].
+//
+// It is struct ibv_grh. See [ibv_create_ah_from_wc(3)].
+//
+// [ibv_create_ah_from_wc(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah_from_wc.3
 type GRH struct {
 	_                 structs.HostLayout
 	VersionTclassFlow uint32 // version_tclass_flow, big-endian
@@ -456,7 +683,33 @@ type GRH struct {
 	DGID              GID    // dgid
 }
 
-// AHAttr is struct ibv_ah_attr.
+// HostVersionTclassFlow returns VersionTclassFlow in the host's byte order.
+func (s *GRH) HostVersionTclassFlow() uint32 {
+	return BigEndian(s.VersionTclassFlow)
+}
+
+// SetHostVersionTclassFlow sets VersionTclassFlow from a value in the host's byte
+// order.
+func (s *GRH) SetHostVersionTclassFlow(v uint32) {
+	s.VersionTclassFlow = BigEndian(v)
+}
+
+// HostPaylen returns Paylen in the host's byte order.
+func (s *GRH) HostPaylen() uint16 {
+	return BigEndian(s.Paylen)
+}
+
+// SetHostPaylen sets Paylen from a value in the host's byte order.
+func (s *GRH) SetHostPaylen(v uint16) {
+	s.Paylen = BigEndian(v)
+}
+
+// AHAttr describes a remote port. For EFA, set GRH.DGID, with IsGlobal and PortNum
+// both 1.
+//
+// It is struct ibv_ah_attr. See [ibv_create_ah(3)].
+//
+// [ibv_create_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3
 type AHAttr struct {
 	_           structs.HostLayout
 	GRH         GlobalRoute // grh
@@ -468,7 +721,12 @@ type AHAttr struct {
 	PortNum     uint8       // port_num
 }
 
-// SRQAttr is struct ibv_srq_attr.
+// SRQAttr holds a shared receive queue's sizes, and its low-water mark in
+// SRQLimit.
+//
+// It is struct ibv_srq_attr. See [ibv_modify_srq(3)].
+//
+// [ibv_modify_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_srq.3
 type SRQAttr struct {
 	_        structs.HostLayout
 	MaxWR    uint32 // max_wr
@@ -476,24 +734,37 @@ type SRQAttr struct {
 	SRQLimit uint32 // srq_limit
 }
 
-// SRQInitAttr is struct ibv_srq_init_attr.
+// SRQInitAttr is the argument of [CreateSRQ], which ignores Attr.SRQLimit.
+//
+// It is struct ibv_srq_init_attr. See [ibv_create_srq(3)].
+//
+// [ibv_create_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq.3
 type SRQInitAttr struct {
 	_          structs.HostLayout
-	SRQContext unsafe.Pointer // srq_context
+	SRQContext unsafe.Pointer // srq_context, kept by C after the call
 	Attr       SRQAttr        // attr
 }
 
-// TMCap is struct ibv_tm_cap.
+// TMCap sizes a tag-matching queue: its tags, and its list operations in flight.
+//
+// It is struct ibv_tm_cap. See [ibv_create_srq_ex(3)].
+//
+// [ibv_create_srq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq_ex.3
 type TMCap struct {
 	_          structs.HostLayout
 	MaxNumTags uint32 // max_num_tags
 	MaxOps     uint32 // max_ops
 }
 
-// SRQInitAttrEx is struct ibv_srq_init_attr_ex.
+// SRQInitAttrEx is the argument of [CreateSRQEx]. Each field after CompMask is
+// ignored unless its bit is there.
+//
+// It is struct ibv_srq_init_attr_ex. See [ibv_create_srq_ex(3)].
+//
+// [ibv_create_srq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq_ex.3
 type SRQInitAttrEx struct {
 	_          structs.HostLayout
-	SRQContext unsafe.Pointer  // srq_context
+	SRQContext unsafe.Pointer  // srq_context, kept by C after the call
 	Attr       SRQAttr         // attr
 	CompMask   SRQInitAttrMask // comp_mask
 	SRQType    SRQType         // srq_type
@@ -503,10 +774,15 @@ type SRQInitAttrEx struct {
 	TMCap      TMCap           // tm_cap
 }
 
-// WQInitAttr is struct ibv_wq_init_attr.
+// WQInitAttr is the argument of [CreateWQ], which writes the sizes that it got
+// back to it.
+//
+// It is struct ibv_wq_init_attr. See [ibv_create_wq(3)].
+//
+// [ibv_create_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_wq.3
 type WQInitAttr struct {
 	_           structs.HostLayout
-	WQContext   unsafe.Pointer // wq_context
+	WQContext   unsafe.Pointer // wq_context, kept by C after the call
 	WQType      WQType         // wq_type
 	MaxWR       uint32         // max_wr
 	MaxSGE      uint32         // max_sge
@@ -516,7 +792,12 @@ type WQInitAttr struct {
 	CreateFlags WQFlags        // create_flags
 }
 
-// WQAttr is struct ibv_wq_attr.
+// WQAttr is the argument of [ModifyWQ]. AttrMask chooses the fields, and FlagsMask
+// the bits of Flags.
+//
+// It is struct ibv_wq_attr. See [ibv_modify_wq(3)].
+//
+// [ibv_modify_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_wq.3
 type WQAttr struct {
 	_           structs.HostLayout
 	AttrMask    WQAttrMask // attr_mask
@@ -526,7 +807,11 @@ type WQAttr struct {
 	FlagsMask   WQFlags    // flags_mask
 }
 
-// RWQIndTable is struct ibv_rwq_ind_table.
+// RWQIndTable is a table of work queues, for receive-side scaling.
+//
+// It is struct ibv_rwq_ind_table. See [ibv_create_rwq_ind_table(3)].
+//
+// [ibv_create_rwq_ind_table(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_rwq_ind_table.3
 type RWQIndTable struct {
 	_            structs.HostLayout
 	Context      *Context // context
@@ -535,7 +820,12 @@ type RWQIndTable struct {
 	CompMask     uint32   // comp_mask
 }
 
-// RWQIndTableInitAttr is struct ibv_rwq_ind_table_init_attr.
+// RWQIndTableInitAttr lists the work queues of a new table. IndTbl must point at
+// 1<<LogIndTblSize of them.
+//
+// It is struct ibv_rwq_ind_table_init_attr. See [ibv_create_rwq_ind_table(3)].
+//
+// [ibv_create_rwq_ind_table(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_rwq_ind_table.3
 type RWQIndTableInitAttr struct {
 	_             structs.HostLayout
 	LogIndTblSize uint32 // log_ind_tbl_size
@@ -543,7 +833,22 @@ type RWQIndTableInitAttr struct {
 	CompMask      uint32 // comp_mask
 }
 
-// QPCap is struct ibv_qp_cap.
+// MarshalJSON fails if IndTbl points at an array, of which JSON would hold only
+// the first element.
+func (s RWQIndTableInitAttr) MarshalJSON() ([]byte, error) {
+	if s.IndTbl != nil {
+		return nil, errJSON("RWQIndTableInitAttr.IndTbl points at an array")
+	}
+	type plain RWQIndTableInitAttr
+	return json.Marshal(plain(s))
+}
+
+// QPCap holds a QP's depths and its limits for one request. On EFA, keep
+// MaxRecvSGE above 0, since libefa divides by it.
+//
+// It is struct ibv_qp_cap. See [ibv_create_qp(3)].
+//
+// [ibv_create_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3
 type QPCap struct {
 	_             structs.HostLayout
 	MaxSendWR     uint32 // max_send_wr
@@ -553,10 +858,15 @@ type QPCap struct {
 	MaxInlineData uint32 // max_inline_data
 }
 
-// QPInitAttr is struct ibv_qp_init_attr.
+// QPInitAttr is the argument of [CreateQP]. It needs both CQs, which may be the
+// same one.
+//
+// It is struct ibv_qp_init_attr. See [ibv_create_qp(3)].
+//
+// [ibv_create_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3
 type QPInitAttr struct {
 	_         structs.HostLayout
-	QPContext unsafe.Pointer // qp_context
+	QPContext unsafe.Pointer // qp_context, kept by C after the call
 	SendCQ    *CQ            // send_cq
 	RecvCQ    *CQ            // recv_cq
 	SRQ       *SRQ           // srq
@@ -565,7 +875,12 @@ type QPInitAttr struct {
 	SQSigAll  int32          // sq_sig_all
 }
 
-// RXHashConf is struct ibv_rx_hash_conf.
+// RXHashConf chooses the hash, its key and the header fields by which a QP spreads
+// packets over its table.
+//
+// It is struct ibv_rx_hash_conf. See [ibv_create_qp_ex(3)].
+//
+// [ibv_create_qp_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp_ex.3
 type RXHashConf struct {
 	_                structs.HostLayout
 	RXHashFunction   uint8  // rx_hash_function
@@ -574,10 +889,25 @@ type RXHashConf struct {
 	RXHashFieldsMask uint64 // rx_hash_fields_mask
 }
 
-// QPInitAttrEx is struct ibv_qp_init_attr_ex.
+// MarshalJSON fails if RXHashKey points at an array, of which JSON would hold only
+// the first element.
+func (s RXHashConf) MarshalJSON() ([]byte, error) {
+	if s.RXHashKey != nil {
+		return nil, errJSON("RXHashConf.RXHashKey points at an array")
+	}
+	type plain RXHashConf
+	return json.Marshal(plain(s))
+}
+
+// QPInitAttrEx is the argument of [CreateQPEx] and [EFACreateQPEx]. PD and each
+// field after it is ignored unless its bit is in CompMask.
+//
+// It is struct ibv_qp_init_attr_ex. See [ibv_create_qp_ex(3)].
+//
+// [ibv_create_qp_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp_ex.3
 type QPInitAttrEx struct {
 	_            structs.HostLayout
-	QPContext    unsafe.Pointer       // qp_context
+	QPContext    unsafe.Pointer       // qp_context, kept by C after the call
 	SendCQ       *CQ                  // send_cq
 	RecvCQ       *CQ                  // recv_cq
 	SRQ          *SRQ                 // srq
@@ -595,17 +925,27 @@ type QPInitAttrEx struct {
 	SendOpsFlags QPCreateSendOpsFlags // send_ops_flags
 }
 
-// QPOpenAttr is struct ibv_qp_open_attr.
+// QPOpenAttr names the QP for [OpenQP]. CompMask must cover its number, its domain
+// and its type.
+//
+// It is struct ibv_qp_open_attr. See [ibv_open_qp(3)].
+//
+// [ibv_open_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_qp.3
 type QPOpenAttr struct {
 	_         structs.HostLayout
 	CompMask  QPOpenAttrMask // comp_mask
 	QPNum     uint32         // qp_num
 	XRCD      *XRCD          // xrcd
-	QPContext unsafe.Pointer // qp_context
+	QPContext unsafe.Pointer // qp_context, kept by C after the call
 	QPType    QPType         // qp_type
 }
 
-// QPAttr is struct ibv_qp_attr.
+// QPAttr holds a QP's state and settings, of which a call uses only those in its
+// mask. A QKey with the top bit set needs privilege.
+//
+// It is struct ibv_qp_attr. See [ibv_modify_qp(3)].
+//
+// [ibv_modify_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp.3
 type QPAttr struct {
 	_                structs.HostLayout
 	QPState          QPState     // qp_state
@@ -636,7 +976,12 @@ type QPAttr struct {
 	RateLimit        uint32      // rate_limit
 }
 
-// QPRateLimitAttr is struct ibv_qp_rate_limit_attr.
+// QPRateLimitAttr holds a rate in kbit/s, and the burst and packet sizes in bytes.
+// A size of 0 leaves the choice to the device.
+//
+// It is struct ibv_qp_rate_limit_attr. See [ibv_modify_qp_rate_limit(3)].
+//
+// [ibv_modify_qp_rate_limit(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_qp_rate_limit.3
 type QPRateLimitAttr struct {
 	_            structs.HostLayout
 	RateLimit    uint32 // rate_limit
@@ -645,14 +990,24 @@ type QPRateLimitAttr struct {
 	CompMask     uint32 // comp_mask
 }
 
-// DataBuf is struct ibv_data_buf.
+// DataBuf is one piece of data for [WRSetInlineDataList]. It need not be
+// registered.
+//
+// It is struct ibv_data_buf. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 type DataBuf struct {
 	_      structs.HostLayout
 	Addr   unsafe.Pointer // addr
 	Length uint64         // length
 }
 
-// SGE is struct ibv_sge.
+// SGE is a range of registered memory, with its region's LKey. Addr is a plain
+// number, which neither keeps Go memory alive nor changes when a stack moves.
+//
+// It is struct ibv_sge. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SGE struct {
 	_      structs.HostLayout
 	Addr   uint64 // addr
@@ -660,21 +1015,42 @@ type SGE struct {
 	LKey   uint32 // lkey
 }
 
-// FDArr is struct ibv_fd_arr.
+// FDArr is a C array of file descriptors, with its length.
+//
+// It is struct ibv_fd_arr.
 type FDArr struct {
 	_     structs.HostLayout
 	Arr   *int32 // arr
 	Count uint32 // count
 }
 
-// SendWRWRRDMA is the struct at ibv_send_wr.wr.rdma.
+// MarshalJSON fails if Arr points at an array, of which JSON would hold only the
+// first element.
+func (s FDArr) MarshalJSON() ([]byte, error) {
+	if s.Arr != nil {
+		return nil, errJSON("FDArr.Arr points at an array")
+	}
+	type plain FDArr
+	return json.Marshal(plain(s))
+}
+
+// SendWRWRRDMA is the peer's memory in an RDMA read or write.
+//
+// It is the struct at ibv_send_wr.wr.rdma. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRWRRDMA struct {
 	_          structs.HostLayout
 	RemoteAddr uint64 // remote_addr
 	RKey       uint32 // rkey
 }
 
-// SendWRWRAtomic is the struct at ibv_send_wr.wr.atomic.
+// SendWRWRAtomic is the peer's 8 aligned bytes in an atomic operation, and the
+// operands.
+//
+// It is the struct at ibv_send_wr.wr.atomic. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRWRAtomic struct {
 	_          structs.HostLayout
 	RemoteAddr uint64 // remote_addr
@@ -683,7 +1059,12 @@ type SendWRWRAtomic struct {
 	RKey       uint32 // rkey
 }
 
-// SendWRWRUD is the struct at ibv_send_wr.wr.ud.
+// SendWRWRUD is the destination of a UD or SRD send. RemoteQKey must be the
+// receiving QP's.
+//
+// It is the struct at ibv_send_wr.wr.ud. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRWRUD struct {
 	_          structs.HostLayout
 	AH         *AH    // ah
@@ -694,25 +1075,29 @@ type SendWRWRUD struct {
 // SendWRWR is the union at ibv_send_wr.wr.
 type SendWRWR struct {
 	_     structs.HostLayout
-	union [4]uint64 // holds one of RDMA, Atomic, UD
+	Union [4]uint64 // holds one of RDMA, Atomic, UD
 }
 
 // RDMA points at the union's member rdma.
-func (u *SendWRWR) RDMA() *SendWRWRRDMA {
-	return (*SendWRWRRDMA)(unsafe.Pointer(&u.union))
+func (s *SendWRWR) RDMA() *SendWRWRRDMA {
+	return (*SendWRWRRDMA)(unsafe.Pointer(&s.Union))
 }
 
 // Atomic points at the union's member atomic.
-func (u *SendWRWR) Atomic() *SendWRWRAtomic {
-	return (*SendWRWRAtomic)(unsafe.Pointer(&u.union))
+func (s *SendWRWR) Atomic() *SendWRWRAtomic {
+	return (*SendWRWRAtomic)(unsafe.Pointer(&s.Union))
 }
 
 // UD points at the union's member ud.
-func (u *SendWRWR) UD() *SendWRWRUD {
-	return (*SendWRWRUD)(unsafe.Pointer(&u.union))
+func (s *SendWRWR) UD() *SendWRWRUD {
+	return (*SendWRWRUD)(unsafe.Pointer(&s.Union))
 }
 
-// SendWRQPTypeXRC is the struct at ibv_send_wr.qp_type.xrc.
+// SendWRQPTypeXRC names the remote shared queue of an XRC request.
+//
+// It is the struct at ibv_send_wr.qp_type.xrc. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRQPTypeXRC struct {
 	_          structs.HostLayout
 	RemoteSRQN uint32 // remote_srqn
@@ -721,15 +1106,20 @@ type SendWRQPTypeXRC struct {
 // SendWRQPType is the union at ibv_send_wr.qp_type.
 type SendWRQPType struct {
 	_     structs.HostLayout
-	union [1]uint32 // holds one of XRC
+	Union [1]uint32 // holds one of XRC
 }
 
 // XRC points at the union's member xrc.
-func (u *SendWRQPType) XRC() *SendWRQPTypeXRC {
-	return (*SendWRQPTypeXRC)(unsafe.Pointer(&u.union))
+func (s *SendWRQPType) XRC() *SendWRQPTypeXRC {
+	return (*SendWRQPTypeXRC)(unsafe.Pointer(&s.Union))
 }
 
-// SendWRBindMW is the struct at ibv_send_wr.bind_mw.
+// SendWRBindMW is the window, its new key and its range, in a request that binds
+// one.
+//
+// It is the struct at ibv_send_wr.bind_mw. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRBindMW struct {
 	_        structs.HostLayout
 	MW       *MW        // mw
@@ -737,7 +1127,11 @@ type SendWRBindMW struct {
 	BindInfo MWBindInfo // bind_info
 }
 
-// SendWRTSO is the struct at ibv_send_wr.tso.
+// SendWRTSO is the header and the segment size of a send that the device cuts up.
+//
+// It is the struct at ibv_send_wr.tso. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWRTSO struct {
 	_     structs.HostLayout
 	Hdr   unsafe.Pointer // hdr
@@ -745,7 +1139,13 @@ type SendWRTSO struct {
 	MSS   uint16         // mss
 }
 
-// SendWR is struct ibv_send_wr.
+// SendWR is one request for [PostSend]. On UD and SRD, the destination goes in
+// WR.UD(). Its memory is the device's until the completion, unless it is sent
+// inline.
+//
+// It is struct ibv_send_wr. See [ibv_post_send(3)].
+//
+// [ibv_post_send(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_send.3
 type SendWR struct {
 	_            structs.HostLayout
 	WRID         uint64       // wr_id
@@ -754,39 +1154,74 @@ type SendWR struct {
 	NumSGE       int32        // num_sge
 	Opcode       WROpcode     // opcode
 	SendFlags    SendFlags    // send_flags
-	immDataUnion [1]uint32    // holds one of ImmData, InvalidateRKey
+	ImmDataUnion [1]uint32    // holds one of ImmData, InvalidateRKey
 	WR           SendWRWR     // wr
 	QPType       SendWRQPType // qp_type
-	bindMWUnion  [6]uint64    // holds one of BindMW, TSO
+	BindMWUnion  [6]uint64    // holds one of BindMW, TSO
 }
 
 // ImmData points at the union's member imm_data, big-endian.
-func (u *SendWR) ImmData() *uint32 {
-	return (*uint32)(unsafe.Pointer(&u.immDataUnion))
+func (s *SendWR) ImmData() *uint32 {
+	return (*uint32)(unsafe.Pointer(&s.ImmDataUnion))
+}
+
+// HostImmData returns ImmData in the host's byte order.
+func (s *SendWR) HostImmData() uint32 {
+	return BigEndian(*s.ImmData())
+}
+
+// SetHostImmData sets ImmData from a value in the host's byte order.
+func (s *SendWR) SetHostImmData(v uint32) {
+	*s.ImmData() = BigEndian(v)
 }
 
 // InvalidateRKey points at the union's member invalidate_rkey.
-func (u *SendWR) InvalidateRKey() *uint32 {
-	return (*uint32)(unsafe.Pointer(&u.immDataUnion))
+func (s *SendWR) InvalidateRKey() *uint32 {
+	return (*uint32)(unsafe.Pointer(&s.ImmDataUnion))
 }
 
 // BindMW points at the union's member bind_mw.
-func (u *SendWR) BindMW() *SendWRBindMW {
-	return (*SendWRBindMW)(unsafe.Pointer(&u.bindMWUnion))
+func (s *SendWR) BindMW() *SendWRBindMW {
+	return (*SendWRBindMW)(unsafe.Pointer(&s.BindMWUnion))
 }
 
 // TSO points at the union's member tso.
-func (u *SendWR) TSO() *SendWRTSO {
-	return (*SendWRTSO)(unsafe.Pointer(&u.bindMWUnion))
+func (s *SendWR) TSO() *SendWRTSO {
+	return (*SendWRTSO)(unsafe.Pointer(&s.BindMWUnion))
 }
 
-// RecvWR is struct ibv_recv_wr.
+// MarshalJSON fails if SGList points at an array, of which JSON would hold only
+// the first element.
+func (s SendWR) MarshalJSON() ([]byte, error) {
+	if s.SGList != nil && s.NumSGE > 1 {
+		return nil, errJSON("SendWR.SGList points at an array")
+	}
+	type plain SendWR
+	return json.Marshal(plain(s))
+}
+
+// RecvWR is one receive request. It may be reused once it is posted, but its
+// memory is the device's until the completion.
+//
+// It is struct ibv_recv_wr. See [ibv_post_recv(3)].
+//
+// [ibv_post_recv(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_recv.3
 type RecvWR struct {
 	_      structs.HostLayout
 	WRID   uint64  // wr_id
 	Next   *RecvWR // next
 	SGList *SGE    // sg_list
 	NumSGE int32   // num_sge
+}
+
+// MarshalJSON fails if SGList points at an array, of which JSON would hold only
+// the first element.
+func (s RecvWR) MarshalJSON() ([]byte, error) {
+	if s.SGList != nil && s.NumSGE > 1 {
+		return nil, errJSON("RecvWR.SGList points at an array")
+	}
+	type plain RecvWR
+	return json.Marshal(plain(s))
 }
 
 // OpsWRTMAdd is the struct at ibv_ops_wr.tm.add.
@@ -799,6 +1234,16 @@ type OpsWRTMAdd struct {
 	Mask     uint64 // mask
 }
 
+// MarshalJSON fails if SGList points at an array, of which JSON would hold only
+// the first element.
+func (s OpsWRTMAdd) MarshalJSON() ([]byte, error) {
+	if s.SGList != nil && s.NumSGE > 1 {
+		return nil, errJSON("OpsWRTMAdd.SGList points at an array")
+	}
+	type plain OpsWRTMAdd
+	return json.Marshal(plain(s))
+}
+
 // OpsWRTM is the struct at ibv_ops_wr.tm.
 type OpsWRTM struct {
 	_             structs.HostLayout
@@ -807,7 +1252,12 @@ type OpsWRTM struct {
 	Add           OpsWRTMAdd // add
 }
 
-// OpsWR is struct ibv_ops_wr.
+// OpsWR is one change for [PostSRQOps]. Adding a tag fills TM.Handle, which
+// removing it needs.
+//
+// It is struct ibv_ops_wr. See [ibv_post_srq_ops(3)].
+//
+// [ibv_post_srq_ops(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_post_srq_ops.3
 type OpsWR struct {
 	_      structs.HostLayout
 	WRID   uint64      // wr_id
@@ -817,7 +1267,11 @@ type OpsWR struct {
 	TM     OpsWRTM     // tm
 }
 
-// MWBind is struct ibv_mw_bind.
+// MWBind is the request that [BindMW] posts.
+//
+// It is struct ibv_mw_bind. See [ibv_bind_mw(3)].
+//
+// [ibv_bind_mw(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_bind_mw.3
 type MWBind struct {
 	_         structs.HostLayout
 	WRID      uint64     // wr_id
@@ -825,7 +1279,12 @@ type MWBind struct {
 	BindInfo  MWBindInfo // bind_info
 }
 
-// SRQ is struct ibv_srq.
+// SRQ is a shared receive queue. Its completions go to the CQ of the QP that got
+// the message.
+//
+// It is struct ibv_srq. See [ibv_create_srq(3)].
+//
+// [ibv_create_srq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_srq.3
 type SRQ struct {
 	_               structs.HostLayout
 	Context         *Context       // context
@@ -837,7 +1296,11 @@ type SRQ struct {
 	EventsCompleted uint32         // events_completed
 }
 
-// WQ is struct ibv_wq.
+// WQ is a receive queue that an indirection table steers packets to.
+//
+// It is struct ibv_wq. See [ibv_create_wq(3)].
+//
+// [ibv_create_wq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_wq.3
 type WQ struct {
 	_               structs.HostLayout
 	Context         *Context       // context
@@ -855,7 +1318,11 @@ type WQ struct {
 	CompMask        uint32         // comp_mask
 }
 
-// QP is struct ibv_qp.
+// QP is a send queue and a receive queue. Peers address it by QPNum.
+//
+// It is struct ibv_qp. See [ibv_create_qp(3)].
+//
+// [ibv_create_qp(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_qp.3
 type QP struct {
 	_               structs.HostLayout
 	Context         *Context       // context
@@ -873,7 +1340,12 @@ type QP struct {
 	EventsCompleted uint32         // events_completed
 }
 
-// QPEx is struct ibv_qp_ex.
+// QPEx is a QP that builds requests in place. Set WRID and WRFlags before each
+// operation, such as [WRSend]; EFA needs [SendSignaled] on all.
+//
+// It is struct ibv_qp_ex. See [ibv_wr_post(3)].
+//
+// [ibv_wr_post(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_wr_post.3.md
 type QPEx struct {
 	_                   structs.HostLayout
 	QPBase              QP        // qp_base
@@ -904,7 +1376,11 @@ type QPEx struct {
 	WRFlush             FuncPtr   // wr_flush
 }
 
-// ECE is struct ibv_ece.
+// ECE holds connection options whose meaning only the vendor knows.
+//
+// It is struct ibv_ece. See [ibv_query_ece(3)].
+//
+// [ibv_query_ece(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_ece.3.md
 type ECE struct {
 	_        structs.HostLayout
 	VendorID uint32 // vendor_id
@@ -912,7 +1388,12 @@ type ECE struct {
 	CompMask uint32 // comp_mask
 }
 
-// CompChannel is struct ibv_comp_channel.
+// CompChannel carries the events of its CQs. FD is readable when [GetCQEvent] has
+// one to return.
+//
+// It is struct ibv_comp_channel. See [ibv_create_comp_channel(3)].
+//
+// [ibv_create_comp_channel(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_channel.3
 type CompChannel struct {
 	_       structs.HostLayout
 	Context *Context // context
@@ -920,7 +1401,12 @@ type CompChannel struct {
 	Refcnt  int32    // refcnt
 }
 
-// CQ is struct ibv_cq.
+// CQ is a completion queue. CQE is its real size, which may be more than was asked
+// for.
+//
+// It is struct ibv_cq. See [ibv_create_cq(3)].
+//
+// [ibv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq.3
 type CQ struct {
 	_                    structs.HostLayout
 	Context              *Context       // context
@@ -934,20 +1420,33 @@ type CQ struct {
 	AsyncEventsCompleted uint32         // async_events_completed
 }
 
-// PollCQAttr is struct ibv_poll_cq_attr.
+// PollCQAttr is the argument of [StartPoll]. Leave it zero.
+//
+// It is struct ibv_poll_cq_attr. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 type PollCQAttr struct {
 	_        structs.HostLayout
 	CompMask uint32 // comp_mask
 }
 
-// WCTMInfo is struct ibv_wc_tm_info.
+// WCTMInfo is what [WCReadTMInfo] reports: the sender's tag and its private word.
+//
+// It is struct ibv_wc_tm_info. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 type WCTMInfo struct {
 	_    structs.HostLayout
 	Tag  uint64 // tag
 	Priv uint32 // priv
 }
 
-// CQEx is struct ibv_cq_ex.
+// CQEx is a completion queue that is read in place. Status and WRID are those of
+// the current completion, between [StartPoll] and [EndPoll].
+//
+// It is struct ibv_cq_ex. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 type CQEx struct {
 	_                         structs.HostLayout
 	Context                   *Context       // context
@@ -982,21 +1481,35 @@ type CQEx struct {
 	ReadCompletionWallclockNS FuncPtr        // read_completion_wallclock_ns
 }
 
-// ModerateCQ is struct ibv_moderate_cq.
+// ModerateCQ delays an event until CQCount completions have come, or CQPeriod
+// microseconds have passed.
+//
+// It is struct ibv_moderate_cq. See [ibv_modify_cq(3)].
+//
+// [ibv_modify_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_cq.3
 type ModerateCQ struct {
 	_        structs.HostLayout
 	CQCount  uint16 // cq_count
 	CQPeriod uint16 // cq_period
 }
 
-// ModifyCQAttr is struct ibv_modify_cq_attr.
+// ModifyCQAttr is the argument of [ModifyCQ]. Moderate counts only if AttrMask
+// names it.
+//
+// It is struct ibv_modify_cq_attr. See [ibv_modify_cq(3)].
+//
+// [ibv_modify_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_modify_cq.3
 type ModifyCQAttr struct {
 	_        structs.HostLayout
 	AttrMask CQAttrMask // attr_mask
 	Moderate ModerateCQ // moderate
 }
 
-// AH is struct ibv_ah.
+// AH is an address handle: one remote port, with all of its QPs.
+//
+// It is struct ibv_ah. See [ibv_create_ah(3)].
+//
+// [ibv_create_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_ah.3
 type AH struct {
 	_       structs.HostLayout
 	Context *Context // context
@@ -1004,7 +1517,12 @@ type AH struct {
 	Handle  uint32   // handle
 }
 
-// FlowEthFilter is struct ibv_flow_eth_filter.
+// FlowEthFilter holds an Ethernet header's fields. EtherType and VLANTag are in
+// network order.
+//
+// It is struct ibv_flow_eth_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowEthFilter struct {
 	_         structs.HostLayout
 	DstMAC    [6]uint8 // dst_mac
@@ -1013,7 +1531,12 @@ type FlowEthFilter struct {
 	VLANTag   uint16   // vlan_tag
 }
 
-// FlowSpecEth is struct ibv_flow_spec_eth.
+// FlowSpecEth matches Ethernet headers on the bits that are set in Mask. Size is
+// the struct's size.
+//
+// It is struct ibv_flow_spec_eth. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecEth struct {
 	_    structs.HostLayout
 	Type FlowSpecType  // type
@@ -1022,14 +1545,23 @@ type FlowSpecEth struct {
 	Mask FlowEthFilter // mask
 }
 
-// FlowIPv4Filter is struct ibv_flow_ipv4_filter.
+// FlowIPv4Filter holds two IPv4 addresses, in network order.
+//
+// It is struct ibv_flow_ipv4_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowIPv4Filter struct {
 	_     structs.HostLayout
 	SrcIP uint32 // src_ip
 	DstIP uint32 // dst_ip
 }
 
-// FlowSpecIPv4 is struct ibv_flow_spec_ipv4.
+// FlowSpecIPv4 matches IPv4 addresses on the bits that are set in Mask. Size is
+// the struct's size.
+//
+// It is struct ibv_flow_spec_ipv4. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecIPv4 struct {
 	_    structs.HostLayout
 	Type FlowSpecType   // type
@@ -1038,7 +1570,12 @@ type FlowSpecIPv4 struct {
 	Mask FlowIPv4Filter // mask
 }
 
-// FlowIPv4ExtFilter is struct ibv_flow_ipv4_ext_filter.
+// FlowIPv4ExtFilter holds an IPv4 header's fields. The addresses are in network
+// order.
+//
+// It is struct ibv_flow_ipv4_ext_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowIPv4ExtFilter struct {
 	_     structs.HostLayout
 	SrcIP uint32 // src_ip
@@ -1049,7 +1586,12 @@ type FlowIPv4ExtFilter struct {
 	Flags uint8  // flags
 }
 
-// FlowSpecIPv4Ext is struct ibv_flow_spec_ipv4_ext.
+// FlowSpecIPv4Ext is [FlowSpecIPv4] with more of the header's fields. Size is the
+// struct's size.
+//
+// It is struct ibv_flow_spec_ipv4_ext. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecIPv4Ext struct {
 	_    structs.HostLayout
 	Type FlowSpecType      // type
@@ -1058,7 +1600,11 @@ type FlowSpecIPv4Ext struct {
 	Mask FlowIPv4ExtFilter // mask
 }
 
-// FlowIPv6Filter is struct ibv_flow_ipv6_filter.
+// FlowIPv6Filter holds an IPv6 header's fields. FlowLabel is in network order.
+//
+// It is struct ibv_flow_ipv6_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowIPv6Filter struct {
 	_            structs.HostLayout
 	SrcIP        [16]uint8 // src_ip
@@ -1069,7 +1615,12 @@ type FlowIPv6Filter struct {
 	HopLimit     uint8     // hop_limit
 }
 
-// FlowSpecIPv6 is struct ibv_flow_spec_ipv6.
+// FlowSpecIPv6 matches IPv6 headers on the bits that are set in Mask. Size is the
+// struct's size.
+//
+// It is struct ibv_flow_spec_ipv6. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecIPv6 struct {
 	_    structs.HostLayout
 	Type FlowSpecType   // type
@@ -1078,14 +1629,23 @@ type FlowSpecIPv6 struct {
 	Mask FlowIPv6Filter // mask
 }
 
-// FlowESPFilter is struct ibv_flow_esp_filter.
+// FlowESPFilter holds an ESP header's two fields.
+//
+// It is struct ibv_flow_esp_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowESPFilter struct {
 	_   structs.HostLayout
 	SPI uint32 // spi
 	Seq uint32 // seq
 }
 
-// FlowSpecESP is struct ibv_flow_spec_esp.
+// FlowSpecESP matches IPsec ESP headers on the bits that are set in Mask. Size is
+// the struct's size.
+//
+// It is struct ibv_flow_spec_esp. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecESP struct {
 	_    structs.HostLayout
 	Type FlowSpecType  // type
@@ -1094,14 +1654,23 @@ type FlowSpecESP struct {
 	Mask FlowESPFilter // mask
 }
 
-// FlowTCPUDPFilter is struct ibv_flow_tcp_udp_filter.
+// FlowTCPUDPFilter holds two ports, in network order.
+//
+// It is struct ibv_flow_tcp_udp_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowTCPUDPFilter struct {
 	_       structs.HostLayout
 	DstPort uint16 // dst_port
 	SrcPort uint16 // src_port
 }
 
-// FlowSpecTCPUDP is struct ibv_flow_spec_tcp_udp.
+// FlowSpecTCPUDP matches ports, of TCP or of UDP as Type says. Size is the
+// struct's size.
+//
+// It is struct ibv_flow_spec_tcp_udp. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecTCPUDP struct {
 	_    structs.HostLayout
 	Type FlowSpecType     // type
@@ -1110,7 +1679,11 @@ type FlowSpecTCPUDP struct {
 	Mask FlowTCPUDPFilter // mask
 }
 
-// FlowGREFilter is struct ibv_flow_gre_filter.
+// FlowGREFilter holds a GRE header's flags and version, its protocol and its key.
+//
+// It is struct ibv_flow_gre_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowGREFilter struct {
 	_          structs.HostLayout
 	CKsRes0Ver uint16 // c_ks_res0_ver
@@ -1118,7 +1691,12 @@ type FlowGREFilter struct {
 	Key        uint32 // key
 }
 
-// FlowSpecGRE is struct ibv_flow_spec_gre.
+// FlowSpecGRE matches GRE headers on the bits that are set in Mask. Size is the
+// struct's size.
+//
+// It is struct ibv_flow_spec_gre. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecGRE struct {
 	_    structs.HostLayout
 	Type FlowSpecType  // type
@@ -1127,13 +1705,23 @@ type FlowSpecGRE struct {
 	Mask FlowGREFilter // mask
 }
 
-// FlowMPLSFilter is struct ibv_flow_mpls_filter.
+// FlowMPLSFilter holds a whole 32-bit entry of an MPLS label stack, not only the
+// label.
+//
+// It is struct ibv_flow_mpls_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowMPLSFilter struct {
 	_     structs.HostLayout
 	Label uint32 // label
 }
 
-// FlowSpecMPLS is struct ibv_flow_spec_mpls.
+// FlowSpecMPLS matches an MPLS label. Its place among the specifications says
+// where in the packet the label is.
+//
+// It is struct ibv_flow_spec_mpls. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecMPLS struct {
 	_    structs.HostLayout
 	Type FlowSpecType   // type
@@ -1142,13 +1730,21 @@ type FlowSpecMPLS struct {
 	Mask FlowMPLSFilter // mask
 }
 
-// FlowTunnelFilter is struct ibv_flow_tunnel_filter.
+// FlowTunnelFilter holds a VXLAN network identifier.
+//
+// It is struct ibv_flow_tunnel_filter. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowTunnelFilter struct {
 	_        structs.HostLayout
 	TunnelID uint32 // tunnel_id
 }
 
-// FlowSpecTunnel is struct ibv_flow_spec_tunnel.
+// FlowSpecTunnel matches a VXLAN network identifier. Size is the struct's size.
+//
+// It is struct ibv_flow_spec_tunnel. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecTunnel struct {
 	_    structs.HostLayout
 	Type FlowSpecType     // type
@@ -1157,7 +1753,11 @@ type FlowSpecTunnel struct {
 	Mask FlowTunnelFilter // mask
 }
 
-// FlowSpecActionTag is struct ibv_flow_spec_action_tag.
+// FlowSpecActionTag marks a rule's packets with TagID, for [WCReadFlowTag].
+//
+// It is struct ibv_flow_spec_action_tag. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecActionTag struct {
 	_     structs.HostLayout
 	Type  FlowSpecType // type
@@ -1165,14 +1765,22 @@ type FlowSpecActionTag struct {
 	TagID uint32       // tag_id
 }
 
-// FlowSpecActionDrop is struct ibv_flow_spec_action_drop.
+// FlowSpecActionDrop discards a rule's packets.
+//
+// It is struct ibv_flow_spec_action_drop. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecActionDrop struct {
 	_    structs.HostLayout
 	Type FlowSpecType // type
 	Size uint16       // size
 }
 
-// FlowSpecActionHandle is struct ibv_flow_spec_action_handle.
+// FlowSpecActionHandle applies a [FlowAction] to a rule's packets.
+//
+// It is struct ibv_flow_spec_action_handle. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecActionHandle struct {
 	_      structs.HostLayout
 	Type   FlowSpecType // type
@@ -1180,7 +1788,11 @@ type FlowSpecActionHandle struct {
 	Action *FlowAction  // action
 }
 
-// FlowSpecCounterAction is struct ibv_flow_spec_counter_action.
+// FlowSpecCounterAction counts a rule's packets in a [Counters].
+//
+// It is struct ibv_flow_spec_counter_action. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecCounterAction struct {
 	_        structs.HostLayout
 	Type     FlowSpecType // type
@@ -1188,90 +1800,104 @@ type FlowSpecCounterAction struct {
 	Counters *Counters    // counters
 }
 
-// FlowSpecHdr is the struct at ibv_flow_spec.hdr.
+// FlowSpecHdr is what every specification starts with.
+//
+// It is the struct at ibv_flow_spec.hdr. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpecHdr struct {
 	_    structs.HostLayout
 	Type FlowSpecType // type
 	Size uint16       // size
 }
 
-// FlowSpec is struct ibv_flow_spec.
+// FlowSpec holds any one specification. It is as large as the largest, so build a
+// rule from the specific structs instead.
+//
+// It is struct ibv_flow_spec. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowSpec struct {
 	_        structs.HostLayout
-	hdrUnion [11]uint64 // holds one of Hdr, Eth, IPv4, TCPUDP, IPv4Ext, IPv6, ESP, Tunnel, GRE, MPLS, FlowTag, Drop, Handle, FlowCount
+	HdrUnion [11]uint64 // holds one of Hdr, Eth, IPv4, TCPUDP, IPv4Ext, IPv6, ESP, Tunnel, GRE, MPLS, FlowTag, Drop, Handle, FlowCount
 }
 
 // Hdr points at the union's member hdr.
-func (u *FlowSpec) Hdr() *FlowSpecHdr {
-	return (*FlowSpecHdr)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) Hdr() *FlowSpecHdr {
+	return (*FlowSpecHdr)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // Eth points at the union's member eth.
-func (u *FlowSpec) Eth() *FlowSpecEth {
-	return (*FlowSpecEth)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) Eth() *FlowSpecEth {
+	return (*FlowSpecEth)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // IPv4 points at the union's member ipv4.
-func (u *FlowSpec) IPv4() *FlowSpecIPv4 {
-	return (*FlowSpecIPv4)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) IPv4() *FlowSpecIPv4 {
+	return (*FlowSpecIPv4)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // TCPUDP points at the union's member tcp_udp.
-func (u *FlowSpec) TCPUDP() *FlowSpecTCPUDP {
-	return (*FlowSpecTCPUDP)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) TCPUDP() *FlowSpecTCPUDP {
+	return (*FlowSpecTCPUDP)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // IPv4Ext points at the union's member ipv4_ext.
-func (u *FlowSpec) IPv4Ext() *FlowSpecIPv4Ext {
-	return (*FlowSpecIPv4Ext)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) IPv4Ext() *FlowSpecIPv4Ext {
+	return (*FlowSpecIPv4Ext)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // IPv6 points at the union's member ipv6.
-func (u *FlowSpec) IPv6() *FlowSpecIPv6 {
-	return (*FlowSpecIPv6)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) IPv6() *FlowSpecIPv6 {
+	return (*FlowSpecIPv6)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // ESP points at the union's member esp.
-func (u *FlowSpec) ESP() *FlowSpecESP {
-	return (*FlowSpecESP)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) ESP() *FlowSpecESP {
+	return (*FlowSpecESP)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // Tunnel points at the union's member tunnel.
-func (u *FlowSpec) Tunnel() *FlowSpecTunnel {
-	return (*FlowSpecTunnel)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) Tunnel() *FlowSpecTunnel {
+	return (*FlowSpecTunnel)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // GRE points at the union's member gre.
-func (u *FlowSpec) GRE() *FlowSpecGRE {
-	return (*FlowSpecGRE)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) GRE() *FlowSpecGRE {
+	return (*FlowSpecGRE)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // MPLS points at the union's member mpls.
-func (u *FlowSpec) MPLS() *FlowSpecMPLS {
-	return (*FlowSpecMPLS)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) MPLS() *FlowSpecMPLS {
+	return (*FlowSpecMPLS)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // FlowTag points at the union's member flow_tag.
-func (u *FlowSpec) FlowTag() *FlowSpecActionTag {
-	return (*FlowSpecActionTag)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) FlowTag() *FlowSpecActionTag {
+	return (*FlowSpecActionTag)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // Drop points at the union's member drop.
-func (u *FlowSpec) Drop() *FlowSpecActionDrop {
-	return (*FlowSpecActionDrop)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) Drop() *FlowSpecActionDrop {
+	return (*FlowSpecActionDrop)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // Handle points at the union's member handle.
-func (u *FlowSpec) Handle() *FlowSpecActionHandle {
-	return (*FlowSpecActionHandle)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) Handle() *FlowSpecActionHandle {
+	return (*FlowSpecActionHandle)(unsafe.Pointer(&s.HdrUnion))
 }
 
 // FlowCount points at the union's member flow_count.
-func (u *FlowSpec) FlowCount() *FlowSpecCounterAction {
-	return (*FlowSpecCounterAction)(unsafe.Pointer(&u.hdrUnion))
+func (s *FlowSpec) FlowCount() *FlowSpecCounterAction {
+	return (*FlowSpecCounterAction)(unsafe.Pointer(&s.HdrUnion))
 }
 
-// FlowAttr is struct ibv_flow_attr.
+// FlowAttr is the head of a steering rule. NumOfSpecs specifications come after it
+// in memory, with no gaps.
+//
+// It is struct ibv_flow_attr. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type FlowAttr struct {
 	_          structs.HostLayout
 	CompMask   uint32       // comp_mask
@@ -1283,7 +1909,11 @@ type FlowAttr struct {
 	Flags      uint32       // flags
 }
 
-// Flow is struct ibv_flow.
+// Flow is a steering rule that is in force.
+//
+// It is struct ibv_flow. See [ibv_create_flow(3)].
+//
+// [ibv_create_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow.3
 type Flow struct {
 	_        structs.HostLayout
 	CompMask uint32   // comp_mask
@@ -1291,13 +1921,23 @@ type Flow struct {
 	Handle   uint32   // handle
 }
 
-// FlowAction is struct ibv_flow_action.
+// FlowAction is something that a steering rule does to its packets.
+//
+// It is struct ibv_flow_action. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowAction struct {
 	_       structs.HostLayout
 	Context *Context // context
 }
 
-// FlowActionESPAttr is struct ibv_flow_action_esp_attr.
+// FlowActionESPAttr describes an IPsec action. KeymatPtr and ReplayPtr point at
+// the structs that their protocols call for, and the lengths are those structs'
+// sizes.
+//
+// It is struct ibv_flow_action_esp_attr. See [ibv_create_flow_action(3)].
+//
+// [ibv_create_flow_action(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_flow_action.3.md
 type FlowActionESPAttr struct {
 	_           structs.HostLayout
 	ESPAttr     *FlowActionESP      // esp_attr
@@ -1319,7 +1959,12 @@ type deviceOps struct {
 	_ FuncPtr // _dummy2
 }
 
-// Device is struct ibv_device.
+// Device is an RDMA device that need not be open. It is valid until its list is
+// freed, or while a [Context] has it open.
+//
+// It is struct ibv_device. See [ibv_get_device_list(3)].
+//
+// [ibv_get_device_list(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_get_device_list.3.md
 type Device struct {
 	_             structs.HostLayout
 	_             deviceOps     // _ops
@@ -1331,13 +1976,36 @@ type Device struct {
 	IBDevPath     [256]byte     // ibdev_path
 }
 
+// NameString returns Name up to its first zero byte.
+func (s *Device) NameString() string {
+	return cString(s.Name[:])
+}
+
+// DevNameString returns DevName up to its first zero byte.
+func (s *Device) DevNameString() string {
+	return cString(s.DevName[:])
+}
+
+// DevPathString returns DevPath up to its first zero byte.
+func (s *Device) DevPathString() string {
+	return cString(s.DevPath[:])
+}
+
+// IBDevPathString returns IBDevPath up to its first zero byte.
+func (s *Device) IBDevPathString() string {
+	return cString(s.IBDevPath[:])
+}
+
 // compatPortAttr is struct _compat_ibv_port_attr, whose fields are the library's
 // own.
 type compatPortAttr struct {
 	_ structs.HostLayout
 }
 
-// ContextOps is struct ibv_context_ops.
+// ContextOps is the table that the classic posts and polls call through. Programs
+// need not touch it.
+//
+// It is struct ibv_context_ops.
 type ContextOps struct {
 	_           structs.HostLayout
 	_           FuncPtr // _compat_query_device
@@ -1374,7 +2042,12 @@ type ContextOps struct {
 	_           FuncPtr // _compat_async_event
 }
 
-// Context is struct ibv_context.
+// Context is an open device. AsyncFD becomes readable when [GetAsyncEvent] has
+// something to return.
+//
+// It is struct ibv_context. See [ibv_open_device(3)].
+//
+// [ibv_open_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_open_device.3
 type Context struct {
 	_              structs.HostLayout
 	Device         *Device      // device
@@ -1386,11 +2059,17 @@ type Context struct {
 	ABICompat      uintptr      // abi_compat
 }
 
-// CQInitAttrEx is struct ibv_cq_init_attr_ex.
+// CQInitAttrEx is the argument of [CreateCQEx] and [EFACreateCQ]. WCFlags lists
+// the fields that you will read. Flags and ParentDomain are ignored unless
+// CompMask names them.
+//
+// It is struct ibv_cq_init_attr_ex. See [ibv_create_cq_ex(3)].
+//
+// [ibv_create_cq_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_cq_ex.3
 type CQInitAttrEx struct {
 	_            structs.HostLayout
 	CQE          uint32            // cqe
-	CQContext    unsafe.Pointer    // cq_context
+	CQContext    unsafe.Pointer    // cq_context, kept by C after the call
 	Channel      *CompChannel      // channel
 	CompVector   uint32            // comp_vector
 	WCFlags      CreateCQWCFlags   // wc_flags
@@ -1399,7 +2078,12 @@ type CQInitAttrEx struct {
 	ParentDomain *PD               // parent_domain
 }
 
-// CompCntrCaps is struct ibv_comp_cntr_caps.
+// CompCntrCaps says how many completion counters there can be, how far they count,
+// and what they can count.
+//
+// It is struct ibv_comp_cntr_caps. See [ibv_query_comp_cntr_caps(3)].
+//
+// [ibv_query_comp_cntr_caps(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_comp_cntr_caps.3.md
 type CompCntrCaps struct {
 	_                    structs.HostLayout
 	MaxValue             uint64             // max_value
@@ -1407,14 +2091,23 @@ type CompCntrCaps struct {
 	SupportedQPAttachOps QPAttachCompCntrOp // supported_qp_attach_ops
 }
 
-// CompCntr is struct ibv_comp_cntr.
+// CompCntr is a completion counter: a count of successes and a count of errors.
+//
+// It is struct ibv_comp_cntr. See [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 type CompCntr struct {
 	_       structs.HostLayout
 	Context *Context // context
 	Handle  uint32   // handle
 }
 
-// CompCntrInitAttr is struct ibv_comp_cntr_init_attr.
+// CompCntrInitAttr is the argument of [CreateCompCntr]. Its zero value counts
+// requests, and not every device can count bytes.
+//
+// It is struct ibv_comp_cntr_init_attr. See [ibv_create_comp_cntr(3)].
+//
+// [ibv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_comp_cntr.3.md
 type CompCntrInitAttr struct {
 	_        structs.HostLayout
 	CompMask uint32       // comp_mask
@@ -1422,14 +2115,24 @@ type CompCntrInitAttr struct {
 	Flags    uint32       // flags
 }
 
-// QPAttachCompCntrAttr is struct ibv_qp_attach_comp_cntr_attr.
+// QPAttachCompCntrAttr chooses the operations to count. On one QP, each can go to
+// only one counter.
+//
+// It is struct ibv_qp_attach_comp_cntr_attr. See [ibv_qp_attach_comp_cntr(3)].
+//
+// [ibv_qp_attach_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_qp_attach_comp_cntr.3.md
 type QPAttachCompCntrAttr struct {
 	_        structs.HostLayout
 	CompMask uint32             // comp_mask
 	OpMask   QPAttachCompCntrOp // op_mask
 }
 
-// ParentDomainInitAttr is struct ibv_parent_domain_init_attr.
+// ParentDomainInitAttr is the argument of [AllocParentDomain]. PD is required.
+// Alloc and Free are addresses of C functions, and count only if CompMask says so.
+//
+// It is struct ibv_parent_domain_init_attr. See [ibv_alloc_parent_domain(3)].
+//
+// [ibv_alloc_parent_domain(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_parent_domain.3
 type ParentDomainInitAttr struct {
 	_         structs.HostLayout
 	PD        *PD                      // pd
@@ -1437,10 +2140,15 @@ type ParentDomainInitAttr struct {
 	CompMask  ParentDomainInitAttrMask // comp_mask
 	Alloc     FuncPtr                  // alloc
 	Free      FuncPtr                  // free
-	PDContext unsafe.Pointer           // pd_context
+	PDContext unsafe.Pointer           // pd_context, kept by C after the call
 }
 
-// DMAHInitAttr is struct ibv_dmah_init_attr.
+// DMAHInitAttr is the argument of [AllocDMAH]. Each field is ignored unless
+// CompMask names it.
+//
+// It is struct ibv_dmah_init_attr. See [ibv_alloc_dmah(3)].
+//
+// [ibv_alloc_dmah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_alloc_dmah.3.md
 type DMAHInitAttr struct {
 	_          structs.HostLayout
 	CompMask   DMAHInitAttrMask // comp_mask
@@ -1449,19 +2157,32 @@ type DMAHInitAttr struct {
 	TPHMemType uint8            // tph_mem_type
 }
 
-// CountersInitAttr is struct ibv_counters_init_attr.
+// CountersInitAttr is the argument of [CreateCounters]. Leave it zero.
+//
+// It is struct ibv_counters_init_attr. See [ibv_create_counters(3)].
+//
+// [ibv_create_counters(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_counters.3.md
 type CountersInitAttr struct {
 	_        structs.HostLayout
 	CompMask uint32 // comp_mask
 }
 
-// Counters is struct ibv_counters.
+// Counters is a set of packet and byte counts for steering rules.
+//
+// It is struct ibv_counters. See [ibv_create_counters(3)].
+//
+// [ibv_create_counters(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_create_counters.3.md
 type Counters struct {
 	_       structs.HostLayout
 	Context *Context // context
 }
 
-// CounterAttachAttr is struct ibv_counter_attach_attr.
+// CounterAttachAttr chooses packets or bytes, and the index at which
+// [ReadCounters] reports them.
+//
+// It is struct ibv_counter_attach_attr. See [ibv_attach_counters_point_flow(3)].
+//
+// [ibv_attach_counters_point_flow(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_attach_counters_point_flow.3.md
 type CounterAttachAttr struct {
 	_           structs.HostLayout
 	CounterDesc CounterDescription // counter_desc
@@ -1469,19 +2190,34 @@ type CounterAttachAttr struct {
 	CompMask    uint32             // comp_mask
 }
 
-// ValuesEx is struct ibv_values_ex.
+// ValuesEx is the argument of [QueryRTValuesEx]. Set CompMask to what you want; it
+// comes back as what you got.
+//
+// It is struct ibv_values_ex. See [ibv_query_rt_values_ex(3)].
+//
+// [ibv_query_rt_values_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/libibverbs/man/ibv_query_rt_values_ex.3
 type ValuesEx struct {
 	_        structs.HostLayout
 	CompMask ValuesMask // comp_mask
 	RawClock Timespec   // raw_clock
 }
 
-// VerbsExPrivate is struct verbs_ex_private, whose fields are the library's own.
+// VerbsExPrivate is libibverbs' own state for a context.
+//
+// It is struct verbs_ex_private, whose fields are the library's own.
 type VerbsExPrivate struct {
 	_ structs.HostLayout
 }
 
-// VerbsContext is struct verbs_context.
+// MarshalJSON fails, since the fields are the library's own.
+func (s VerbsExPrivate) MarshalJSON() ([]byte, error) {
+	return nil, errJSON("VerbsExPrivate is opaque")
+}
+
+// VerbsContext is the table that the extended verbs call through. Programs need
+// not touch it.
+//
+// It is struct verbs_context.
 type VerbsContext struct {
 	_                       structs.HostLayout
 	FreeBuf                 FuncPtr         // free_buf
@@ -1533,7 +2269,12 @@ type VerbsContext struct {
 	Context                 Context         // context
 }
 
-// EFADeviceAttr is struct efadv_device_attr.
+// EFADeviceAttr is what [EFAQueryDevice] reports. DeviceCaps lacks whatever the
+// loaded libefa is too old to know, even if the card has it.
+//
+// It is struct efadv_device_attr. See [efadv_query_device(3)].
+//
+// [efadv_query_device(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_device.3.md
 type EFADeviceAttr struct {
 	_               structs.HostLayout
 	CompMask        uint64        // comp_mask
@@ -1547,7 +2288,12 @@ type EFADeviceAttr struct {
 	MaxRDMASize     uint32        // max_rdma_size
 }
 
-// EFAAHAttr is struct efadv_ah_attr.
+// EFAAHAttr is what [EFAQueryAH] reports. A receive from that peer has AHN as its
+// SLID.
+//
+// It is struct efadv_ah_attr. See [efadv_query_ah(3)].
+//
+// [efadv_query_ah(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_ah.3.md
 type EFAAHAttr struct {
 	_        structs.HostLayout
 	CompMask uint64   // comp_mask
@@ -1555,7 +2301,12 @@ type EFAAHAttr struct {
 	_        [6]uint8 // reserved
 }
 
-// EFASQDepthAttr is struct efadv_sq_depth_attr.
+// EFASQDepthAttr describes the largest request, for [EFAGetMaxSQDepth]. Larger
+// requests can make the queue shallower.
+//
+// It is struct efadv_sq_depth_attr. See [efadv_get_sq_max_depth(3)].
+//
+// [efadv_get_sq_max_depth(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_get_sq_max_depth.3.md
 type EFASQDepthAttr struct {
 	_             structs.HostLayout
 	CompMask      uint64          // comp_mask
@@ -1565,14 +2316,23 @@ type EFASQDepthAttr struct {
 	MaxInlineData uint32          // max_inline_data
 }
 
-// EFARQDepthAttr is struct efadv_rq_depth_attr.
+// EFARQDepthAttr describes the largest request, for [EFAGetMaxRQDepth].
+//
+// It is struct efadv_rq_depth_attr. See [efadv_get_rq_max_depth(3)].
+//
+// [efadv_get_rq_max_depth(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_get_rq_max_depth.3.md
 type EFARQDepthAttr struct {
 	_          structs.HostLayout
 	CompMask   uint64 // comp_mask
 	MaxRecvSGE uint32 // max_recv_sge
 }
 
-// EFAQPInitAttr is struct efadv_qp_init_attr.
+// EFAQPInitAttr holds EFA's part of a new QP's attributes. Its zero value asks for
+// plain SRD. Setting a field that the loaded libefa does not know gives EINVAL.
+//
+// It is struct efadv_qp_init_attr. See [efadv_create_qp_ex(3)].
+//
+// [efadv_create_qp_ex(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_qp_ex.3.md
 type EFAQPInitAttr struct {
 	_            structs.HostLayout
 	CompMask     uint64          // comp_mask
@@ -1583,7 +2343,12 @@ type EFAQPInitAttr struct {
 	WRFlags      EFAWRFlags      // wr_flags
 }
 
-// EFAWQAttr is struct efadv_wq_attr.
+// EFAWQAttr is one ring, as [EFAQueryQPWQs] reports it. Doorbell, and a send
+// ring's Buffer, are device memory: only write to them.
+//
+// It is struct efadv_wq_attr. See [efadv_query_qp_wqs(3)].
+//
+// [efadv_query_qp_wqs(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_qp_wqs.3.md
 type EFAWQAttr struct {
 	_          structs.HostLayout
 	CompMask   uint64    // comp_mask
@@ -1596,14 +2361,37 @@ type EFAWQAttr struct {
 	_          [2]uint8  // reserved
 }
 
-// EFAQP is struct efadv_qp.
+// MarshalJSON fails if Buffer or Doorbell points at an array, of which JSON would
+// hold only the first element.
+func (s EFAWQAttr) MarshalJSON() ([]byte, error) {
+	if s.Buffer != nil {
+		return nil, errJSON("EFAWQAttr.Buffer points at an array")
+	}
+	if s.Doorbell != nil {
+		return nil, errJSON("EFAWQAttr.Doorbell points at an array")
+	}
+	type plain EFAWQAttr
+	return json.Marshal(plain(s))
+}
+
+// EFAQP is the view of a QP that [EFAQPFromQPEx] returns.
+//
+// It is struct efadv_qp. See [efadv_wr_set_processing_hints(3)].
+//
+// [efadv_wr_set_processing_hints(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_wr_set_processing_hints.3.md
 type EFAQP struct {
 	_                    structs.HostLayout
 	CompMask             uint64  // comp_mask
 	WRSetProcessingHints FuncPtr // wr_set_processing_hints
 }
 
-// EFACQInitAttrExtMemDMABuf is the struct at efadv_cq_init_attr.ext_mem_dmabuf.
+// EFACQInitAttrExtMemDMABuf is the memory for the ring, with
+// [EFACQInitFlagsExtMemDMABuf]. Without Buffer, a mapping of it, the CQ must not
+// be polled through this package.
+//
+// It is the struct at efadv_cq_init_attr.ext_mem_dmabuf. See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 type EFACQInitAttrExtMemDMABuf struct {
 	_      structs.HostLayout
 	Buffer *uint8   // buffer
@@ -1613,16 +2401,36 @@ type EFACQInitAttrExtMemDMABuf struct {
 	_      [4]uint8 // reserved
 }
 
-// EFACQInitAttr is struct efadv_cq_init_attr.
+// MarshalJSON fails if Buffer points at an array, of which JSON would hold only
+// the first element.
+func (s EFACQInitAttrExtMemDMABuf) MarshalJSON() ([]byte, error) {
+	if s.Buffer != nil {
+		return nil, errJSON("EFACQInitAttrExtMemDMABuf.Buffer points at an array")
+	}
+	type plain EFACQInitAttrExtMemDMABuf
+	return json.Marshal(plain(s))
+}
+
+// EFACQInitAttr holds EFA's part of a new CQ's attributes. Each bit needs its
+// capability in [EFADeviceAttr].
+//
+// It is struct efadv_cq_init_attr. See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 type EFACQInitAttr struct {
 	_            structs.HostLayout
 	CompMask     uint64                    // comp_mask
 	WCFlags      EFAWCFlags                // wc_flags
 	Flags        EFACQInitFlags            // flags
-	ExtMemDMABuf EFACQInitAttrExtMemDMABuf // ext_mem_dmabuf
+	ExtMemDMABuf EFACQInitAttrExtMemDMABuf // ext_mem_dmabuf, kept by C after the call
 }
 
-// EFACQAttr is struct efadv_cq_attr.
+// EFACQAttr is the ring that [EFAQueryCQ] reports. Doorbell is nil on a library
+// that predates it.
+//
+// It is struct efadv_cq_attr. See [efadv_query_cq(3)].
+//
+// [efadv_query_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_cq.3.md
 type EFACQAttr struct {
 	_          structs.HostLayout
 	CompMask   uint64  // comp_mask
@@ -1632,7 +2440,24 @@ type EFACQAttr struct {
 	Doorbell   *uint32 // doorbell
 }
 
-// EFACQ is struct efadv_cq.
+// MarshalJSON fails if Buffer or Doorbell points at an array, of which JSON would
+// hold only the first element.
+func (s EFACQAttr) MarshalJSON() ([]byte, error) {
+	if s.Buffer != nil {
+		return nil, errJSON("EFACQAttr.Buffer points at an array")
+	}
+	if s.Doorbell != nil {
+		return nil, errJSON("EFACQAttr.Doorbell points at an array")
+	}
+	type plain EFACQAttr
+	return json.Marshal(plain(s))
+}
+
+// EFACQ is the view of a CQ that [EFACQFromCQEx] returns.
+//
+// It is struct efadv_cq. See [efadv_create_cq(3)].
+//
+// [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 type EFACQ struct {
 	_               structs.HostLayout
 	CompMask        uint64  // comp_mask
@@ -1648,7 +2473,11 @@ type EFADMABufLocation struct {
 	_      uint32 // reserved
 }
 
-// EFAMemoryLocation is struct efadv_memory_location.
+// EFAMemoryLocation is an address or a place in a dma-buf, as Type says.
+//
+// It is struct efadv_memory_location. See [efadv_create_comp_cntr(3)].
+//
+// [efadv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_comp_cntr.3.md
 type EFAMemoryLocation struct {
 	_      structs.HostLayout
 	Ptr    *uint8                // ptr
@@ -1657,17 +2486,37 @@ type EFAMemoryLocation struct {
 	_      [7]uint8              // reserved
 }
 
-// EFACompCntrInitAttr is struct efadv_comp_cntr_init_attr.
+// MarshalJSON fails if Ptr points at an array, of which JSON would hold only the
+// first element.
+func (s EFAMemoryLocation) MarshalJSON() ([]byte, error) {
+	if s.Ptr != nil {
+		return nil, errJSON("EFAMemoryLocation.Ptr points at an array")
+	}
+	type plain EFAMemoryLocation
+	return json.Marshal(plain(s))
+}
+
+// EFACompCntrInitAttr says where the two counts live. Each location is ignored
+// unless its bit is in Flags.
+//
+// It is struct efadv_comp_cntr_init_attr. See [efadv_create_comp_cntr(3)].
+//
+// [efadv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_comp_cntr.3.md
 type EFACompCntrInitAttr struct {
 	_              structs.HostLayout
 	CompMask       uint64               // comp_mask
 	Flags          EFACompCntrInitFlags // flags
 	_              uint32               // reserved
-	CompCntrExtMem EFAMemoryLocation    // comp_cntr_ext_mem
-	ErrCntrExtMem  EFAMemoryLocation    // err_cntr_ext_mem
+	CompCntrExtMem EFAMemoryLocation    // comp_cntr_ext_mem, kept by C after the call
+	ErrCntrExtMem  EFAMemoryLocation    // err_cntr_ext_mem, kept by C after the call
 }
 
-// EFAMRAttr is struct efadv_mr_attr.
+// EFAMRAttr is what [EFAQueryMR] reports. An id means something only if its bit is
+// in ICIDValidity.
+//
+// It is struct efadv_mr_attr. See [efadv_query_mr(3)].
+//
+// [efadv_query_mr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_query_mr.3.md
 type EFAMRAttr struct {
 	_            structs.HostLayout
 	CompMask     uint64            // comp_mask

@@ -15,16 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/gen/internal/api"
-	"github.com/efa-go/verbs/gen/internal/bind"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
-	"github.com/efa-go/verbs/gen/internal/parse"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func realPackage(t *testing.T) *api.Package {
-	unit, err := parse.Tree(realHeaders(t), filepath.Join(moduleRoot, "headers/umbrella.h"))
-	require.NoError(t, err)
-	p, err := bind.Package(unit, &rules.RDMACore)
+	p, err := bindTree(moduleRoot, realHeaders(t), &rules.RDMACore)
 	require.NoError(t, err)
 	return p
 }

@@ -15,12 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/gen/internal/manifest"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-var (
-	boundHeader = regexp.MustCompile(`infiniband/(verbs|efadv)\.h`)
-	unusedField = regexp.MustCompile(`^_|^reserved|placeholder`)
-)
+var unusedField = regexp.MustCompile(`^_|^reserved|placeholder`)
+
+// boundHeader reports whether some text holds the path of a header under infiniband/ that is not excluded.
+func boundHeader(text string) bool {
+	m := regexp.MustCompile(`infiniband/([\w/-]+\.h)`).FindStringSubmatch(text)
+	return m != nil && rules.RDMACore.Excluded[m[1]] == ""
+}
 
 // typesByGCC returns the tags, enumerators and fields in an object's debug information.
 func typesByGCC(t *testing.T, object string) (names []string) {
@@ -41,7 +45,7 @@ func typesByGCC(t *testing.T, object string) (names []string) {
 			return names
 		}
 		reader.SkipChildren()
-		if index, ok := entry.Val(dwarf.AttrDeclFile).(int64); ok && entry.Tag != dwarf.TagSubprogram && boundHeader.MatchString(table.Files()[index].Name) {
+		if index, ok := entry.Val(dwarf.AttrDeclFile).(int64); ok && entry.Tag != dwarf.TagSubprogram && boundHeader(table.Files()[index].Name) {
 			typ, err := data.Type(entry.Offset)
 			require.NoError(t, err)
 			names = append(names, namesIn(typ)...)
@@ -68,8 +72,10 @@ func namesIn(typ dwarf.Type) (names []string) {
 }
 
 func funcsByGCC(prototypes string) (names []string) {
-	for _, m := range regexp.MustCompile(boundHeader.String()+`:\d+:\w+ \*/ .*?(\w+) \(`).FindAllStringSubmatch(prototypes, -1) {
-		names = append(names, m[2])
+	for _, m := range regexp.MustCompile(`(\S+):\d+:\w+ \*/ .*?(\w+) \(`).FindAllStringSubmatch(prototypes, -1) {
+		if boundHeader(m[1]) {
+			names = append(names, m[2])
+		}
 	}
 	return names
 }
@@ -79,7 +85,7 @@ func macrosByGCC(preprocessed string) (names []string) {
 	inHeader := false
 	for _, line := range lines(preprocessed) {
 		if strings.HasPrefix(line, "# ") {
-			inHeader = boundHeader.MatchString(line)
+			inHeader = boundHeader(line)
 		} else if m := define.FindStringSubmatch(line); m != nil && inHeader {
 			names = append(names, m[1])
 		} else if name, ok := strings.CutPrefix(line, "#undef "); ok {

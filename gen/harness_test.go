@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/gen/internal/handwritten"
 	"github.com/efa-go/verbs/gen/internal/manifest"
 )
 
@@ -101,11 +102,18 @@ func (tg target) linkLibraries(t *testing.T, dir, release string, versions map[s
 	}
 }
 
-// newRoot returns an empty module to generate into.
+// newRoot returns a module to generate into, which has only the hand-written files.
 func newRoot(t *testing.T) string {
 	t.Helper()
 	root := t.TempDir()
 	writeFile(t, filepath.Join(root, "headers/umbrella.h"), readFile(t, moduleRoot, "headers/umbrella.h"))
+	entries, err := os.ReadDir(moduleRoot)
+	require.NoError(t, err)
+	for _, entry := range entries {
+		if handwritten.IsSource(entry.Name()) {
+			writeFile(t, filepath.Join(root, entry.Name()), readFile(t, moduleRoot, entry.Name()))
+		}
+	}
 	return root
 }
 

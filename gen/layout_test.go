@@ -44,6 +44,10 @@ func (p *probe) add(e manifest.Entry) {
 	case manifest.Struct, manifest.Union:
 		p.fact("size "+e.C, "sizeof("+p.cType(e.C)+")", "unsafe.Sizeof("+e.Go+"{})")
 		p.fact("align "+e.C, "_Alignof("+p.cType(e.C)+")", "unsafe.Alignof("+e.Go+"{})")
+	case manifest.BitField:
+		p.addBitField(e)
+	case manifest.Array:
+		p.addArray(e)
 	case manifest.Field, manifest.Member:
 		dot := strings.LastIndex(e.C, ".")
 		owner, name, _ := strings.Cut(e.Go, ".")
@@ -58,15 +62,14 @@ func (p *probe) add(e manifest.Entry) {
 	}
 }
 
-func newProbe(t *testing.T) *probe {
+func newProbe(m manifest.Manifest) *probe {
 	p := &probe{keywords: map[string]manifest.Kind{}}
-	entries := committedManifest(t).Entries
-	for _, e := range entries {
+	for _, e := range m.Entries {
 		if e.Kind == manifest.Struct || e.Kind == manifest.Union {
 			p.keywords[e.C] = e.Kind
 		}
 	}
-	for _, e := range entries {
+	for _, e := range m.Entries {
 		p.add(e)
 	}
 	return p
@@ -106,7 +109,7 @@ func differences(t *testing.T, want, got []string) (diffs []string) {
 }
 
 func checkLayouts(t *testing.T, tg target) {
-	p := newProbe(t)
+	p := newProbe(committedManifest(t))
 	want := p.inRealC(t, tg)
 	require.Len(t, want, p.facts)
 	assert.Empty(t, differences(t, want, p.inGo(t, tg, overlay{})), "package verbs")

@@ -33,6 +33,8 @@ func TestLayoutsMatchGCCOnArm64(t *testing.T) { checkLayouts(t, arm64(t)) }
 
 func TestEveryCallDoesWhatCDoesOnArm64(t *testing.T) { checkCalls(t, arm64(t)) }
 
+func TestOddMembersMatchGCCOnArm64(t *testing.T) { checkMembers(t, arm64(t)) }
+
 func TestEachReleaseGeneratesAPackageThatBuilds(t *testing.T) {
 	for _, release := range []string{"28.9", "debian", "53.0", "59.0", "65.0"} {
 		t.Run(release, func(t *testing.T) {
@@ -52,7 +54,7 @@ func damaged(t *testing.T, file, old, replacement string) overlay {
 }
 
 func TestTheLayoutTestSeesABrokenOffset(t *testing.T) {
-	p := newProbe(t)
+	p := newProbe(committedManifest(t))
 	const ahn = "// comp_mask\n\tAHN "
 	diffs := differences(t, p.inRealC(t, host), p.inGo(t, host, damaged(t, "zz_generated_structs.go", ahn, "\n_ byte\nAHN ")))
 	assert.Contains(t, diffs, `C has "offset efadv_ah_attr.ahn 8", we have "offset efadv_ah_attr.ahn 10"`)

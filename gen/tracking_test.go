@@ -29,6 +29,7 @@ func newSmall(t *testing.T) *small {
 		Typed:    map[string]string{"ibv_context.abi_compat": rules.Address},
 		Versions: map[string]int{"IBVERBS_1.1": 1},
 		Appended: map[string][]rules.Stage{"ibv_brush": {{Last: "paint"}}},
+		Borrowed: rules.RDMACore.Borrowed,
 	}}
 	s.install("1.0", "")
 	return s
@@ -56,6 +57,15 @@ func (s *small) generate() string {
 	var report strings.Builder
 	require.NoError(s.t, generate(&report, s.root, s.prefix, &s.rules))
 	return report.String()
+}
+
+// overlay puts the output in place of ours, and hides the files that need the real headers' types.
+func (s *small) overlay() overlay {
+	files := generatedIn(s.t, s.root)
+	for _, name := range []string{"inlines.go", "devices.go", "gid.go", "pin.go"} {
+		files[name] = ""
+	}
+	return files
 }
 
 // refusal returns the error of a run that must fail and change nothing.
@@ -99,9 +109,7 @@ func TestANewReleaseNeedsNoEdit(t *testing.T) {
 		assert.Contains(t, report, line)
 	}
 
-	files := generatedIn(t, s.root)
-	files["inlines.go"] = ""
-	user := host.goBuild(t, "./gen/testdata/small/user", files)
+	user := host.goBuild(t, "./gen/testdata/small/user", s.overlay())
 	assert.Equal(t, "BLUE 12 LID|HANDLE\n30 <nil>\n1006 <nil>\n", host.run(t, user, filepath.Join(s.prefix, "lib")))
 
 	onOld := host.run(t, user, oldLibraries)
@@ -133,6 +141,11 @@ func TestAChangedBodyOfAHandBoundInlineStopsTheGenerator(t *testing.T) {
 	advice := regexp.MustCompile(`efadv_twice: .* under Hand with the fingerprint "(\w+)"`).FindStringSubmatch(s.refusal())
 	require.NotNil(t, advice)
 	s.rules.Hand = map[string]rules.Hand{"efadv_twice": {Fingerprints: advice[1:], Pure: true}}
+	assert.Contains(t, s.refusal(), "package verbs has no efaTwice: in inlines.go, write func efaTwice(n uint32) uint32")
+
+	twice := writeFile(t, filepath.Join(s.root, "twice.go"), "package verbs\nfunc efaTwice(n int32) uint32\n")
+	assert.Contains(t, s.refusal(), "another signature: make it func efaTwice(n uint32) uint32")
+	edit(t, twice, "int32", "uint32")
 	s.generate()
 
 	edit(t, s.header("efadv.h"), "n * 2;", "n*2; /* space and comments are not a change */\n")
@@ -147,21 +160,22 @@ func TestWhatCannotBeBoundStopsTheGenerator(t *testing.T) {
 	s.generate()
 	original := readFile(t, s.header("efadv.h"))
 	for c, want := range map[string]string{
-		"struct efadv_x { int a : 3; };":                             `efadv_x.a: a bit-field`,
-		"struct efadv_x { double a; };":                              `efadv_x.a: the type double cannot be bound`,
-		"struct efadv_x { char a; int b; } __attribute__((packed));": `efadv_x: it is packed.*Excluded`,
-		"struct efadv_x { struct { int a; }; };":                     `efadv_x: it has a struct as an anonymous member`,
-		"struct efadv_x { int a_b; int a__b; };":                     `efadv_x.a__b: its Go name EFAX.AB is taken`,
-		"#include <time.h>\nstruct efadv_x { struct tm a; };":        `efadv_x.a: it uses struct tm from another header`,
-		"struct efadv_x { enum { EFADV_A } a; };":                    `efadv_x.a: an enum defined in place`,
-		"typedef struct { int a; } efadv_x;":                         `efadv_x: a typedef of a struct with no tag`,
-		"extern int efadv_x;":                                        `efadv_x: a variable`,
-		"int efadv_x(int, ...);":                                     `efadv_x: a variadic function`,
-		"int efadv_x(struct ibv_brush brush);":                       `efadv_x.brush: a struct cannot be passed by value`,
-		"int efadv_x(void);":                                         `efadv_x: neither library exports it`,
-		"#define efadv_x(a) (a + 1)":                                 `efadv_x: it is neither a constant nor a plain forwarder`,
-		"#define IBV_BRUSH 1":                                        `ibv_brush: its Go name Brush is taken by IBV_BRUSH.*Renamed`,
-		"struct efadv_x { int a int b; };":                           `\d+: unexpected`,
+		"struct efadv_x { char a : 3; };":                                `efadv_x.a: a bit-field of plain char`,
+		"struct efadv_x { uint8_t a; int : 3; };":                        `efadv_x: an unnamed bit-field aligns it on arm64`,
+		"struct efadv_x { int a : 31, b : 2; } __attribute__((packed));": `efadv_x: it is packed`,
+		"struct efadv_x { double a; };":                                  `efadv_x.a: the type double cannot be bound`,
+		"struct efadv_x { char a; int b; } __attribute__((packed));":     `efadv_x: it is packed.*Excluded`,
+		"struct efadv_x { int a_b; int a__b; };":                         `efadv_x.a__b: its Go name EFAX.AB is taken`,
+		"#include <time.h>\nstruct efadv_x { struct tm a; };":            `efadv_x.a: it uses struct tm from another header`,
+		"struct efadv_x { enum { EFADV_A } a; };":                        `efadv_x.a: an enum defined in place`,
+		"typedef struct { int a; } efadv_x;":                             `efadv_x: a typedef of a struct with no tag`,
+		"extern int efadv_x;":                                            `efadv_x: a variable`,
+		"int efadv_x(int, ...);":                                         `efadv_x: a variadic function`,
+		"int efadv_x(struct ibv_brush brush);":                           `efadv_x.brush: a struct cannot be passed by value`,
+		"int efadv_x(void);":                                             `efadv_x: neither library exports it`,
+		"#define efadv_x(a) (a + 1)":                                     `efadv_x: it is neither a constant nor a plain forwarder`,
+		"#define IBV_BRUSH 1":                                            `ibv_brush: its Go name Brush is taken by IBV_BRUSH.*Renamed`,
+		"struct efadv_x { int a int b; };":                               `\d+: unexpected`,
 
 		"static inline int efadv_x(struct ibv_brush *b, int n) { return b->paint(b, n + 1); }":             `efadv_x: it is neither`,
 		"static inline int efadv_x(struct ibv_brush *b, int n) { b->paint(b, n); return b->paint(b, n); }": `efadv_x: it is neither`,
@@ -174,8 +188,8 @@ func TestWhatCannotBeBoundStopsTheGenerator(t *testing.T) {
 func TestAnExclusionIsListedWithItsReason(t *testing.T) {
 	s := newSmall(t)
 	s.generate()
-	s.declare("extern int efadv_a;\nint efadv_b(int, ...);\nstruct efadv_c { int bit : 1; };")
-	s.rules.Excluded = map[string]string{"efadv_a": "a variable", "efadv_b": "variadic", "efadv_c": "bits"}
+	s.declare("extern int efadv_a;\nint efadv_b(int, ...);\nstruct efadv_c { double bit; };")
+	s.rules.Excluded = map[string]string{"efadv_a": "a variable", "efadv_b": "variadic", "efadv_c": "floating"}
 	report := s.generate()
 	assert.Contains(t, report, "added   excluded efadv_b: variadic")
 	assert.Contains(t, report, "3 added")
@@ -202,7 +216,7 @@ func TestAnIncompleteTreeIsRefused(t *testing.T) {
 	assert.Regexp(t, `efadv.h:\d+:.*absent.h`, s.refusal())
 
 	require.NoError(t, os.Remove(s.header("efadv.h")))
-	assert.Regexp(t, `missing: open .*efadv.h`, s.refusal())
+	assert.Regexp(t, `missing: .*efadv.h`, s.refusal())
 }
 
 func TestInputIsOneReleaseOrOneTree(t *testing.T) {
@@ -220,7 +234,9 @@ func TestInputIsOneReleaseOrOneTree(t *testing.T) {
 
 func TestTheCommittedOutputIsWhatTheHeadersGive(t *testing.T) {
 	root := newRoot(t)
-	require.NoError(t, generate(io.Discard, root, realHeaders(t), &rules.RDMACore))
+	var report strings.Builder
+	require.NoError(t, generate(&report, root, realHeaders(t), &rules.RDMACore))
+	assert.NotContains(t, report.String(), "undescribed")
 	for path, text := range snapshot(t, root) {
 		assert.True(t, text == readFile(t, moduleRoot, path), "%s is stale: run go generate", path)
 	}

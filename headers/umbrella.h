@@ -1,3 +1,3 @@
-/* What the generator parses. Every declaration of these headers is bound. */
+/* What the generator parses. These headers are bound, and all that they include from infiniband/. */
 #include <infiniband/verbs.h>
 #include <infiniband/efadv.h>

@@ -14,6 +14,7 @@ import (
 
 	"github.com/efa-go/verbs/gen/internal/manifest"
 	"github.com/efa-go/verbs/gen/internal/output"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 
 // publicPackages holds the folders of the packages that users import. Package
 // hand is importable too, but has nothing for them.
-var publicPackages = []string{"efa", "helpers", "helpers/etcdstore", "cuda", "efasim", ""}
+var publicPackages = []string{"efa", "helpers", "helpers/srdnet", "helpers/etcdstore", "cuda", "efasim", ""}
 
 func main() {
 	if err := write("."); err != nil {
@@ -52,7 +53,11 @@ func write(root string) error {
 		} else if err != nil {
 			return err
 		}
-		if files[pageName(dir)], err = src.page(); err != nil {
+		var topics []topic
+		if dir == "" {
+			topics = byTopic(src.pkg, m, &rules.RDMACore)
+		}
+		if files[pageName(dir)], err = src.page(topics); err != nil {
 			return err
 		}
 		index += fmt.Sprintf("| [%s](%s) | %s |\n", cmp.Or(dir, "verbs"), pageName(dir), src.pkg.Synopsis(src.pkg.Doc))

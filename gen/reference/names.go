@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/efa-go/verbs/gen/internal/manifest"
 )
@@ -39,7 +38,7 @@ func nameTable(m manifest.Manifest) []byte {
 		rows := slices.DeleteFunc(slices.Clone(m.Entries), func(e manifest.Entry) bool { return !slices.Contains(section.kinds, e.Kind) })
 		slices.SortFunc(rows, func(a, b manifest.Entry) int { return cmp.Compare(a.C, b.C) })
 		total += len(rows)
-		fmt.Fprintf(&counts, "| [%s](#%s) | %d |\n", section.title, strings.ToLower(strings.ReplaceAll(section.title, " ", "-")), len(rows))
+		fmt.Fprintf(&counts, "| [%s](#%s) | %d |\n", section.title, slug(section.title), len(rows))
 		fmt.Fprintf(&tables, "\n## %s\n\n| C | Go | Note |\n|---|---|---|\n", section.title)
 		for _, e := range rows {
 			fmt.Fprintf(&tables, "| `%s` | %s | %s |\n", e.C, goCell(e), cmp.Or(aliases[e.C], e.Note))
@@ -47,8 +46,9 @@ func nameTable(m manifest.Manifest) []byte {
 	}
 	return fmt.Appendf(nil, `%s# C names and Go names
 
-All %d declarations (100%%) of verbs.h and efadv.h in rdma-core %s are bound in
-package [verbs](verbs.md) or excluded: the generator stops at one that is neither.
+All %d declarations (100%%) of verbs.h, efadv.h and what they include from infiniband/
+in rdma-core %s are bound in package [verbs](verbs.md) or excluded: the generator
+stops at one that is neither. An excluded header counts as one.
 The count includes the kernel's declarations that verbs_api.h renames. A name with
 a dot is a record defined inside another. Sizes are amd64's.
 

@@ -20,31 +20,44 @@ type page struct {
 	err error
 }
 
-func (s *source) page() ([]byte, error) {
+// page prints the package: by topic if there are any, and otherwise in go doc's order.
+func (s *source) page(topics []topic) ([]byte, error) {
 	p := &page{source: s}
 	fmt.Fprintf(p, "%s# Package %s\n\n```go\nimport %q\n```\n\n", banner, s.pkg.Name, s.pkg.ImportPath)
 	p.prose(s.pkg.Doc)
 	p.examples(s.pkg.Examples)
-	p.index()
-	if values := slices.Concat(s.pkg.Consts, s.pkg.Vars); len(values) > 0 {
-		p.WriteString("## Constants and variables\n\n")
-		p.values(values)
-	}
-	p.funcs("##", s.pkg.Funcs)
-	for _, t := range s.pkg.Types {
-		p.heading("##", t.Name, "type "+t.Name)
-		p.code(t.Decl)
-		p.prose(t.Doc)
-		p.examples(t.Examples)
-		p.values(slices.Concat(t.Consts, t.Vars))
-		p.funcs("###", slices.Concat(t.Funcs, t.Methods))
+	if len(topics) > 0 {
+		p.topics(topics)
+	} else {
+		p.index()
+		if values := slices.Concat(s.pkg.Consts, s.pkg.Vars); len(values) > 0 {
+			p.WriteString("## Constants and variables\n\n")
+			p.values(values)
+		}
+		p.funcs("##", s.pkg.Funcs)
+		p.types("##", s.pkg.Types)
 	}
 	return append(bytes.TrimSpace(p.Bytes()), '\n'), p.err
 }
 
+func (p *page) types(level string, types []*doc.Type) {
+	for _, t := range types {
+		p.heading(level, t.Name, "type "+t.Name)
+		p.code(t.Decl)
+		p.prose(t.Doc)
+		p.examples(t.Examples)
+		p.values(slices.Concat(t.Consts, t.Vars))
+		p.funcs(level+"#", slices.Concat(t.Funcs, t.Methods))
+	}
+}
+
+func link(name string) string { return fmt.Sprintf("[%s](#%s)", name, name) }
+
+// slug returns the anchor that GitHub gives a heading of plain words.
+func slug(title string) string { return strings.ToLower(strings.ReplaceAll(title, " ", "-")) }
+
 func (p *page) index() {
 	var funcs, types []string
-	link := func(name string) string { return fmt.Sprintf("[%s](#%s)", name, name) }
 	all := slices.Clone(p.pkg.Funcs)
 	for _, t := range p.pkg.Types {
 		types, all = append(types, link(t.Name)), append(all, t.Funcs...)
@@ -129,7 +142,7 @@ func (p *page) prose(text string) {
 	p.WriteString("\n")
 }
 
-// linkURL leads to a sibling page for this module's packages.
+// linkURL points at a sibling page for this module's packages.
 func linkURL(link *comment.DocLink) string {
 	dir, ours := strings.CutPrefix(link.ImportPath, module)
 	if !ours {

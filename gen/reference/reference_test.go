@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"testing/fstest"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/gen/internal/manifest"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func TestPagesComeFromTheSource(t *testing.T) {
@@ -48,7 +50,28 @@ func (*QP) Close() error { return nil }
 	assert.NotContains(t, page, "hidden")
 	assert.NotContains(t, page, "OnlyOnWindows")
 	assert.Contains(t, read("README.md"), "| [efa](efa.md) | Package efa is cooked. |")
+	assert.Regexp(t, `(?s)## Protection domains and memory\n.*type PD\n`, read("verbs.md"))
 	assert.Contains(t, read("names.md"), "All 2 declarations")
 	assert.Contains(t, read("names.md"), "| `ibv_pd` | [PD](verbs.md#PD) |")
 	assert.Contains(t, read("names.md"), "| `ibv_odd` | none | it is odd |")
+}
+
+func TestEveryFunctionOfPackageVerbsHasATopicAndLinksThatWork(t *testing.T) {
+	const root = "../.."
+	m, err := manifest.Read(root)
+	require.NoError(t, err)
+	src, err := load(root, "")
+	require.NoError(t, err)
+	topics := byTopic(src.pkg, m, &rules.RDMACore)
+	text, err := src.page(topics)
+	require.NoError(t, err)
+
+	for _, topic := range topics {
+		for _, fn := range topic.funcs {
+			assert.NotEqual(t, otherTopic, topic.title, "%s needs a description in gen/internal/rules", fn.Name)
+			assert.Contains(t, string(text), anchor(fn.Name))
+		}
+	}
+	assert.Empty(t, regexp.MustCompile(`\\\[[\w.]+\\\]`).FindAllString(string(text), -1), "links to names that do not exist")
+	assert.Regexp(t, `(?s)\n## Posting\n.*func PostSend\n.*/man/ibv_post_send.3\).*type SendFlags\n.*\n## Completion queues\n`, string(text))
 }

@@ -1,11 +1,12 @@
 // Package api is the model of the Go that is generated: names and types are
-// settled here, so that the emitters only print. Go types are spelled as in source.
+// decided here, so that the emitters only print. Go types are spelled as in source.
 package api
 
 import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/gen/internal/rules"
@@ -24,6 +25,8 @@ type Package struct {
 	Macros    []Macro
 	Excluded  []Exclusion
 	Aliases   []Alias
+	// Undescribed names the functions and structs that the rules have no description of.
+	Undescribed []string
 }
 
 // Excludes reports whether the declaration with a C name is left out.
@@ -52,26 +55,50 @@ type Constant struct {
 
 // Struct is a C struct or union. A union has only its Storage as a field.
 type Struct struct {
-	Name      string
-	CPath     string // the tag, or for a nested record "tag.field"
-	C         *cdecl.Record
-	Size      int64 // on amd64
-	Fields    []Field
-	Accessors []Accessor
+	Name        string
+	CPath       string // the tag, or for a nested record "tag.field"
+	C           *cdecl.Record
+	Size        int64 // on amd64
+	Fields      []Field
+	Accessors   []Accessor
+	BitFields   []BitField
+	Arrays      []Field // the flexible ones; Type is the element's
+	Lists       []List
+	Description rules.Description
 }
 
 // Field is a field of a Go struct.
 type Field struct {
 	Name, Type string
-	CName      string // empty for a union's storage
+	CName      string // empty for storage and padding
 	Note       string
-	Offset     int64 // on amd64
+	Offset     int64  // on amd64
+	Kept       bool   // C holds on to the pointer in it
+	HostOrder  string // the getter of a big-endian field
+	AsString   string // the getter of an array of characters
 }
 
 // Accessor is a method that points at one member of a union.
 type Accessor struct {
 	Field
 	Storage string
+	Skip    int64 // bytes from the start of Storage
+}
+
+// BitField is a getter and a setter.
+type BitField struct {
+	Field
+	Storage string
+	Bit     int64 // from the start of the struct, on amd64
+	Shift   int64 // from the start of Storage
+	Width   int64
+	Signed  bool
+}
+
+// List is a field that may point at the first of several elements.
+type List struct {
+	Pointer string
+	Count   string // the field that says how many, if that is known
 }
 
 // Func is a Go function. It sets one of Symbol, Slot, Extern and Hand.
@@ -82,7 +109,7 @@ type Func struct {
 	Convention rules.Result
 	Result     string   // empty if there is only an error
 	Pure       bool     // returns no error
-	DataPath   bool // its arguments do not escape
+	DataPath   bool     // its arguments do not escape
 	Guard      []string // expressions that must not be nil, a parameter first
 
 	Symbol *cdecl.Symbol
@@ -91,13 +118,44 @@ type Func struct {
 	Hand   string // the hand-written function that does the work
 	Args   []Arg
 	Since  int // the first release with the symbol or slot; 0 if no check is due
+
+	Wrapper     string   // the hand-written function that makes the call
+	Kept        []string // the arguments, or their fields, that C holds on to
+	Description rules.Description
+}
+
+// Verb returns the name that a C programmer calls.
+func (fn *Func) Verb() string { return strings.TrimLeft(fn.C.Name, "_") }
+
+// TakesAddress reports whether a pointer is passed as a uintptr.
+func (fn *Func) TakesAddress() bool {
+	return slices.ContainsFunc(fn.Params, func(p Param) bool { return p.Type == rules.Address })
+}
+
+// Results returns the types of the results.
+func (fn *Func) Results() (types []string) {
+	if fn.Result != "" {
+		types = append(types, fn.Result)
+	}
+	if !fn.Pure {
+		types = append(types, "error")
+	}
+	return types
+}
+
+// ResultList returns the results as a signature spells them.
+func (fn *Func) ResultList() string {
+	types := fn.Results()
+	if len(types) > 1 {
+		return "(" + strings.Join(types, ", ") + ")"
+	}
+	return strings.Join(types, "")
 }
 
 // Param is a parameter of a Go function.
 type Param struct {
 	Name, Type string
 	BigEndian  bool
-	Address    bool // a pointer in C, and a uintptr here
 }
 
 // Arg is a value that a function passes on.

@@ -10,17 +10,16 @@ import (
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/handwritten"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-// handWritten holds the exported names of package verbs that no header gives.
-var handWritten = []string{"ErrNoLibrary", "FuncPtr", "GeneratedRelease", "Load", "LoadedRelease", "Release", "Timespec"}
-
-const cureExclude = "list it under Excluded in gen/internal/rules"
+const adviceExclude = "list it under Excluded in gen/internal/rules"
 
 type binder struct {
 	unit    *cdecl.Unit
 	rules   *rules.Table
+	hand    handwritten.Names
 	pkg     *api.Package
 	enums   map[string]*api.Enum // by tag
 	widths  map[*api.Enum]string // the field that fixed an enum's size
@@ -30,26 +29,28 @@ type binder struct {
 }
 
 // Package binds every declaration of the unit. The error lists all that it could not.
-func Package(unit *cdecl.Unit, table *rules.Table) (*api.Package, error) {
+func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names) (*api.Package, error) {
 	b := &binder{
-		unit: unit, rules: table, pkg: &api.Package{C: unit},
+		unit: unit, rules: table, hand: hand, errs: slices.Clone(unit.Problems), pkg: &api.Package{C: unit},
 		enums:   map[string]*api.Enum{},
 		widths:  map[*api.Enum]string{},
-		owners:  map[string]string{},
+		owners:  map[string]string{"GeneratedRelease": "the generator"},
 		matched: map[string]bool{},
 	}
-	for _, name := range handWritten {
+	for name := range hand {
 		b.owners[name] = "hand-written code"
 	}
-	if b.refuseOddities(); len(b.errs) > 0 {
-		return nil, errors.Join(b.errs...)
+	for _, header := range unit.Headers {
+		b.excluded(header)
 	}
+	b.refuseOddities()
 	b.bindEnums()
 	b.bindRecords()
 	b.bindFuncs()
 	b.bindMacros()
 	b.checkEnumWidths()
 	b.bindAliases()
+	b.bindDescriptions()
 	if unit.Major >= table.Release {
 		b.checkRules()
 	}
@@ -60,13 +61,13 @@ func Package(unit *cdecl.Unit, table *rules.Table) (*api.Package, error) {
 func (b *binder) refuseOddities() {
 	for _, v := range b.unit.Variables {
 		if !b.excluded(v) {
-			b.fail(v, "a variable cannot be bound: %s", cureExclude)
+			b.fail(v, "a variable cannot be bound: %s", adviceExclude)
 		}
 	}
 	for _, odd := range b.unit.Oddities {
 		owner := odd.Decl
 		if owner.Name, _, _ = strings.Cut(odd.Name, "."); !b.excluded(owner) {
-			b.fail(odd.Decl, "%s cannot be bound: for %s, %s", odd.What, owner.Name, cureExclude)
+			b.fail(odd.Decl, "%s cannot be bound: for %s, %s", odd.What, owner.Name, adviceExclude)
 		}
 	}
 }
@@ -148,6 +149,7 @@ func (b *binder) checkRules() {
 		ruleIDs("Texts", t.Texts), ruleIDs("Typed", t.Typed), ruleIDs("Results", t.Results),
 		ruleIDs("Hand", t.Hand), ruleIDs("Libc", t.Libc), ruleIDs("Versions", t.Versions),
 		ruleIDs("Appended", t.Appended), aliasRuleIDs(t.Aliases), patternIDs("DataPath", t.DataPath),
+		patternIDs("Kept", t.Kept), ruleIDs("Wrapped", t.Wrapped), ruleIDs("Topics", t.Descriptions()),
 	)
 	for _, e := range t.Enums {
 		ids = append(ids, ruleID("Enums", e.Prefix))

@@ -23,6 +23,7 @@ func (b *binder) bindFuncs() {
 		} else {
 			b.bindExtern(fn)
 		}
+		b.bindWrapper(fn)
 		b.pkg.Funcs = append(b.pkg.Funcs, fn)
 	}
 }
@@ -30,14 +31,14 @@ func (b *binder) bindFuncs() {
 func (b *binder) bindSignature(fn *api.Func) {
 	c := fn.C
 	if len(c.Params) > dl.MaxArgs {
-		b.fail(c.Decl, "it takes more than %d arguments: raise dl.MaxArgs, or %s", dl.MaxArgs, cureExclude)
+		b.fail(c.Decl, "it takes more than %d arguments: raise dl.MaxArgs, or %s", dl.MaxArgs, adviceExclude)
 	}
 	for _, p := range c.Params {
 		if c.Inline && p.Name == b.rules.Hand[c.Name].Drop {
 			continue
 		}
 		param := api.Param{Name: naming.Param(p.Name), Type: b.wordType(p.Type, useOf(c.Decl, p.Name)), BigEndian: p.Type.BigEndian}
-		param.Address = param.Type == rules.Address
+		fn.Kept = append(fn.Kept, b.kept(c, p, param.Name)...)
 		if len(fn.Params) == 0 && p.Type.Kind == cdecl.Pointer && p.Type.Elem.Kind == cdecl.RecordRef {
 			fn.Guard = []string{param.Name}
 		}
@@ -61,10 +62,32 @@ func (b *binder) bindSignature(fn *api.Func) {
 	}
 }
 
+// kept lists what C holds on to of one argument: itself, or fields of the
+// attributes that an object is created from.
+func (b *binder) kept(fn *cdecl.Func, p cdecl.Param, name string) (kept []string) {
+	if b.listed("Kept", b.rules.Kept, fn.Name+"."+p.Name) {
+		return []string{name}
+	}
+	if fn.Result.Kind != cdecl.Pointer || p.Type.Kind != cdecl.Pointer {
+		return nil
+	}
+	for _, s := range b.pkg.Structs {
+		if s.C != p.Type.Elem.Record {
+			continue
+		}
+		for _, f := range s.Fields {
+			if f.Kept {
+				kept = append(kept, name+"."+f.Name)
+			}
+		}
+	}
+	return kept
+}
+
 // wordType is goType for what must travel in one register.
 func (b *binder) wordType(t *cdecl.Type, at use) string {
 	if t.Kind == cdecl.RecordRef || t.Kind == cdecl.Libc {
-		b.fail(at.Decl, "a struct cannot be passed by value: for its function, %s", cureExclude)
+		b.fail(at.Decl, "a struct cannot be passed by value: for its function, %s", adviceExclude)
 	}
 	return b.goType(t, at)
 }
@@ -96,9 +119,9 @@ func (b *binder) bindExtern(fn *api.Func) {
 	fn.Name, fn.Symbol = b.claim(c.Decl, name), c.Symbol
 	switch {
 	case c.Symbol == nil:
-		b.fail(c.Decl, "neither library exports it: use headers and libraries of one release, or %s", cureExclude)
+		b.fail(c.Decl, "neither library exports it: use headers and libraries of one release, or %s", adviceExclude)
 	case strings.Contains(c.Symbol.Version, "PRIVATE"):
-		b.fail(c.Decl, "its symbol version %s is private: %s", c.Symbol.Version, cureExclude)
+		b.fail(c.Decl, "its symbol version %s is private: %s", c.Symbol.Version, adviceExclude)
 	default:
 		var known bool
 		if fn.Since, known = lookup(b, "Versions", b.rules.Versions, c.Symbol.Version); !known {

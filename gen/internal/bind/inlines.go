@@ -6,45 +6,14 @@ import (
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/gen/internal/naming"
-	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func (b *binder) bindInline(fn *api.Func) {
 	c := fn.C
 	fn.Name = b.claim(c.Decl, naming.Exported(c.Name))
 	if _, byHand := b.rules.Hand[c.Name]; byHand || c.Forward == nil || !b.bindForward(fn) {
-		rule := b.handRule(c.Decl, c.Fingerprint)
-		fn.Hand, fn.Pure = naming.Unexported(c.Name), rule.Pure
-		if rule.Pure {
-			fn.Guard = nil
-		}
-		if rule.Pass != "" {
-			fn.Args = append(fn.Args, api.Arg{Param: api.Param{Name: naming.Declared(rule.Pass)}})
-		}
+		b.bindByHand(fn)
 	}
-}
-
-func (b *binder) bindMacros() {
-	for _, m := range b.unit.Macros {
-		if !b.excluded(m.Decl) {
-			b.pkg.Macros = append(b.pkg.Macros, api.Macro{C: m.Decl, Via: b.handRule(m.Decl, m.Fingerprint).Via})
-		}
-	}
-}
-
-// handRule returns the rule for a body that cannot be generated, and checks
-// that the body is still one that the hand-written Go was compared with.
-func (b *binder) handRule(d cdecl.Decl, fingerprint string) rules.Hand {
-	rule, ok := lookup(b, "Hand", b.rules.Hand, d.Name)
-	switch {
-	case !ok:
-		b.fail(d, "it is neither a constant nor a plain forwarder: write it in inlines.go and list it under Hand with the fingerprint %q, or %s",
-			fingerprint, cureExclude)
-	case !slices.Contains(rule.Fingerprints, fingerprint):
-		b.fail(d, "its body changed, and it is bound by hand: bring inlines.go or slot.go up to date, then add the fingerprint %q under Hand in gen/internal/rules",
-			fingerprint)
-	}
-	return rule
 }
 
 // bindForward binds an inline that only forwards, and reports whether it could.
@@ -69,7 +38,7 @@ func (b *binder) bindForward(fn *api.Func) bool {
 	return fn.Extern.Result == fn.Result && !fn.Extern.Pure
 }
 
-// bindSlot follows the fields from a parameter to the slot.
+// bindSlot walks the fields from a parameter to the slot.
 func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	fw := fn.C.Forward
 	fn.Guard = nil

@@ -1,11 +1,17 @@
 package bind
 
-import "github.com/efa-go/verbs/gen/internal/cdecl"
+import (
+	"cmp"
 
-// layout is where Go puts the fields of a record.
+	"github.com/efa-go/verbs/gen/internal/cdecl"
+)
+
+// layout is where the fields of a record lie when nothing is packed or over-aligned.
 type layout struct {
-	offsets     []int64
+	bits        []int64 // the offset of each field, in bits
 	size, align int64
+	// unnamedAlign is what the unnamed bit-fields ask for. Only arm64 heeds it.
+	unnamedAlign int64
 }
 
 // sizer gives the size of one of the C library's records.
@@ -13,23 +19,39 @@ type sizer func(*cdecl.Type) int64
 
 func hostSize(t *cdecl.Type) int64 { return t.Size }
 
-func (b *binder) amd64Size(t *cdecl.Type) int64 { return b.rules.Libc[t.Name].Size }
+func (b *binder) amd64Size(t *cdecl.Type) int64 { return cmp.Or(b.rules.Libc[t.Name].Size, t.Size) }
+
+func (b *binder) arm64Size(t *cdecl.Type) int64 {
+	return cmp.Or(b.rules.Libc[t.Name].Arm64Size, b.amd64Size(t))
+}
 
 func roundUp(n, to int64) int64 { return (n + to - 1) / to * to }
 
 // naturalLayout aligns each field to its own size, which is all that Go can do.
+// A bit-field takes the next bits, unless they cross a boundary of its type.
 func naturalLayout(r *cdecl.Record, libc sizer) layout {
 	l := layout{align: 1}
+	var end int64
 	for _, f := range r.Fields {
 		size, align := naturalSize(f.Type, libc)
-		offset := roundUp(l.size, align)
+		bit, width := end, 8*size
 		if r.Union {
-			offset = 0
+			bit = 0
 		}
-		l.offsets = append(l.offsets, offset)
-		l.size, l.align = max(l.size, offset+size), max(l.align, align)
+		if f.BitField {
+			width = f.Width
+		}
+		if !f.BitField || width == 0 || bit%(8*size)+width > 8*size {
+			bit = roundUp(bit, 8*align)
+		}
+		if f.BitField && f.Name == "" {
+			l.unnamedAlign = max(l.unnamedAlign, align)
+		} else {
+			l.align = max(l.align, align)
+		}
+		l.bits, end = append(l.bits, bit), max(end, bit+width)
 	}
-	l.size = roundUp(l.size, l.align)
+	l.size = roundUp(end, 8*l.align) / 8
 	return l
 }
 
@@ -44,21 +66,33 @@ func naturalSize(t *cdecl.Type, libc sizer) (size, align int64) {
 	case cdecl.Libc:
 		return libc(t), t.Align
 	default:
-		return t.Size, t.Size
+		return t.Size, t.Align
 	}
 }
 
-// checkLayout refuses a record that Go would lay out otherwise than C.
+// varies reports whether a type's size differs between amd64 and arm64.
+func (b *binder) varies(t *cdecl.Type) bool {
+	amd64, _ := naturalSize(t, b.amd64Size)
+	arm64, _ := naturalSize(t, b.arm64Size)
+	return amd64 != arm64
+}
+
+// checkLayout refuses a record that one Go declaration cannot match on both architectures.
 func (b *binder) checkLayout(r *cdecl.Record, at cdecl.Decl) {
 	l := naturalLayout(r, hostSize)
 	same := l.size == r.Size && l.align == r.Align
+	afterArray := false
 	for i, f := range r.Fields {
-		same = same && l.offsets[i] == f.Offset
+		same = same && (l.bits[i] == f.Bit || f.BitField && f.Name == "")
+		if (r.Union || afterArray) && b.varies(f.Type) {
+			b.fail(at, "the size of %s varies with the architecture, and it is in a union or after a flexible array: for its record, %s", f.Name, adviceExclude)
+		}
+		afterArray = afterArray || f.IsFlexible()
 	}
-	if !same {
-		b.fail(at, "it is packed or over-aligned, which Go cannot copy: %s", cureExclude)
-	}
-	if r.Union && naturalLayout(r, func(t *cdecl.Type) int64 { return t.Size + r.Size }).size != l.size {
-		b.fail(at, "this union holds a type whose size may vary with the architecture: for its record, %s", cureExclude)
+	switch {
+	case l.unnamedAlign > l.align:
+		b.fail(at, "an unnamed bit-field aligns it on arm64 and not on amd64: %s", adviceExclude)
+	case !same:
+		b.fail(at, "it is packed or over-aligned, which Go cannot copy: %s", adviceExclude)
 	}
 }

@@ -13,6 +13,11 @@ type Unit struct {
 	Macros       []Macro
 	Variables    []Decl
 	Oddities     []Oddity
+	Headers      []Decl // those that were read from include/infiniband
+	// Deprecated holds upstream's message, which may be empty, by name. A field is "record.field".
+	Deprecated map[string]string
+	// Problems holds what is wrong with the input, and did not stop it being read.
+	Problems []error
 }
 
 // Oddity is a part of a declaration that this model cannot describe. Its name
@@ -55,6 +60,7 @@ type Record struct {
 	Decl
 	Union       bool
 	Opaque      bool // declared and never defined
+	Borrowed    bool // the C library's, and bound because a header uses it
 	Size, Align int64
 	Fields      []Field
 }
@@ -69,10 +75,15 @@ func (r *Record) Keyword() string {
 
 // Field is a member of a record. An anonymous member has no name.
 type Field struct {
-	Name   string
-	Type   *Type
-	Offset int64
+	Name     string
+	Type     *Type
+	Bit      int64 // the offset, in bits
+	BitField bool
+	Width    int64 // of a bit-field
 }
+
+// IsFlexible reports whether f is an array with no length, or a length of 0.
+func (f Field) IsFlexible() bool { return f.Type.Kind == Array && f.Type.Len == 0 }
 
 // Kind is the sort of a [Type].
 type Kind int
@@ -101,6 +112,7 @@ type Type struct {
 	Const       bool
 	Elem        *Type
 	Len         int64
+	Unsized     bool // an array written with []
 	Record      *Record
 	Params      []Param
 }
@@ -154,4 +166,5 @@ type Arg struct {
 type Macro struct {
 	Decl
 	Fingerprint string
+	Attribute   bool // it stands for one of the compiler's attributes
 }

@@ -14,6 +14,10 @@ func aliases(f *jen.File, p *api.Package) {
 		f.Const().DefsFunc(func(g *jen.Group) {
 			for _, m := range a.Members {
 				g.Commentf("%s is %s.", m.Name, m.Of.C.Name)
+				if notice := deprecation(p, m.Of.C.Name); notice != "" {
+					g.Comment("//")
+					g.Comment(notice)
+				}
 				g.Id(m.Name).Id(a.Name).Op("=").Qual(module, m.Of.Name)
 			}
 		})

@@ -19,8 +19,8 @@ func calls(f *jen.File, p *api.Package) {
 				jen.Id("library").Op(":").Id(s.Library), jen.Id("name").Op(":").Lit(fn.C.Name),
 				jen.Id("version").Op(":").Lit(s.Version), jen.Id("since").Op(":").Lit(fn.Since))
 		}
-		doc(f, "%s", callDoc(fn))
-		if slices.ContainsFunc(fn.Params, func(p api.Param) bool { return p.Address }) {
+		describedDoc(f, fn.Name, fn.Description, origin(fn), keptWarning(fn), deprecation(p, fn.C.Name))
+		if fn.TakesAddress() {
 			f.Comment("//go:uintptrescapes")
 		}
 		f.Func().Id(fn.Name).ParamsFunc(func(g *jen.Group) {
@@ -33,14 +33,12 @@ func calls(f *jen.File, p *api.Package) {
 
 func symbolVar(fn *api.Func) string { return "sym" + strings.ToUpper(fn.Name[:1]) + fn.Name[1:] }
 
-// verb is the name that a C programmer calls.
-func verb(fn *api.Func) string { return strings.TrimLeft(fn.C.Name, "_") }
-
-func callDoc(fn *api.Func) string {
-	text := fmt.Sprintf("%s is the inline %s", fn.Name, verb(fn))
+// origin says what the function is in C, as a sentence with no subject.
+func origin(fn *api.Func) string {
+	text := "is the inline " + fn.Verb()
 	switch {
 	case fn.Symbol != nil:
-		text = fmt.Sprintf("%s calls %s (%s, from rdma-core %d).", fn.Name, fn.C.Name, fn.Symbol.Version, fn.Since)
+		text = fmt.Sprintf("calls %s (%s, from rdma-core %d).", fn.C.Name, fn.Symbol.Version, fn.Since)
 	case fn.Extern != nil && fn.Extern.Symbol != nil:
 		text += fmt.Sprintf(", which calls %s (%s, from rdma-core %d).", fn.Extern.C.Name, fn.Extern.Symbol.Version, fn.Extern.Since)
 	case fn.Slot != nil && fn.Since > 0:
@@ -52,11 +50,11 @@ func callDoc(fn *api.Func) string {
 	}
 	for _, p := range fn.Params {
 		if p.BigEndian {
-			text += fmt.Sprintf(" The argument %s is big-endian.", p.Name)
+			text += fmt.Sprintf(" The argument %s is big-endian: see [BigEndian].", p.Name)
 		}
 	}
 	if fn.C.Result.BigEndian {
-		text += " The result is big-endian."
+		text += " The result is big-endian: see [BigEndian]."
 	}
 	return text
 }
@@ -93,7 +91,12 @@ func body(g *jen.Group, fn *api.Func) {
 		if fn.DataPath {
 			escapeStored(g, fn)
 		}
-		finish(g, fn, callC(fn))
+		if fn.Wrapper == "" {
+			finish(g, fn, callC(fn))
+			return
+		}
+		call := jen.Func().Params().Add(results(fn)).BlockFunc(func(g *jen.Group) { finish(g, fn, callC(fn)) })
+		g.Return(jen.Id(fn.Wrapper).Call(jen.Id(fn.Params[0].Name), call))
 	}
 }
 
@@ -129,7 +132,7 @@ func escapeStored(g *jen.Group, fn *api.Func) {
 func guard(g *jen.Group, fn *api.Func) {
 	if len(fn.Guard) > 0 {
 		g.If(jen.Id(strings.Join(fn.Guard, " == nil || ")).Op("==").Nil()).Block(
-			failure(fn, jen.Id("errNil").Call(jen.Lit(verb(fn)), jen.Lit(fn.Guard[0]))))
+			failure(fn, jen.Id("errNil").Call(jen.Lit(fn.Verb()), jen.Lit(fn.Guard[0]))))
 	}
 }
 
@@ -150,7 +153,7 @@ func failure(fn *api.Func, err jen.Code) jen.Code {
 
 // address finds the C function to call.
 func address(fn *api.Func) jen.Code {
-	slot, name := fn.Slot, jen.Lit(verb(fn))
+	slot, name := fn.Slot, jen.Lit(fn.Verb())
 	switch {
 	case slot == nil:
 		return jen.Id(symbolVar(fn)).Dot("address").Call()

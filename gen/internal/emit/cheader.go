@@ -3,6 +3,7 @@ package emit
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/efa-go/verbs/gen/internal/api"
@@ -29,6 +30,9 @@ const cPreamble = `// ` + banner + `
 func cHeader(p *api.Package) []byte {
 	u := p.C
 	out := bytes.NewBufferString(cPreamble)
+	if slices.ContainsFunc(u.Records, func(r *cdecl.Record) bool { return r.Borrowed }) {
+		out.WriteString("#include <netinet/in.h>\n#include <sys/socket.h>\n\n")
+	}
 	for _, c := range u.Constants {
 		fmt.Fprintf(out, "#define %s %s\n", c.Name, cValue(c))
 	}
@@ -44,7 +48,7 @@ func cHeader(p *api.Package) []byte {
 		fmt.Fprintf(out, "%s %s;\n", r.Keyword(), r.Name)
 	}
 	for _, r := range u.Records {
-		if !r.Opaque && !p.Excludes(r.Name) {
+		if !r.Opaque && !r.Borrowed && !p.Excludes(r.Name) {
 			fmt.Fprintf(out, "\n%s %s %s;\n", r.Keyword(), r.Name, cFields(r))
 		}
 	}
@@ -70,7 +74,11 @@ func cValue(c cdecl.Constant) string {
 func cFields(r *cdecl.Record) string {
 	var fields strings.Builder
 	for _, f := range r.Fields {
-		fields.WriteString("\n" + CDeclaration(f.Type, f.Name) + ";")
+		fields.WriteString("\n" + CDeclaration(f.Type, f.Name))
+		if f.BitField {
+			fmt.Fprintf(&fields, " : %d", f.Width)
+		}
+		fields.WriteString(";")
 	}
 	return "{" + strings.ReplaceAll(fields.String(), "\n", "\n\t") + "\n}"
 }
@@ -84,6 +92,9 @@ func CDeclaration(t *cdecl.Type, name string) string {
 		}
 		return CDeclaration(t.Elem, "*"+name)
 	case cdecl.Array:
+		if t.Unsized {
+			return CDeclaration(t.Elem, name+"[]")
+		}
 		return CDeclaration(t.Elem, fmt.Sprintf("%s[%d]", name, t.Len))
 	case cdecl.Function:
 		return CDeclaration(t.Elem, name+cParams(t.Params))

@@ -13,6 +13,7 @@ import (
 
 const (
 	module       = "github.com/efa-go/verbs"
+	cfieldPath   = module + "/internal/cfield"
 	dlPath       = module + "/internal/dl"
 	enumtextPath = module + "/internal/enumtext"
 
@@ -36,7 +37,7 @@ func Files(p *api.Package) (map[string][]byte, error) {
 	for _, file := range goFiles {
 		f := jen.NewFile(file.pkg)
 		f.HeaderComment(banner)
-		f.ImportNames(map[string]string{module: "verbs", dlPath: "dl", enumtextPath: "enumtext", "structs": "structs"})
+		f.ImportNames(map[string]string{module: "verbs", cfieldPath: "cfield", dlPath: "dl", enumtextPath: "enumtext", "structs": "structs"})
 		file.print(f, p)
 		var out bytes.Buffer
 		if err := f.Render(&out); err != nil {
@@ -53,19 +54,4 @@ func goType(spelled string) *jen.Statement {
 		return jen.Op(prefix).Qual("unsafe", "Pointer")
 	}
 	return jen.Id(spelled)
-}
-
-// doc starts a declaration with its comment, wrapped.
-func doc(f *jen.File, format string, args ...any) {
-	const width = 80
-	f.Line()
-	line := ""
-	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
-		if line != "" && len(line)+len(word) >= width {
-			f.Comment(line)
-			line = ""
-		}
-		line = strings.TrimSpace(line + " " + word)
-	}
-	f.Comment(line)
 }

@@ -14,11 +14,11 @@ func enums(f *jen.File, p *api.Package) {
 		jen.Id("Major"): jen.Lit(p.C.Major), jen.Id("Minor"): jen.Lit(p.C.Minor),
 	})
 	for _, c := range p.Constants {
-		doc(f, "%s is %s.", c.Name, c.C.Name)
+		paragraphs(f, c.Name+" is "+c.C.Name+".", deprecation(p, c.C.Name))
 		f.Const().Id(c.Name).Op("=").Id(c.Literal(c.C.Value > 0xfff))
 	}
 	for _, e := range p.Enums {
-		enumType(f, e)
+		enumType(f, p, e)
 		enumText(f, e)
 	}
 }
@@ -31,16 +31,19 @@ func cEnum(e *api.Enum) string {
 	return "enum " + e.C.Name
 }
 
-func enumType(f *jen.File, e *api.Enum) {
+func enumType(f *jen.File, p *api.Package, e *api.Enum) {
+	what := cEnum(e)
 	if e.Flags {
-		doc(f, "%s is a set of flags from %s.", e.Name, cEnum(e))
-	} else {
-		doc(f, "%s is %s.", e.Name, cEnum(e))
+		what = "a set of flags from " + what
 	}
+	paragraphs(f, e.Name+" is "+what+".", deprecation(p, e.C.Name))
 	f.Type().Id(e.Name).Id(api.Integer(e.Size, e.Signed))
 	doc(f, "The values of %s.", e.Name)
 	f.Const().DefsFunc(func(g *jen.Group) {
 		for _, m := range e.Members {
+			if notice := deprecation(p, m.C.Name); notice != "" {
+				g.Comment(notice)
+			}
 			g.Id(m.Name).Id(e.Name).Op("=").Id(m.Literal(e.Flags)).Comment(m.C.Name)
 		}
 	})

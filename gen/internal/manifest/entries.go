@@ -69,19 +69,37 @@ func (m *Manifest) addStruct(s *api.Struct) {
 		return
 	}
 	m.add(Kind(s.C.Keyword()), s.CPath, s.Name, "", fmt.Sprint(s.Size, " bytes"))
-	addField := func(kind Kind, f api.Field) {
+	addMember := func(kind Kind, f api.Field) {
 		if s.CPath == api.ExtendedContext { // it grows at its front, so count from its end
 			f.Offset -= s.Size
 		}
-		m.add(kind, s.CPath+"."+f.CName, s.Name+"."+f.Name, fmt.Sprintf("%s at %d", f.Type, f.Offset), "")
+		c := strings.TrimSuffix(s.CPath+"."+f.CName, ".")
+		m.add(kind, c, s.Name+"."+f.Name, fmt.Sprintf("%s at %d", f.Type, f.Offset), "")
+		if f.AsString != "" {
+			m.add(Method, c, s.Name+"."+f.AsString, "string", "")
+		}
+		if f.HostOrder != "" {
+			m.add(Method, c, s.Name+"."+f.HostOrder, f.Type, "and Set"+f.HostOrder)
+		}
 	}
 	for _, f := range s.Fields {
-		if f.CName != "" && f.Name != "_" {
-			addField(Field, f)
+		switch {
+		case f.Name == "_":
+		case f.CName == "":
+			addMember(Storage, f)
+		default:
+			addMember(Field, f)
 		}
 	}
 	for _, a := range s.Accessors {
-		addField(Member, a.Field)
+		addMember(Member, a.Field)
+	}
+	for _, a := range s.Arrays {
+		a.Type = "[]" + a.Type
+		addMember(Array, a)
+	}
+	for _, b := range s.BitFields {
+		m.add(BitField, s.CPath+"."+b.CName, s.Name+"."+b.Name, fmt.Sprintf("%s of %d bits at bit %d", b.Type, b.Width, b.Bit), "")
 	}
 }
 
@@ -105,9 +123,5 @@ func signature(fn *api.Func) string {
 	for i, p := range fn.Params {
 		types[i] = p.Type
 	}
-	results := "(" + fn.Result + ", error)"
-	if fn.Pure || fn.Result == "" {
-		results = cmp.Or(fn.Result, "error")
-	}
-	return fmt.Sprintf("func(%s) %s", strings.Join(types, ", "), results)
+	return fmt.Sprintf("func(%s) %s", strings.Join(types, ", "), fn.ResultList())
 }

@@ -30,6 +30,10 @@ const (
 	Opaque     Kind = "opaque" // a struct with no definition
 	Field      Kind = "field"
 	Member     Kind = "member" // of a union
+	BitField   Kind = "bitfield"
+	Array      Kind = "array"   // a flexible one
+	Storage    Kind = "storage" // the Go field behind a union or bit-fields
+	Method     Kind = "method"  // a field in another form
 	Extern     Kind = "extern"
 	Inline     Kind = "inline"
 	Macro      Kind = "macro" // a function-like one

@@ -5,6 +5,8 @@ import (
 	"go/token"
 	"slices"
 	"strings"
+
+	"github.com/efa-go/verbs/gen/internal/api"
 )
 
 // key identifies an entry across releases by what a caller writes, so an inline
@@ -37,6 +39,20 @@ func byKey(m Manifest) map[string]Entry {
 		index[e.key()] = e
 	}
 	return index
+}
+
+// Notices lists what upstream deprecates, and what the rules have no description of.
+func Notices(p *api.Package, m Manifest) string {
+	var out strings.Builder
+	for _, e := range m.Entries {
+		if message, ok := p.C.Deprecated[e.C]; ok && e.Kind != Storage && e.Kind != Method {
+			out.WriteString(strings.TrimSuffix("deprecated "+e.title()+": "+message, ": ") + "\n")
+		}
+	}
+	for _, name := range p.Undescribed {
+		fmt.Fprintf(&out, "undescribed %s: add a sentence to a topic in gen/internal/rules\n", name)
+	}
+	return out.String()
 }
 
 // Report lists what was added, changed and removed, with the changes that would

@@ -61,8 +61,8 @@ func (r *reader) readMacros() {
 		case ok && !m.IsFnLike:
 			c.Pointer = m.Type().Kind() == cc.Ptr
 			r.unit.Constants = append(r.unit.Constants, c)
-		case d.Header != aliasHeader:
-			r.unit.Macros = append(r.unit.Macros, cdecl.Macro{Decl: d, Fingerprint: fingerprint(body)})
+		case r.public[body] != d.Name:
+			r.unit.Macros = append(r.unit.Macros, cdecl.Macro{Decl: d, Fingerprint: fingerprint(body), Attribute: strings.HasPrefix(body, "__attribute__((")})
 		}
 	}
 }

@@ -3,85 +3,84 @@ package parse
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"modernc.org/cc/v4"
 
 	"github.com/efa-go/verbs/gen/internal/cdecl"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
-
-// aliasHeader gives public names, by macro, to some of the kernel's declarations.
-const aliasHeader = "verbs_api.h"
-
-var boundHeaders = []string{"verbs.h", "efadv.h"}
 
 // reader holds the state of one parse.
 type reader struct {
 	ast         *cc.AST
 	unit        *cdecl.Unit
-	dir         string            // the folder of the bound headers
-	sources     map[string][]byte // their text, by file name
+	rules       *rules.Table
+	umbrella    string
+	dir         string            // the tree's infiniband folder
+	headers     map[string]bool   // the paths that were read from any infiniband folder
+	sources     map[string][]byte // the text of headers, by path
 	public      map[string]string // from a kernel name to its public one
 	enumerators map[string]cdecl.Constant
 	records     map[string]*cdecl.Record
+	members     map[*cc.Declarator]cc.Node // the declaration of each field
 }
 
-// Tree parses the umbrella header against the rdma-core installed under prefix.
-func Tree(prefix, umbrella string) (*cdecl.Unit, error) {
+// Tree parses the umbrella header against the rdma-core installed under prefix. It reads
+// every header that this includes from infiniband/, directly or not, but the excluded ones.
+func Tree(prefix, umbrella string, table *rules.Table) (*cdecl.Unit, error) {
 	r := &reader{
-		unit:        &cdecl.Unit{},
+		unit:        &cdecl.Unit{Deprecated: map[string]string{}},
+		rules:       table,
+		umbrella:    filepath.Clean(umbrella),
 		dir:         filepath.Join(prefix, "include", "infiniband"),
+		headers:     map[string]bool{},
 		sources:     map[string][]byte{},
 		public:      map[string]string{},
 		enumerators: map[string]cdecl.Constant{},
 		records:     map[string]*cdecl.Record{},
+		members:     map[*cc.Declarator]cc.Node{},
 	}
-	// Reading them first also keeps the system's copies from standing in.
-	for _, name := range append([]string{aliasHeader}, boundHeaders...) {
-		text, err := os.ReadFile(filepath.Join(r.dir, name))
-		if err != nil {
-			return nil, fmt.Errorf("%s needs a header that is missing: %w; name a tree that holds include/infiniband and lib", umbrella, err)
-		}
-		r.sources[name] = text
+	if err := r.readUmbrella(); err != nil {
+		return nil, err
 	}
-	if err := r.translate(umbrella); err != nil {
+	preprocessed, err := r.translate()
+	if err != nil {
 		return nil, err
 	}
 	r.readAliases()
 	r.readDeclarations()
+	r.readDeprecatedEnumerators(preprocessed)
 	r.readMacros()
+	r.listHeaders()
 	return r.unit, readLibraries(prefix, r.unit)
 }
 
-func (r *reader) translate(umbrella string) error {
+// translate sets r.ast, and returns the preprocessed text.
+func (r *reader) translate() (string, error) {
 	cfg, err := cc.NewConfig(runtime.GOOS, runtime.GOARCH)
 	if err != nil {
-		return fmt.Errorf("the generator asks the C compiler for its include folders; install gcc or set CC: %w", err)
+		return "", fmt.Errorf("the generator asks the C compiler for its include folders; install gcc or set CC: %w", err)
 	}
-	cfg.EvalAllMacros, cfg.ABILayout, cfg.UnsignedEnums = true, true, true
+	cfg.ABILayout, cfg.UnsignedEnums = true, true
 	cfg.SysIncludePaths = append([]string{filepath.Dir(r.dir)}, cfg.SysIncludePaths...)
-	r.ast, err = cc.Translate(cfg, []cc.Source{
+	cfg.IncludePaths = append([]string{"", filepath.Dir(r.dir)}, cfg.IncludePaths...)
+	sources := []cc.Source{
 		{Name: "<predefined>", Value: cfg.Predefined},
 		{Name: "<builtin>", Value: cc.Builtin},
-		{Name: umbrella},
-	})
+		{Name: r.umbrella},
+	}
+	var text strings.Builder
+	if err = cc.Preprocess(cfg, sources, &text); err == nil {
+		cfg.EvalAllMacros = true
+		r.ast, err = cc.Translate(cfg, sources)
+	}
 	if err != nil {
-		return fmt.Errorf("cannot parse the headers:\n%w", err)
+		return "", fmt.Errorf("cannot parse the headers:\n%w", err)
 	}
-	return nil
-}
-
-// decl places a name, and reports whether it is one to bind.
-func (r *reader) decl(name string, at cc.Node) (cdecl.Decl, bool) {
-	pos := at.Position()
-	d := cdecl.Decl{Name: name, Header: filepath.Base(pos.Filename), Line: pos.Line}
-	if public, ok := r.public[name]; ok {
-		d.Name = public
-		return d, true
-	}
-	return d, filepath.Dir(pos.Filename) == r.dir && r.sources[d.Header] != nil
+	return text.String(), nil
 }
 
 func (r *reader) odd(d cdecl.Decl, what string) {

@@ -2,6 +2,7 @@ package parse
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"modernc.org/cc/v4"
@@ -21,24 +22,25 @@ func (r *reader) typeOf(at cdecl.Decl, t cc.Type) *cdecl.Type {
 	case *cc.PointerType:
 		out.Kind, out.Elem = cdecl.Pointer, r.typeOf(at, t.Elem())
 	case *cc.ArrayType:
-		out.Kind, out.Elem, out.Len = cdecl.Array, r.typeOf(at, t.Elem()), t.Len()
+		out.Kind, out.Elem, out.Len = cdecl.Array, r.typeOf(at, t.Elem()), max(t.Len(), 0)
+		out.Unsized = t.Len() < 0
 	case *cc.FunctionType:
 		out.Kind, out.Elem, out.Params = cdecl.Function, r.typeOf(at, t.Result()), r.params(at, t)
 	case *cc.EnumType:
 		tag := t.Tag()
 		d, bound := r.decl(tag.SrcStr(), tag)
-		out.Kind, out.Name = cdecl.EnumRef, d.Name
+		out.Kind, out.Name, out.Signed = cdecl.EnumRef, d.Name, t.Min() < 0
 		if members := t.Enumerators(); len(members) > 0 && r.enumerators[members[0].Token.SrcStr()].Name == "" {
 			r.odd(at, "an enum defined in place")
 		}
 		if !bound || d.Name == "" {
-			out.Kind, out.Name, out.Signed = cdecl.Integer, "", t.Min() < 0
+			out.Kind, out.Name = cdecl.Integer, ""
 		}
 	case aggregate:
 		r.resolveRecord(at, t, typedef, out)
 	default:
 		out.Kind = r.scalarKind(at, t)
-		out.Signed, out.BigEndian = cc.IsSignedInteger(t), strings.HasPrefix(typedef, "__be")
+		out.Signed, out.BigEndian = cc.IsSignedInteger(t), strings.HasPrefix(typedef, "__be") || typedef == "in_port_t" || typedef == "in_addr_t"
 		if typedef == "size_t" || typedef == "ssize_t" {
 			out.Name = typedef
 		}
@@ -68,15 +70,22 @@ func (r *reader) resolveRecord(at cdecl.Decl, t aggregate, typedef string, out *
 	case d.Name == "" && typedef != "":
 		out.Kind, out.Name = cdecl.Libc, typedef
 	case d.Name == "":
-		out.Record = &cdecl.Record{Decl: at}
+		out.Record = &cdecl.Record{Decl: at, Borrowed: r.borrowed(strings.Split(at.Name, ".")[0])}
 		r.readRecord(out.Record, t)
 		out.Record.Name = ""
 	case bound:
 		out.Record = r.record(d)
+	case r.borrowed(d.Name):
+		out.Record = r.record(d)
+		if out.Record.Borrowed = true; out.Record.Opaque && !t.IsIncomplete() {
+			r.readRecord(out.Record, t)
+		}
 	default:
 		out.Kind, out.Name = cdecl.Libc, "struct "+d.Name
 	}
 }
+
+func (r *reader) borrowed(tag string) bool { return slices.Contains(r.rules.Borrowed, tag) }
 
 func (r *reader) params(at cdecl.Decl, t *cc.FunctionType) (params []cdecl.Param) {
 	if t.IsVariadic() {
@@ -92,7 +101,7 @@ func (r *reader) params(at cdecl.Decl, t *cc.FunctionType) (params []cdecl.Param
 		}
 		if param.Type.Kind == cdecl.Array { // passed by address
 			elem := param.Type
-			if elem.Len <= 0 {
+			if elem.Len == 0 {
 				elem = elem.Elem
 			}
 			param.Type = &cdecl.Type{Kind: cdecl.Pointer, Elem: elem}

@@ -6,7 +6,8 @@ package rules
 type Table struct {
 	Release int
 
-	// Excluded gives, by C name, the reason why a declaration is not bound.
+	// Excluded gives, by C name, the reason why a declaration is not bound. A header's
+	// file name leaves out all of it but what verbs_api.h gives a public name.
 	Excluded map[string]string
 	// Renamed gives, by C name, a Go name other than the derived one. A field
 	// is "record.field", and a record defined there is "typeof record.field".
@@ -29,6 +30,15 @@ type Table struct {
 	DataPath []string
 	// Hand lists, by C name, the inlines and macros that are written by hand.
 	Hand map[string]Hand
+	// Wrapped names, by function, hand-written Go that makes the call. It is given
+	// the first argument, and the call as a closure.
+	Wrapped map[string]string
+	// Kept holds path.Match patterns, like Typed's, for the pointers that C holds on
+	// to after the call. The functions that take them get a warning.
+	Kept []string
+	// Borrowed holds the tags of the C library's records that are bound like
+	// rdma-core's own, once a header uses them. They need not match.
+	Borrowed []string
 	// Libc describes the C library's records, by their C spelling.
 	Libc map[string]Libc
 	// Versions gives the first release that has each symbol version.
@@ -38,6 +48,8 @@ type Table struct {
 	Appended map[string][]Stage
 	// Aliases lists the enums that package efa re-exports.
 	Aliases []Alias
+	// Topics describes the functions and structs, in the order of the reference.
+	Topics []Topic
 }
 
 // Address makes a pointer a uintptr in [Table.Typed]: it need not be one that
@@ -91,8 +103,9 @@ type Hand struct {
 
 // Libc is a record of the C library, which package verbs declares by hand.
 type Libc struct {
-	Go   string
-	Size int64 // on amd64, whose offsets the manifest records
+	Go        string
+	Size      int64 // on amd64, whose offsets the manifest records
+	Arm64Size int64 // if it is another
 }
 
 // Stage says that a record's slots, up to and with Last, exist from Release on.

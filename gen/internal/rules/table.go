@@ -7,6 +7,9 @@ var RDMACore = Table{
 	Excluded: map[string]string{
 		"ibv_wr_opcode_str": "its symbol version is private to one release; WROpcode has a String method",
 		"vext_field_avail":  "a macro that takes a type and a field name; unsafe.Offsetof does its work",
+		"RDMA_UAPI_PTR":     "a macro that declares a field; the fields are bound",
+
+		"ib_user_ioctl_verbs.h": "a copy of the kernel's ioctl ABI, which only libibverbs speaks; what verbs_api.h takes from it is bound",
 	},
 
 	Renamed: map[string]string{
@@ -72,6 +75,7 @@ var RDMACore = Table{
 	Hand:     hand,
 	Versions: versions,
 	Aliases:  aliases,
+	Topics:   topics,
 
 	DataPath: []string{
 		"ibv_post_send", "ibv_post_*recv", "ibv_wr_*", "efadv_wr_*",
@@ -81,8 +85,18 @@ var RDMACore = Table{
 		"ibv_qp_to_qp_ex", "efadv_*_from_ibv_*_ex",
 	},
 
+	Wrapped: map[string]string{"ibv_dereg_mr": "unpinAfter"},
+
+	Kept: []string{
+		"*reg*_mr*.addr", "ibv_mr_init_attr.addr",
+		"ibv_create_cq.cq_context", "*_attr*.*_context",
+		"efadv_cq_init_attr.ext_mem_dmabuf", "efadv_comp_cntr_init_attr.*_ext_mem",
+	},
+
+	Borrowed: []string{"sockaddr", "sockaddr_in", "sockaddr_in6", "sockaddr_storage", "in_addr", "in6_addr"},
+
 	Libc: map[string]Libc{
-		"pthread_mutex_t": {Go: "pthreadMutex", Size: 40},
+		"pthread_mutex_t": {Go: "pthreadMutex", Size: 40, Arm64Size: 48},
 		"pthread_cond_t":  {Go: "pthreadCond", Size: 48},
 		"struct timespec": {Go: "Timespec", Size: 16},
 	},
