@@ -27,15 +27,11 @@ func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote En
 	return remote, err
 }
 
-// connectReady is the byte by which each side of Connect says that it holds its AH.
-const connectReady = 0x06
-
 // Connect makes a Peer for the QP at the other end of conn, where Connect is called too.
 // It returns once both sides hold an address handle, so either may start RDMA at once.
 // qp must be prepared. Each way go the 24 bytes of [Exchange] and then the byte 6; a
 // failure leaves conn as it does there.
 func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
-	const op = "connect"
 	local, err := LocalEndpointInfo(qp)
 	if err != nil {
 		return nil, err
@@ -45,19 +41,26 @@ func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
 		return nil, err
 	}
 	peer, err := remote.Peer(qp.PD())
-	if err != nil {
-		// Any other byte spares the other side its wait. Our own error says more than this one's.
-		_, _ = swap(ctx, op, conn, []byte{0})
-		return nil, err
-	}
-	answer, err := swap(ctx, op, conn, []byte{connectReady})
-	if err == nil && answer[0] != connectReady {
-		err = invalid(op, "the other side could not make an address handle for %v, or did not call Connect; see its error", local.GID)
-	}
-	if err != nil {
+	if err = confirm(ctx, "connect", conn, err); err != nil {
 		return nil, errors.Join(err, peer.Close())
 	}
 	return peer, nil
+}
+
+// confirm ends a handshake: each side tells the other in one byte whether it holds its
+// address handles. On this side it does unless failure is set.
+func confirm(ctx context.Context, op string, conn net.Conn, failure error) error {
+	const ready = 0x06
+	if failure != nil {
+		// Any other byte spares the other side its wait. Our own error says more than this one's.
+		_, _ = swap(ctx, op, conn, []byte{0})
+		return failure
+	}
+	answer, err := swap(ctx, op, conn, []byte{ready})
+	if err == nil && answer[0] != ready {
+		return invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
+	}
+	return err
 }
 
 // swap writes out while it reads as many bytes, so that it works on a conn with no buffer.

@@ -36,6 +36,7 @@ type Group struct {
 const (
 	opGather = "all-gather"
 
+	gatherVersion = 1
 	maxGroupSize  = 1 << 16
 	maxGatherSize = 64 << 10 // of a value
 	maxEntrySize  = maxGatherSize + 256
@@ -47,6 +48,9 @@ const (
 // AllGather returns the value of each rank of g, in order, once all have called it. A
 // value travels as JSON, of up to 64 KiB: an [EndpointInfo], a [RemoteRegion], or a
 // struct of such things. All ranks make the same calls in the same order, one at a time.
+//
+// Each rank sees every rank's two entries, so with the two calls of [Transport.Join] the
+// store delivers about 4n² events to n ranks.
 //
 // It never returns a value that an earlier call, or an earlier run of the job, left in
 // the store. If ctx ends, the error names the ranks that are missing. If another process
@@ -61,7 +65,7 @@ func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 		return nil, err
 	}
 	r := &round{Group: g, entries: make([]gatherEntry, g.Size)}
-	r.entries[g.Rank] = gatherEntry{Version: recordVersion, Size: g.Size, Nonce: rand.Text(), Value: value}
+	r.entries[g.Rank] = gatherEntry{Version: gatherVersion, Size: g.Size, Nonce: rand.Text(), Value: value}
 	if err := r.run(ctx); err != nil {
 		return nil, fmt.Errorf("efa: %s: %w", opGather, err)
 	}
@@ -105,8 +109,8 @@ func decodeGatherEntry(data []byte, size int) (gatherEntry, error) {
 	switch {
 	case len(data) > maxEntrySize || json.Unmarshal(data, &e) != nil || e.Nonce == "" || e.Value == nil:
 		return gatherEntry{}, fmt.Errorf("%.32q, which AllGather did not write", data)
-	case e.Version != recordVersion:
-		return gatherEntry{}, fmt.Errorf("version %d, not %d", e.Version, recordVersion)
+	case e.Version != gatherVersion:
+		return gatherEntry{}, fmt.Errorf("version %d, not %d", e.Version, gatherVersion)
 	case e.Size != size:
 		return gatherEntry{}, fmt.Errorf("a Size of %d, not %d", e.Size, size)
 	}

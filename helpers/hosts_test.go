@@ -3,7 +3,6 @@ package helpers_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"net"
 	"runtime"
 	"slices"
@@ -19,17 +18,39 @@ import (
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
-// Two hosts of four devices each.
+// Two hosts of four devices each. Without the emulator, those that there are stand in for them.
 var (
 	nearDevices = []string{"efa_0", "efa_1", "efa_2", "efa_3"}
 	farDevices  = []string{"efa_4", "efa_5", "efa_6", "efa_7"}
 )
 
-const (
-	fullAccess = efa.AccessLocalWrite | efa.AccessRemoteRead | efa.AccessRemoteWrite
-	// firstWriteRelease is the first rdma-core with RDMA write.
-	firstWriteRelease = 46
-)
+const fullAccess = efa.AccessLocalWrite | efa.AccessRemoteRead | efa.AccessRemoteWrite
+
+// trickle makes a megabyte take many round trips, so that a test can step in.
+var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
+
+// impatient is trickle with a Timeout that a test can sit out.
+var impatient = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024, Timeout: time.Second}
+
+// caps returns what the first device and the loaded rdma-core can do.
+func caps(t testing.TB) efa.Caps {
+	t.Helper()
+	dev := efatest.Must(efa.Open(""))(t)
+	defer dev.Close()
+	return efatest.Must(dev.QueryEFADevice())(t).Caps
+}
+
+func canWrite(t testing.TB) bool { return caps(t)&efa.CapRDMAWrite != 0 }
+
+func needWrite(t testing.TB) {
+	t.Helper()
+	switch {
+	case efatest.Release(t) < 46:
+		t.Skip("needs rdma-core 46")
+	case !canWrite(t):
+		t.Skip("needs a device with RDMA write")
+	}
+}
 
 // host is one end of a link, with a registered buffer.
 type host struct {
@@ -42,13 +63,43 @@ type host struct {
 // openHost has the test close the host, which a device refuses if an object has leaked.
 func openHost(t testing.TB, cfg helpers.TransportConfig, devices []string) *host {
 	t.Helper()
-	cfg.Devices = devices
+	if cfg.Devices = devices; efasim.Current() == nil {
+		cfg.Devices = nil
+		present := efatest.Must(efa.Devices())(t)
+		for _, device := range present[:min(len(present), len(devices))] {
+			cfg.Devices = append(cfg.Devices, device.Name)
+		}
+		if caps(t)&efa.CapRDMARead == 0 {
+			t.Skip("needs a device with RDMA read")
+		}
+	}
 	return &host{Transport: efatest.Own(helpers.OpenTransport(cfg))(t)}
 }
 
 func (h *host) register(t testing.TB, buf []byte, access efa.AccessFlags) {
 	t.Helper()
-	h.buf, h.region = buf, efatest.Own(h.Register(buf, access))(t)
+	h.buf, h.region = buf, h.newRegion(t, buf, access)
+}
+
+// newRegion leaves out the access that the device lacks.
+func (h *host) newRegion(t testing.TB, buf []byte, access efa.AccessFlags) *helpers.Region {
+	t.Helper()
+	if !canWrite(t) {
+		access &^= efa.AccessRemoteWrite
+	}
+	return efatest.Own(h.Register(buf, access))(t)
+}
+
+// totals adds up the Stats of all devices.
+func (h *host) totals() (sum helpers.DeviceStats) {
+	for _, d := range h.Stats().Devices {
+		for total, op := range map[*helpers.OpStats]helpers.OpStats{&sum.Writes: d.Writes, &sum.Reads: d.Reads, &sum.Sends: d.Sends} {
+			total.Requests, total.Bytes = total.Requests+op.Requests, total.Bytes+op.Bytes
+		}
+		sum.Probes, sum.Errors, sum.Retries = sum.Probes+d.Probes, sum.Errors+d.Errors, sum.Retries+d.Retries
+		sum.InFlight, sum.Queued = sum.InFlight+d.InFlight, sum.Queued+d.Queued
+	}
+	return sum
 }
 
 func connectHosts(t testing.TB, a, b *host) {
@@ -71,7 +122,7 @@ func background(f func() error) <-chan error {
 
 func eventually(t testing.TB, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(efatest.Patience); !condition(); time.Sleep(200 * time.Microsecond) {
+	for deadline := time.Now().Add(efatest.Patience); !condition(); time.Sleep(500 * time.Microsecond) {
 		require.True(t, time.Now().Before(deadline), "it never came about")
 	}
 }
@@ -108,6 +159,30 @@ func (r *route) movePart(ctx context.Context, remote helpers.RemoteRegion, cfg h
 		return r.near.link.Write(ctx, remote, r.near.region, cfg)
 	}
 	return r.near.link.Read(ctx, r.near.region, remote, cfg)
+}
+
+func (r *route) tryStart(ctx context.Context, segments []helpers.Segment, cfg helpers.TransferConfig) (*helpers.Transfer, error) {
+	if r.write {
+		return r.near.link.StartWrite(ctx, r.far.region.Remote(), r.near.region, segments, cfg)
+	}
+	return r.near.link.StartRead(ctx, r.near.region, r.far.region.Remote(), segments, cfg)
+}
+
+// start starts a transfer of the whole buffer.
+func (r *route) start(ctx context.Context, t testing.TB, cfg helpers.TransferConfig) *helpers.Transfer {
+	t.Helper()
+	return efatest.Must(r.tryStart(ctx, []helpers.Segment{{Len: len(r.near.buf)}}, cfg))(t)
+}
+
+// branch returns a route from the same Transport to another peer.
+func (r *route) branch(t testing.TB, far *host, size int) *route {
+	t.Helper()
+	other := &route{near: &host{Transport: r.near.Transport}, far: &host{Transport: far.Transport}, write: r.write}
+	other.near.register(t, make([]byte, size), fullAccess)
+	other.far.register(t, make([]byte, size), fullAccess)
+	copy(other.src(), efatest.Pattern(2, size))
+	connectHosts(t, other.near, other.far)
+	return other
 }
 
 func (r *route) move(ctx context.Context, cfg helpers.TransferConfig) error {
@@ -150,19 +225,12 @@ func (r *route) requirePartial(t *testing.T, err error) {
 	require.Less(t, int(listed), failure.Len)
 }
 
-// bothWays runs a test for reads and for writes. Where rdma-core has no write, that
-// half asserts the refusal.
+// bothWays runs a test for reads and for writes.
 func bothWays(t *testing.T, test func(t *testing.T, write bool)) {
 	t.Run("read", func(t *testing.T) { test(t, false) })
 	t.Run("write", func(t *testing.T) {
-		if efatest.Release(t) >= firstWriteRelease {
-			test(t, true)
-			return
-		}
-		err := newRoute(t, true, helpers.TransportConfig{}, nearDevices[:1], farDevices[:1], 1).move(t.Context(), helpers.TransferConfig{})
-		require.ErrorIs(t, err, errors.ErrUnsupported)
-		require.ErrorContains(t, err, "needs rdma-core 46")
-		require.ErrorContains(t, err, "efa_0 can send and RDMA read")
+		needWrite(t)
+		test(t, true)
 	})
 	requireNoWorkers(t)
 }
@@ -172,7 +240,8 @@ func requireNoWorkers(t *testing.T) {
 	t.Helper()
 	stacks := make([]byte, 1<<20)
 	eventually(t, func() bool {
-		return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "verbs/helpers.(*")
+		all := string(stacks[:runtime.Stack(stacks, true)])
+		return !strings.Contains(all, "verbs/helpers.(*") && !strings.Contains(all, "internal/engine.")
 	})
 }
 
@@ -197,6 +266,22 @@ func cutLinks(t *testing.T, devices ...string) (heal func()) {
 	t.Cleanup(heal)
 	for _, device := range devices {
 		require.NoError(t, fabric.CutLink(device))
+	}
+	return heal
+}
+
+// silence has a device answer nothing until heal. Its own time-out is timeout.
+func silence(t testing.TB, timeout time.Duration, devices ...string) (heal func()) {
+	t.Helper()
+	fabric := efatest.Fabric(t)
+	heal = func() {
+		for _, device := range devices {
+			require.NoError(t, fabric.HealLink(device))
+		}
+	}
+	t.Cleanup(heal)
+	for _, device := range devices {
+		require.NoError(t, fabric.SilenceLink(device, timeout))
 	}
 	return heal
 }

@@ -2,75 +2,25 @@ package helpers
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 // Link joins a Transport to one peer's. Either side may start transfers on it, any
 // number at once. [Transport.Connect] and [Transport.Join] make them.
 type Link struct {
-	transport *Transport
-	session   sessionID
-	peer      address
-	paths     []*path
-	rotation  atomic.Uint32 // spreads short jobs over the paths
-	sent      atomic.Uint64 // notices
-	mailbox   mailbox
-
-	life  context.Context
-	end   context.CancelFunc
-	inUse sync.RWMutex // workers read-lock it
+	_         noCopy
+	transport *transport
+	state     *engine.Link
 }
 
-// path is a local device and one of the peer's.
-type path struct {
-	port          *port
-	local, remote int // places among the devices of each side
-	peer          *Peer
-	bytes         atomic.Int64
-	failure       atomic.Pointer[pathFailure]
-}
-
-type pathFailure struct {
-	err      error
-	timedOut time.Time // zero for a failure that costs nothing to meet again
-}
-
-// link makes the address handles for a peer. Both sides pair their devices alike, so
-// each target has a handle for just the devices that will reach it.
-func (t *Transport) link(op string, session sessionID, peer address) (*Link, error) {
-	l := &Link{transport: t, session: session, peer: peer}
-	l.life, l.end = context.WithCancel(context.Background())
-	err := t.whileOpen(op, func() (err error) {
-		if t.links[peer.session] != nil {
-			return invalid(op, "the peer sent the record of an earlier meeting; each needs a fresh call of Connect or Join")
-		}
-		for i := range max(len(t.ports), len(peer.endpoints)) {
-			p := &path{local: i % len(t.ports), remote: i % len(peer.endpoints)}
-			p.port = t.ports[p.local]
-			if p.peer, err = peer.endpoints[p.remote].Peer(p.port.pd); err != nil {
-				return errors.Join(err, closeAll(l.paths))
-			}
-			l.paths = append(l.paths, p)
-		}
-		t.links[peer.session] = l
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
-}
+func (l *Link) isZero() bool { return l == nil || l.state == nil }
 
 func (l *Link) check(ctx context.Context, op string) error {
 	switch {
-	case l == nil || l.life == nil || l.life.Err() != nil:
+	case l.isZero() || l.state.Closed():
 		return closed(op, "Link")
 	case ctx == nil:
 		return nilContext(op)
@@ -78,20 +28,96 @@ func (l *Link) check(ctx context.Context, op string) error {
 	return nil
 }
 
-// choosePaths returns the paths that have op. Those that timed out lately are the reserve.
-func (l *Link) choosePaths(op efa.Op) (fit, reserve []*path) {
-	first := int(l.rotation.Add(1) % uint32(len(l.paths)))
-	for i := range l.paths {
-		p := l.paths[(first+i)%len(l.paths)]
-		switch failure := p.failure.Load(); {
-		case !p.port.has(op):
-		case failure != nil && time.Since(failure.timedOut) < l.transport.cfg.Timeout:
-			reserve = append(reserve, p)
-		default:
-			fit = append(fit, p)
-		}
+// Tag is the number by which [Link.Wait] knows a notice. Programs choose their own.
+// Zero stands for no notice.
+type Tag uint64
+
+func (l *Link) checkTag(ctx context.Context, op string, tag Tag) error {
+	if tag == 0 {
+		return invalid(op, "tag 0 stands for no notice; choose another")
 	}
-	return fit, reserve
+	return l.check(ctx, op)
+}
+
+// Notify wakes one Wait for tag at the peer, or one Next, now or later. It returns nil
+// once the peer's device has the notice, which then counts exactly once, however many
+// paths it had to try. After an error it counts once or not at all. It can be lost only
+// if, while it is on its way, 65,536 later notices of l are on theirs too, or have failed.
+//
+// While the peer holds 65,536 different tags that nobody has waited for, Notify sends
+// nothing, and its error matches syscall.ENOBUFS.
+//
+// A notice vouches for the transfers that were done before it was sent, and for no
+// others. Notices keep no order among themselves.
+func (l *Link) Notify(ctx context.Context, tag Tag) error {
+	if err := l.checkTag(ctx, "notify", tag); err != nil {
+		return err
+	}
+	t := l.state.Start(ctx, &engine.Spec{Tag: wire.Tag(tag)}, nil)
+	<-t.Done()
+	if _, err := t.Result(); err != nil {
+		return apiError{err}
+	}
+	return nil
+}
+
+// Wait returns once the peer has sent tag, by Notify or with a transfer, and uses that
+// notice up. Notices that come first are kept, and outlast their sender.
+//
+// It fails with [ErrPeerGone] if the peer's process or Transport is gone, or no path
+// reaches it, which it checks twice a second. It cannot tell that a live peer has given
+// up: bound it with ctx. A failed Wait uses up no notice.
+func (l *Link) Wait(ctx context.Context, tag Tag) error {
+	if err := l.checkTag(ctx, "wait for notice", tag); err != nil {
+		return err
+	}
+	if _, err := l.state.Wait(ctx, wire.Tag(tag)); err != nil {
+		return errorf("wait for tag %d: %w", tag, err)
+	}
+	return nil
+}
+
+// Next is Wait for any tag, and returns it. Notices that were kept come in the order of
+// their tags' first arrival, and before [ErrPeerGone]. Next competes with Wait, so use
+// one or the other on a Link.
+func (l *Link) Next(ctx context.Context) (Tag, error) {
+	const op = "wait for the next notice"
+	if err := l.check(ctx, op); err != nil {
+		return 0, err
+	}
+	tag, err := l.state.Wait(ctx, 0)
+	if err != nil {
+		return 0, errorf("%s: %w", op, err)
+	}
+	return Tag(tag), nil
+}
+
+// alreadyDone is the Done of a nil or zero handle.
+var alreadyDone = func() <-chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// Done returns a channel that is closed, for good, when l is closed or no path reaches
+// the peer. Other calls go on trying after that. A Link probes its peer only while a call
+// is blocked on it, or once Done has been called.
+func (l *Link) Done() <-chan struct{} {
+	if l.isZero() {
+		return alreadyDone
+	}
+	return l.state.Done()
+}
+
+// Err is nil until Done is closed, and then matches [efa.ErrClosed] or [ErrPeerGone].
+func (l *Link) Err() error {
+	if l.isZero() {
+		return closed("watch link", "Link")
+	}
+	if err := l.state.Err(); err != nil {
+		return apiError{err}
+	}
+	return nil
 }
 
 // PathStatus describes one pair of devices of a Link.
@@ -103,20 +129,19 @@ type PathStatus struct {
 	Bytes int64
 	// Err is the path's latest failure, if it has had one.
 	Err error
+	// Down means that it has answered no probe since that failure.
+	Down bool
 }
 
 // Paths describes the pairs of devices, as many as the side with more devices has. It
-// is how to learn of a failure that the other paths made up for.
-func (l *Link) Paths() []PathStatus {
-	if l == nil {
+// is how to learn of a failure that the other paths made up for. The pairs that a Link
+// tries when all of these are down are not among them.
+func (l *Link) Paths() (all []PathStatus) {
+	if l.isZero() {
 		return nil
 	}
-	all := make([]PathStatus, len(l.paths))
-	for i, p := range l.paths {
-		all[i] = PathStatus{Device: p.port.dev.Name(), Peer: p.peer.AH.GID(), Bytes: p.bytes.Load()}
-		if failure := p.failure.Load(); failure != nil {
-			all[i].Err = failure.err
-		}
+	for _, p := range l.state.Paths() {
+		all = append(all, PathStatus(p))
 	}
 	return all
 }
@@ -124,32 +149,8 @@ func (l *Link) Paths() []PathStatus {
 // Close ends the calls that use l, with [efa.ErrClosed], and frees its address handles.
 // The peer is not told. Closing the Transport closes its Links too.
 func (l *Link) Close() error {
-	if l == nil || l.life == nil {
+	if l.isZero() {
 		return nil
 	}
-	l.end()
-	l.inUse.Lock()
-	defer l.inUse.Unlock()
-	err := closeAll(l.paths)
-
-	t := l.transport
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.links[l.peer.session] == l {
-		delete(t.links, l.peer.session)
-	}
-	return err
-}
-
-func (p *path) String() string { return fmt.Sprintf("%s to %v", p.port.dev.Name(), p.peer.AH.GID()) }
-
-func (p *path) Close() error { return p.peer.Close() }
-
-func (p *path) fail(err error) {
-	failure := &pathFailure{err: err}
-	completion, ok := errors.AsType[*efa.CompletionError](err)
-	if ok && completion.WC.Status == efa.WCRespTimeoutErr || errors.Is(err, os.ErrDeadlineExceeded) {
-		failure.timedOut = time.Now()
-	}
-	p.failure.Store(failure)
+	return l.state.Close()
 }

@@ -1,6 +1,7 @@
 package helpers_test
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"syscall"
@@ -115,4 +116,64 @@ func TestWaitOutlastsProbesAndEndsWithTheTransport(t *testing.T) {
 	require.ErrorIs(t, <-waiting, efa.ErrClosed)
 	require.ErrorIs(t, near.link.Wait(ctx, 0), syscall.EINVAL)
 	require.ErrorIs(t, near.link.Notify(ctx, 0), syscall.EINVAL)
+}
+
+func TestNextGoesByFirstArrival(t *testing.T) {
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
+	for _, tag := range []helpers.Tag{9, 3, 9, 5, 4} {
+		require.NoError(t, cmp.Or(r.near.link.Notify(ctx, tag), r.near.link.Notify(ctx, 100), r.far.link.Wait(ctx, 100)))
+	}
+	require.NoError(t, r.far.link.Wait(ctx, 5))
+	for _, want := range []helpers.Tag{9, 9, 3, 4} {
+		require.Equal(t, want, efatest.Must(r.far.link.Next(ctx))(t))
+	}
+	require.ErrorIs(t, errorOf(r.far.link.Next(ended())), context.Canceled)
+}
+
+func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
+	const count = 3000
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
+	start := time.Now()
+	var waits sync.WaitGroup
+	for tag := range helpers.Tag(count) {
+		waits.Go(func() { assert.NoError(t, r.far.link.Wait(ctx, 1+tag/2)) })
+	}
+	eventually(t, func() bool { return r.far.totals().Probes > 0 })
+	for tag := range helpers.Tag(count) {
+		efatest.Must(r.tryStart(ctx, nil, helpers.TransferConfig{Tag: 1 + tag/2}))(t)
+	}
+	waits.Wait()
+	require.LessOrEqual(t, float64(r.far.totals().Probes), 2*time.Since(start).Seconds())
+}
+
+func TestAFullMailboxPushesBackAndRecovers(t *testing.T) {
+	ctx, r := efatest.Context(t), newRoute(t, false, helpers.TransportConfig{}, nearDevices[:1], farDevices[:1], 1)
+	remote, sent := r.far.region.Remote(), map[helpers.Tag]bool{}
+	var refusal error
+	for tag := helpers.Tag(1); refusal == nil; {
+		batch := map[helpers.Tag]*helpers.Transfer{}
+		for ; len(batch) < 1000; tag++ {
+			batch[tag], _ = r.near.link.StartRead(ctx, r.near.region, remote, nil, helpers.TransferConfig{Tag: tag})
+		}
+		for tag, transfer := range batch {
+			if err := transfer.Wait(); err != nil {
+				refusal = err
+			} else {
+				sent[tag] = true
+			}
+		}
+		require.Less(t, len(sent), 2<<16)
+	}
+	require.ErrorIs(t, refusal, syscall.ENOBUFS)
+	require.ErrorIs(t, r.near.link.Notify(ctx, 1), syscall.ENOBUFS)
+	require.GreaterOrEqual(t, len(sent), 1<<16)
+
+	for range len(sent) { // none that was reported as sent is lost
+		tag, _ := r.far.link.Next(ctx)
+		delete(sent, tag)
+	}
+	require.Empty(t, sent)
+	eventually(t, func() bool { return r.near.link.Notify(ctx, 1) == nil })
+	require.NoError(t, r.far.link.Wait(ctx, 1))
+	require.ErrorIs(t, errorOf(r.far.link.Next(ended())), context.Canceled)
 }

@@ -1,150 +1,245 @@
 package helpers
 
 import (
+	"cmp"
+	"context"
+	"encoding/base64"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/helpers/internal/wire"
 )
+
+const opRegister = "register region"
 
 // Region is memory that is registered with each device of a Transport.
 type Region struct {
-	transport *Transport
-	mrs       []*efa.MR // by device
+	_     noCopy
+	state *region
+}
+
+type region struct {
+	transport *transport
+	memory    engine.Memory
+	length    int
 	release   sync.Once
 }
 
-// Register registers buf with every device, as [efa.PD.RegMR] does. The source of a
-// Write needs no access flag, and the destination of a Read AccessLocalWrite. A peer's
-// Read needs AccessRemoteRead, and its Write AccessRemoteWrite and AccessLocalWrite.
-func (t *Transport) Register(buf []byte, access efa.AccessFlags) (*Region, error) {
-	return t.RegisterFunc(func(pd *efa.PD) (*efa.MR, error) { return pd.RegMR(buf, access) })
-}
-
-// RegisterFunc is Register for any kind of memory, such as a GPU's with cuda.Register.
-// It calls register once for each device, which must register the same memory with the
-// same access each time. The Region owns the MRs.
-func (t *Transport) RegisterFunc(register func(*efa.PD) (*efa.MR, error)) (*Region, error) {
-	const op = "register region"
-	if register == nil {
-		return nil, invalid(op, "the function is nil")
-	}
-	if err := t.whileOpen(op, func() error { t.regions++; return nil }); err != nil {
+// newRegion counts a Region in, which keeps t open until that is closed.
+func (t *Transport) newRegion() (*Region, error) {
+	s, err := t.use(opRegister, 1)
+	if err != nil {
 		return nil, err
 	}
-	r := &Region{transport: t}
-	for _, p := range t.ports {
-		mr, err := register(p.pd)
-		if err == nil {
-			err = r.add(op, p, mr)
-		}
-		if err != nil {
-			return nil, errors.Join(err, r.Close())
-		}
+	return &Region{state: &region{transport: s, memory: engine.Memory{MRs: make([][]*efa.MR, len(s.devices))}}}, nil
+}
+
+// Register registers buf with every device, side by side, as [efa.PD.RegMR] does. The
+// source of a Write needs no access flag, and the destination of a Read AccessLocalWrite.
+// A peer's Read needs AccessRemoteRead, and its Write AccessRemoteWrite and AccessLocalWrite.
+//
+// A buffer over a device's limit for one MR is registered in parts.
+func (t *Transport) Register(buf []byte, access efa.AccessFlags) (*Region, error) {
+	r, err := t.newRegion()
+	if err != nil {
+		return nil, err
+	}
+	if err := r.state.register(buf, access); err != nil {
+		closeErr := r.Close()
+		return nil, errors.Join(r.state.explain(err), closeErr)
 	}
 	return r, nil
 }
 
-func (r *Region) add(op string, p *port, mr *efa.MR) error {
-	if mr.Closed() || mr.PD() != p.pd {
-		return invalid(op, "the function returned no open MR of the PD that it was given, that of %s; register anew in each call", p.dev.Name())
+func (r *region) register(buf []byte, access efa.AccessFlags) error {
+	r.length = len(buf)
+	partSize := r.transport.maxMRSize
+	count := max(len(buf)-1, 0)/partSize + 1
+	if count > wire.MaxParts {
+		return invalid(opRegister, "%d bytes need %d MRs of the devices' greatest size, and the limit is %d; use several Regions", len(buf), count, wire.MaxParts)
 	}
-	r.mrs = append(r.mrs, mr)
-	if mr.Len() != r.Len() || mr.Access() != r.access() {
-		return invalid(op, "the MR of %s has %d bytes and access %v, and the first has %d and %v; register the same memory alike in each call",
-			p.dev.Name(), mr.Len(), mr.Access(), r.Len(), r.access())
+	pds := r.transport.engine.PDs()
+	errs := make([]error, len(pds))
+	var all sync.WaitGroup
+	for i, pd := range pds {
+		all.Go(func() {
+			for part := 0; part < count && errs[i] == nil; part++ {
+				rest := buf[part*partSize:]
+				var mr *efa.MR
+				if mr, errs[i] = pd.RegMR(rest[:min(len(rest), partSize)], access); errs[i] == nil {
+					r.memory.MRs[i] = append(r.memory.MRs[i], mr)
+				}
+			}
+		})
 	}
-	return nil
+	all.Wait()
+	return cmp.Or(errs...)
 }
 
-// first returns the MR that speaks for them all, or nil, which acts as a closed one.
-func (r *Region) first() *efa.MR {
-	if r == nil || len(r.mrs) == 0 {
-		return nil
+// explain gives an ENOMEM the figure for all devices, as each locks the memory anew. Package
+// efa has counted only those that came before the one that failed.
+func (r *region) explain(err error) error {
+	refusal, ok := errors.AsType[*efa.Error](err)
+	if !ok || refusal.Errno != syscall.ENOMEM {
+		return err
 	}
-	return r.mrs[0]
+	devices := len(r.transport.devices)
+	return &efa.Error{Op: opRegister, Errno: refusal.Errno, Cause: fmt.Sprintf("%d devices lock %d KiB in all: %s", devices, int64(devices)*int64(r.length)>>10, refusal.Cause)}
 }
 
-func (r *Region) isClosed() bool          { return r.first().Closed() }
-func (r *Region) access() efa.AccessFlags { return r.first().Access() }
+// RegisterFunc is Register for any kind of memory, such as a GPU's with cuda.Register.
+// It calls register once for each device, one at a time, and each call must register the
+// same memory with the same access. The Region owns the MRs.
+func (t *Transport) RegisterFunc(register func(*efa.PD) (*efa.MR, error)) (result *Region, err error) {
+	if register == nil {
+		return nil, invalid(opRegister, "the function is nil")
+	}
+	r, err := t.newRegion()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { // also if register panics
+		if result == nil {
+			err = errors.Join(err, r.Close())
+		}
+	}()
+	for i, pd := range r.state.transport.engine.PDs() {
+		mr, err := register(pd)
+		if err != nil {
+			return nil, err
+		}
+		name := pd.Context().Name()
+		if mr.Closed() || mr.PD() != pd {
+			return nil, invalid(opRegister, "the function returned no open MR of the PD that it was given, that of %s; register anew in each call", name)
+		}
+		r.state.memory.MRs[i] = []*efa.MR{mr}
+		if first := r.first(); mr.Len() != first.Len() || mr.Access() != first.Access() {
+			return nil, invalid(opRegister, "the MR of %s has %d bytes and access %v, and the first has %d and %v; register the same memory alike in each call",
+				name, mr.Len(), mr.Access(), first.Len(), first.Access())
+		}
+		r.state.length = mr.Len()
+	}
+	return r, nil
+}
+
+func (r *Region) isZero() bool   { return r == nil || r.state == nil }
+func (r *Region) isClosed() bool { return r.isZero() || r.state.memory.Closed() }
+
+// first returns the MR that speaks for them all.
+func (r *Region) first() *efa.MR { return r.state.memory.MRs[0][0] }
 
 // Len returns the region's length in bytes.
-func (r *Region) Len() int { return r.first().Len() }
+func (r *Region) Len() int {
+	if r.isZero() {
+		return 0
+	}
+	return r.state.length
+}
 
 // Remote returns what a peer needs to read or write the region. After Close it is empty.
 func (r *Region) Remote() RemoteRegion {
 	if r.isClosed() {
 		return RemoteRegion{}
 	}
-	remote := RemoteRegion{owner: r.transport.id}
-	if r.access()&efa.AccessRemoteRead != 0 {
-		remote.grants |= grantRead
+	mrs := r.state.memory.MRs
+	record := wire.Region{Owner: r.state.transport.id, Devices: len(mrs), Len: r.Len()}
+	if r.first().Access()&efa.AccessRemoteRead != 0 {
+		record.Access |= wire.MayRead
 	}
-	if r.access()&efa.AccessRemoteWrite != 0 {
-		remote.grants |= grantWrite
+	if r.first().Access()&efa.AccessRemoteWrite != 0 {
+		record.Access |= wire.MayWrite
 	}
-	for _, mr := range r.mrs {
-		remote.parts = append(remote.parts, efa.Remote{Addr: mr.Addr(), Len: uint64(mr.Len()), RKey: mr.RKey()})
+	for part := range mrs[0] {
+		for _, parts := range mrs {
+			mr := parts[part]
+			record.Remotes = append(record.Remotes, efa.Remote{Addr: mr.Addr(), Len: uint64(mr.Len()), RKey: mr.RKey()})
+		}
 	}
-	return remote
+	return RemoteRegion{record}
 }
 
-// Close deregisters the memory. Transfers that still use it fail, a peer's too, and no
-// late chunk can land in it afterwards.
+// Flush returns once the writes that this host's devices have acknowledged are visible
+// in the region's memory. The receiver of GPU memory calls it after a tag, which may
+// have overtaken data that came through another device. Each device reads one byte of
+// the region, so Flush fails if any of them does.
+func (r *Region) Flush(ctx context.Context) error {
+	const op = "flush region"
+	switch {
+	case r.isClosed():
+		return closed(op, "Region")
+	case ctx == nil:
+		return nilContext(op)
+	}
+	if err := r.state.transport.engine.Flush(ctx, &r.state.memory); err != nil {
+		return errorf("%s: %w", op, err)
+	}
+	return nil
+}
+
+// Close deregisters the memory, on all devices side by side. Transfers that still use
+// it fail, a peer's too, and no late chunk can land in it afterwards.
 func (r *Region) Close() error {
-	if r == nil || r.transport == nil {
+	if r.isZero() {
 		return nil
 	}
-	if err := closeAll(r.mrs); err != nil {
+	s := r.state
+	if err := engine.CloseAll(slices.Concat(s.memory.MRs...)); err != nil {
 		return err
 	}
-	r.release.Do(func() {
-		r.transport.mu.Lock()
-		defer r.transport.mu.Unlock()
-		r.transport.regions--
+	s.release.Do(func() {
+		s.transport.mu.Lock()
+		defer s.transport.mu.Unlock()
+		s.transport.regions--
 	})
 	return nil
 }
 
 // RemoteRegion is a range of a peer's Region: an [efa.Remote] for each of its devices.
 // It marshals to a versioned record of 15 bytes and 20 more for each device, or to that
-// in base64 as text, so it can travel by gob, JSON or [AllGather]. The zero value is
-// empty, and its record has no bytes.
-type RemoteRegion struct {
-	owner  transportID
-	grants grant
-	parts  []efa.Remote // of one length
-}
-
-// grant is what a RemoteRegion's holder may do.
-type grant uint8
-
-const (
-	grantRead grant = 1 << iota
-	grantWrite
-)
+// in base64 as text, so it can travel by gob, JSON or [AllGather]. A range that spans
+// several MRs takes 20 bytes for each of them. The zero value is empty, and its record
+// has no bytes.
+type RemoteRegion struct{ record wire.Region }
 
 // Len returns the range's length in bytes.
-func (r RemoteRegion) Len() int {
-	if len(r.parts) == 0 {
-		return 0
-	}
-	return int(r.parts[0].Len)
-}
+func (r RemoteRegion) Len() int { return r.record.Len }
 
 // Slice returns the length bytes of r from offset on. It guards against mistakes, not
 // against the peer: the keys still open the whole Region.
 func (r RemoteRegion) Slice(offset, length int) (RemoteRegion, error) {
-	if len(r.parts) == 0 {
+	if r.record.Devices == 0 {
 		return RemoteRegion{}, invalid("slice remote region", "the RemoteRegion is empty; get one from Region.Remote at the peer")
 	}
-	parts := make([]efa.Remote, len(r.parts))
-	for i, part := range r.parts {
-		var err error
-		if parts[i], err = part.Slice(offset, length); err != nil {
-			return RemoteRegion{}, err
-		}
+	record, err := r.record.Slice(offset, length)
+	return RemoteRegion{record}, err
+}
+
+// MarshalBinary returns the record, which docs/formats.md lays out.
+func (r RemoteRegion) MarshalBinary() ([]byte, error) { return r.record.Encode(), nil }
+
+// MarshalText returns the record in standard base64.
+func (r RemoteRegion) MarshalText() ([]byte, error) {
+	return base64.StdEncoding.AppendEncode([]byte{}, r.record.Encode()), nil
+}
+
+// UnmarshalBinary reads what MarshalBinary wrote, and leaves r alone if it cannot.
+func (r *RemoteRegion) UnmarshalBinary(data []byte) error { return r.assign(wire.DecodeRegion(data)) }
+
+// UnmarshalText reads what MarshalText wrote, with any spaces around it, and leaves r
+// alone if it cannot.
+func (r *RemoteRegion) UnmarshalText(text []byte) error { return r.assign(wire.DecodeRegionText(text)) }
+
+func (r *RemoteRegion) assign(record wire.Region, err error) error {
+	if r == nil {
+		return invalid("decode remote region", "the RemoteRegion is nil")
 	}
-	r.parts = parts
-	return r, nil
+	if err == nil {
+		r.record = record
+	}
+	return err
 }

@@ -2,21 +2,28 @@ package helpers
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"math"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// TransferConfig holds the options of one Write or Read.
+// Segment is Len bytes, at one offset in a [Region] and another in a [RemoteRegion].
+type Segment = efa.Segment
+
+// TransferConfig holds the options of one transfer.
 type TransferConfig struct {
-	// Offset is where the range starts in the local Region.
+	// Offset is where the range starts in the local Region. It is added to the Local of
+	// each Segment.
 	Offset int
 	// Tag, if not zero, goes to the peer's [Link.Wait] once the last byte has landed,
 	// as by [Link.Notify].
 	Tag Tag
-	// Progress, if set, is told how many bytes have landed, as that number grows. It
-	// runs on the caller's goroutine while the transfer goes on, so a slow one is only
-	// called less often.
+	// Progress, if set, is told how many bytes have landed, as that number grows. It runs
+	// inside Write, Read or one [Transfer.Wait] at a time, while the transfer goes on, so
+	// a slow one is only called less often. A panic in it cancels the transfer.
 	Progress func(done, total int)
 }
 
@@ -26,86 +33,237 @@ type TransferConfig struct {
 // Chunks go over all paths, in any order, and those of a path that fails go to the
 // others. If all fail, ctx ends or l is closed, the error is a [*TransferError]. Whatever
 // Write returns, the devices no longer touch src. A chunk that timed out or was
-// cancelled may still land in dst later, until the peer closes that Region.
+// cancelled may still land in dst later, even after a success: use [Link.StartWrite] and
+// [Transfer.Settled] to learn whether one can.
 //
 // A range outside either region, or a region without the access, is refused before
 // anything is posted. If no device can write, the error matches errors.ErrUnsupported.
 func (l *Link) Write(ctx context.Context, dst RemoteRegion, src *Region, cfg TransferConfig) error {
-	return l.transfer(ctx, &writing, src, dst, cfg)
+	return l.move(ctx, &writing, src, &dst.record, cfg)
 }
 
 // Read is like Write, and copies the whole of src, the peer's memory, into dst. Whatever
 // it returns, nothing lands in dst afterwards.
 func (l *Link) Read(ctx context.Context, dst *Region, src RemoteRegion, cfg TransferConfig) error {
-	return l.transfer(ctx, &reading, dst, src, cfg)
+	return l.move(ctx, &reading, dst, &src.record, cfg)
 }
 
-// direction is all that differs between Write and Read.
+// move starts a transfer of one segment, and waits for it. The last call of Progress
+// returns before the tag is sent.
+func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wire.Region, cfg TransferConfig) error {
+	var tag Tag
+	if cfg.Progress != nil {
+		tag, cfg.Tag = cfg.Tag, 0
+	}
+	t, err := l.start(ctx, d, local, remote, []Segment{{Len: remote.Len}}, cfg)
+	if err != nil {
+		return err
+	}
+	if err := t.Wait(); err != nil || tag == 0 {
+		return err
+	}
+	return t.failure(l.Notify(ctx, tag))
+}
+
+// StartWrite starts to write segments of src to dst, as [Link.Write] does one range. It
+// checks every segment, copies the list and returns; with an error, nothing was posted.
+// No segments move no bytes, and still send the tag.
+//
+// It never blocks, and sets no limit on the transfers under way: the caller bounds them.
+// The end of ctx cancels the transfer, which is then done within a second. One that the
+// caller drops runs to its end.
+func (l *Link) StartWrite(ctx context.Context, dst RemoteRegion, src *Region, segments []Segment, cfg TransferConfig) (*Transfer, error) {
+	return l.start(ctx, &writing, src, &dst.record, segments, cfg)
+}
+
+// StartRead is like StartWrite, and copies segments of src, the peer's memory, into dst.
+func (l *Link) StartRead(ctx context.Context, dst *Region, src RemoteRegion, segments []Segment, cfg TransferConfig) (*Transfer, error) {
+	return l.start(ctx, &reading, dst, &src.record, segments, cfg)
+}
+
+// direction is all that differs between a write and a read.
 type direction struct {
-	name    string
-	op      efa.Op
-	request func(efa.Dest, efa.Remote, efa.SGE) efa.SendWR
-	local   efa.AccessFlags
-	remote  grant
-	cure    string // for a remote region without the grant
+	name        string
+	op          efa.Op
+	local       efa.AccessFlags
+	remote      wire.Access
+	remoteFlags string // that give that access
 }
 
 var (
-	writing = direction{
-		name: "write", op: efa.OpWrite, remote: grantWrite, cure: "AccessRemoteWrite and AccessLocalWrite",
-		request: func(to efa.Dest, dst efa.Remote, src efa.SGE) efa.SendWR { return efa.Write(0, to, dst, src) },
-	}
-	reading = direction{
-		name: "read", op: efa.OpRead, local: efa.AccessLocalWrite, remote: grantRead, cure: "AccessRemoteRead",
-		request: func(from efa.Dest, src efa.Remote, dst efa.SGE) efa.SendWR { return efa.Read(0, from, src, dst) },
-	}
+	writing = direction{name: "write", op: efa.OpWrite, remote: wire.MayWrite, remoteFlags: "AccessRemoteWrite and AccessLocalWrite"}
+	reading = direction{name: "read", op: efa.OpRead, local: efa.AccessLocalWrite, remote: wire.MayRead, remoteFlags: "AccessRemoteRead"}
 )
 
-func (l *Link) transfer(ctx context.Context, d *direction, local *Region, remote RemoteRegion, cfg TransferConfig) error {
+func (l *Link) start(ctx context.Context, d *direction, local *Region, remote *wire.Region, segments []Segment, cfg TransferConfig) (*Transfer, error) {
 	if err := l.check(ctx, d.name); err != nil {
+		return nil, err
+	}
+	if err := l.checkRegions(d, local, remote); err != nil {
+		return nil, err
+	}
+	spec := engine.Spec{Op: d.op, Local: &local.state.memory, Offset: cfg.Offset, Remote: *remote, Tag: wire.Tag(cfg.Tag)}
+	if err := measure(d.name, &spec, segments, local.Len(), l.transport.chunkSize); err != nil {
+		return nil, err
+	}
+	t := &Transfer{direction: d}
+	if cfg.Progress != nil {
+		t.progress = &progress{report: cfg.Progress, moved: make(chan struct{}, 1), reporter: make(chan struct{}, 1)}
+		spec.Moved = t.progress.moved
+	}
+	t.state = l.state.Start(ctx, &spec, segments)
+	return t, nil
+}
+
+func (l *Link) checkRegions(d *direction, local *Region, remote *wire.Region) error {
+	if err := l.transport.engine.CheckOp(d.name, d.op); err != nil {
 		return err
 	}
-	if err := l.checkTransfer(d, local, remote, cfg.Offset); err != nil {
-		return err
-	}
-	j := &job{op: d.op, schedule: newSchedule(remote.Len(), l.transport.cfg.ChunkSize), progress: cfg.Progress}
-	j.request = func(p *path, r Range) (efa.SendWR, error) {
-		sge, err := local.mrs[p.local].SGE(cfg.Offset+r.Offset, r.Len)
-		if err != nil {
-			return efa.SendWR{}, err
-		}
-		part, err := remote.parts[p.remote].Slice(r.Offset, r.Len)
-		return d.request(p.peer.Dest, part, sge), err
-	}
-	err := l.run(ctx, j)
-	if err == nil && cfg.Tag != 0 {
-		err = l.Notify(ctx, cfg.Tag)
-	}
-	if err != nil {
-		return &TransferError{Op: d.name, Len: remote.Len(), Arrived: j.schedule.arrived(), Err: err}
+	switch peer := l.state.Peer(); {
+	case local.isClosed():
+		return closed(d.name, "Region")
+	case local.state.transport != l.transport:
+		return invalid(d.name, "the Region belongs to another Transport; register the memory with the Link's")
+	case remote.Devices == 0:
+		return invalid(d.name, "the RemoteRegion is empty; get one from Region.Remote at the peer, while its Region is open")
+	case remote.Owner != peer.Transport || remote.Devices != len(peer.Endpoints):
+		return invalid(d.name, "the RemoteRegion is not from this Link's peer; use the Link to the Transport that registered it")
+	case remote.Access&d.remote == 0:
+		return invalid(d.name, "the peer's Region does not allow it; register it there with %s", d.remoteFlags)
+	case local.first().Access()&d.local != d.local:
+		return invalid(d.name, "the local Region cannot be written to; register it with AccessLocalWrite")
 	}
 	return nil
 }
 
-func (l *Link) checkTransfer(d *direction, local *Region, remote RemoteRegion, offset int) error {
-	switch ports := l.transport.ports; {
-	case !slices.ContainsFunc(ports, func(p *port) bool { return p.has(d.op) }):
-		return ports[0].lacks(d.name, d.op)
-	case local.isClosed():
-		return closed(d.name, "Region")
-	case local.transport != l.transport:
-		return invalid(d.name, "the Region belongs to another Transport; register the memory with the Link's")
-	case len(remote.parts) == 0:
-		return invalid(d.name, "the RemoteRegion is empty; get one from Region.Remote at the peer, while its Region is open")
-	case remote.owner != l.peer.transport || len(remote.parts) != len(l.peer.endpoints):
-		return invalid(d.name, "the RemoteRegion is not from this Link's peer; use the Link to the Transport that registered it")
-	case remote.grants&d.remote == 0:
-		return invalid(d.name, "the peer's Region does not allow it; register it there with %s", d.cure)
-	case local.access()&d.local != d.local:
-		return invalid(d.name, "the local Region cannot be written to; register it with AccessLocalWrite")
-	case offset < 0 || offset > local.Len() || remote.Len() > local.Len()-offset:
-		return invalid(d.name, "the remote range's %d bytes do not fit the local Region's %d from Offset %d on; "+
-			"use RemoteRegion.Slice to take fewer", remote.Len(), local.Len(), offset)
+// measure checks segments against both regions, and sets the Len and the Chunks of spec.
+func measure(op string, spec *engine.Spec, segments []Segment, localLen, chunkSize int) error {
+	if spec.Offset < 0 || spec.Offset > localLen {
+		return invalid(op, "bytes from Offset %d on do not fit the local Region's %d", spec.Offset, localLen)
 	}
+	localRoom, remoteRoom := localLen-spec.Offset, spec.Remote.Len
+	total, chunks := 0, 0
+	for i := range segments {
+		switch s := &segments[i]; {
+		case s.Local|s.Remote|s.Len < 0:
+			return invalid(op, "segment %d is %+v; none of these may be negative", i, *s)
+		case s.Len > localRoom-s.Local:
+			return invalid(op, "the %d bytes of segment %d, at %d plus an Offset of %d, do not fit the local Region's %d; "+
+				"take fewer, as with RemoteRegion.Slice", s.Len, i, s.Local, spec.Offset, localLen)
+		case s.Len > remoteRoom-s.Remote:
+			return invalid(op, "the %d bytes of segment %d, at %d, do not fit the RemoteRegion's %d", s.Len, i, s.Remote, remoteRoom)
+		case s.Len > math.MaxInt-total:
+			return invalid(op, "the segments have more than %d bytes in all; split them among several transfers", math.MaxInt)
+		case s.Len > chunkSize:
+			total, chunks = total+s.Len, chunks+(s.Len-1)/chunkSize+1
+		case s.Len > 0:
+			total, chunks = total+s.Len, chunks+1
+		}
+	}
+	spec.Len, spec.Chunks = total, chunks
 	return nil
+}
+
+// Transfer is a write or a read that [Link.StartWrite] or [Link.StartRead] has started.
+type Transfer struct {
+	_         noCopy
+	state     *engine.Transfer
+	direction *direction
+	progress  *progress
+}
+
+type progress struct {
+	report   func(done, total int)
+	moved    chan struct{}
+	reporter chan struct{} // holds a value while one Wait reports
+	reported int
+}
+
+func (t *Transfer) isZero() bool { return t == nil || t.state == nil }
+
+// Done returns a channel that is closed when the result is final, the tag's included, and
+// no device touches the local buffer for t.
+func (t *Transfer) Done() <-chan struct{} {
+	if t.isZero() {
+		return alreadyDone
+	}
+	return t.state.Done()
+}
+
+// Wait returns the result once t is done: nil, or a [*TransferError]. It may be repeated.
+func (t *Transfer) Wait() error {
+	if t.isZero() {
+		return closed("wait for transfer", "Transfer")
+	}
+	if t.progress != nil {
+		t.progress.reportUntilDone(t.state)
+	}
+	<-t.state.Done()
+	_, err := t.state.Result()
+	return t.failure(err)
+}
+
+// failure adds to err, unless that is nil, what has arrived of t, which is done.
+func (t *Transfer) failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	failure := &TransferError{Op: t.direction.name, Len: t.state.Len(), Err: err}
+	for offset, length := range t.state.ArrivedRanges {
+		failure.Arrived = append(failure.Arrived, Range{offset, length})
+	}
+	return failure
+}
+
+var errProgressPanicked = errors.New("TransferConfig.Progress panicked")
+
+// reportUntilDone returns at once if another Wait is reporting.
+func (p *progress) reportUntilDone(t *engine.Transfer) {
+	select {
+	case p.reporter <- struct{}{}:
+	default:
+		return
+	}
+	defer func() {
+		t.Cancel(errProgressPanicked) // otherwise it is done, and this has no effect
+		<-t.Done()
+		<-p.reporter
+	}()
+	for done := false; !done; {
+		select {
+		case <-p.moved:
+		case <-t.Done():
+			done = true
+		}
+		if arrived := t.Arrived(); arrived > p.reported {
+			p.reported = arrived
+			p.report(arrived, t.Len())
+		}
+	}
+}
+
+// Stop posts no more of t and sends no tag, but lets what is in flight finish, which on
+// a silent peer takes TransportConfig.Timeout. It does not block. Wait then matches
+// [ErrStopped], unless t was done or its tag had already left.
+func (t *Transfer) Stop() {
+	if !t.isZero() {
+		t.state.Stop()
+	}
+}
+
+// Settled is false until t is done, and then fixed. True means that, as far as
+// completions tell, none of its bytes can land later, so its place in the destination may
+// be reused. A read always settles. If a write did not, or its writer died, only closing
+// the target Region makes that place safe.
+func (t *Transfer) Settled() bool {
+	if t.isZero() {
+		return false
+	}
+	select {
+	case <-t.state.Done():
+		settled, _ := t.state.Result()
+		return settled
+	default:
+		return false
+	}
 }

@@ -50,7 +50,7 @@ func fetch(ctx context.Context, t *helpers.Transport, conn net.Conn, buf []byte)
 
 // One process plays both hosts here. Between two, the connection would be TCP.
 func ExampleTransport() {
-	t, err := helpers.OpenTransport(helpers.TransportConfig{Devices: []string{"efa_0", "efa_1"}})
+	t, err := helpers.OpenTransport(helpers.TransportConfig{Devices: []string{""}}) // the first device; none stands for all
 	if err != nil {
 		log.Fatal(err)
 	}

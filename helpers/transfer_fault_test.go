@@ -23,7 +23,7 @@ import (
 func TestTransferSurvivesACutLink(t *testing.T) {
 	bothWays(t, func(t *testing.T, write bool) {
 		for _, device := range []string{nearDevices[1], farDevices[1]} {
-			ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices, farDevices, 1<<20)
+			ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices, farDevices, 256<<10)
 			fabric, result := r.startAndPause(ctx, t, helpers.TransferConfig{Tag: 7})
 			heal := cutLinks(t, device)
 			eventually(t, func() bool { fabric.Drain(); return r.near.link.Paths()[1].Err != nil })
@@ -34,11 +34,12 @@ func TestTransferSurvivesACutLink(t *testing.T) {
 			require.NoError(t, <-result)
 			require.ErrorContains(t, r.near.link.Paths()[1].Err, "stopped answering")
 
-			// The next transfer does not wait for the same time-out.
-			heal()
-			before := r.near.link.Paths()[1]
+			// The next transfer does not try the same path.
+			retries := r.near.totals().Retries
 			require.NoError(t, r.move(ctx, helpers.TransferConfig{}))
-			require.Equal(t, before, r.near.link.Paths()[1])
+			require.Equal(t, retries, r.near.totals().Retries)
+			require.True(t, r.near.link.Paths()[1].Down)
+			heal()
 		}
 	})
 }
@@ -77,9 +78,7 @@ func TestTransferSurvivesAFailedRequest(t *testing.T) {
 }
 
 func TestASilentPathTimesOutAndComesBack(t *testing.T) {
-	cfg := trickle
-	cfg.Timeout = time.Second
-	ctx, r := efatest.Context(t), newRoute(t, false, cfg, nearDevices, farDevices, 4096)
+	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices, farDevices, 4096)
 	release := stall(t, "efa_6")
 	eventually(t, func() bool {
 		clear(r.dst())
@@ -88,12 +87,15 @@ func TestASilentPathTimesOutAndComesBack(t *testing.T) {
 		return r.near.link.Paths()[2].Err != nil
 	})
 	require.ErrorIs(t, r.near.link.Paths()[2].Err, os.ErrDeadlineExceeded)
+	require.True(t, r.near.link.Paths()[2].Down)
 
 	release()
 	eventually(t, func() bool {
 		require.NoError(t, r.move(ctx, helpers.TransferConfig{}))
 		return r.near.link.Paths()[2].Bytes > 0
 	})
+	require.False(t, r.near.link.Paths()[2].Down)
+	require.Error(t, r.near.link.Paths()[2].Err, "the latest failure stays")
 }
 
 func TestAnInterruptedTransferLeavesTheBufferAlone(t *testing.T) {
@@ -154,9 +156,10 @@ func TestCancellingOneTransferSparesTheOthers(t *testing.T) {
 		other := &route{near: &host{Transport: r.near.Transport, link: r.near.link}, far: &host{Transport: r.far.Transport}, write: write}
 		other.near.register(t, make([]byte, 1<<20), fullAccess)
 		other.far.register(t, make([]byte, 1<<20), fullAccess)
+		copy(other.src(), r.src())
 		ctx, cancel := context.WithCancel(efatest.Context(t))
 		cancelled := background(func() error { return other.move(ctx, helpers.TransferConfig{}) })
-		eventually(t, func() bool { return countObjects(t, efasim.KindQP, "efa_0") == 3 })
+		eventually(t, func() bool { fabric.Drain(); return !bytes.Equal(other.dst(), make([]byte, 1<<20)) })
 		cancel()
 		require.ErrorIs(t, <-cancelled, context.Canceled)
 		fabric.Resume()
@@ -193,7 +196,7 @@ func TestClosingARegionFailsItsTransfers(t *testing.T) {
 
 			err := <-result
 			r.requirePartial(t, err)
-			require.Regexp(t, "not inside an open region|MR is closed", err.Error())
+			require.Regexp(t, "not inside an open region|Region was closed", err.Error())
 		}
 	})
 }
@@ -234,17 +237,15 @@ func TestAKilledPeerFailsTransfersAndWaits(t *testing.T) {
 		err := <-moving
 		require.ErrorAs(t, err, new(*helpers.TransferError))
 		require.ErrorContains(t, err, "its process is gone")
-		require.ErrorContains(t, <-waiting, "the peer is gone or out of reach")
+		require.ErrorIs(t, err, helpers.ErrPeerGone)
+		require.ErrorIs(t, <-waiting, helpers.ErrPeerGone)
 		require.NoError(t, r.near.link.Wait(ctx, 1), "a notice outlives its sender")
 	})
 }
 
-// Taking their turns at the silent path, eight at a time, these would need 100 time-outs.
 func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
 	const calls = 1600
-	cfg := trickle
-	cfg.Timeout = 2 * time.Second
-	ctx, r := efatest.Context(t), newRoute(t, false, cfg, nearDevices[:2], farDevices[:2], 1)
+	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices[:2], farDevices[:2], 1)
 	stall(t, farDevices[0])
 	errs := make([]error, calls)
 	var all sync.WaitGroup

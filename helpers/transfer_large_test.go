@@ -28,7 +28,7 @@ const hugeSize = 5 << 30
 
 // bigBuffers returns a filled source and a destination, outside the Go heap.
 func bigBuffers(t testing.TB, size int) (src, dst []byte) {
-	pd := efatest.NewNode(t, efatest.Config{Device: readOnlyDevice}).PD
+	pd := efatest.NewNode(t, efatest.Config{}).PD
 	src, dst = efatest.Own(helpers.Alloc(pd, size, 0))(t).Bytes(), efatest.Own(helpers.Alloc(pd, size, 0))(t).Bytes()
 	dice := rand.NewPCG(1, 2)
 	for at := 0; at < size; at += 64 {
@@ -85,7 +85,7 @@ func BenchmarkTransferScale(b *testing.B) {
 	for _, devices := range []int{1, 4} {
 		b.Run(fmt.Sprint(devices, " devices"), func(b *testing.B) {
 			base := liveMemory()
-			r := bigRoute(b, efatest.Release(b) >= firstWriteRelease, helpers.TransportConfig{}, devices, src, dst)
+			r := bigRoute(b, canWrite(b), helpers.TransportConfig{}, devices, src, dst)
 			var short, long time.Duration
 			for b.Loop() {
 				for at := 0; at < hugeSize; at += hugeSize / 10 {
@@ -120,7 +120,7 @@ func timed(b *testing.B, f func() error) time.Duration {
 func BenchmarkTransferAgainstBareLoop(b *testing.B) {
 	const size, inFlight = 256 << 20, 16
 	src, dst := bigBuffers(b, size)
-	write := efatest.Release(b) >= firstWriteRelease
+	write := canWrite(b)
 	for _, c := range []struct{ devices, chunk int }{{1, 1 << 20}, {4, 1 << 20}, {1, 64 << 10}} {
 		b.Run(fmt.Sprintf("%d devices/%d KiB", c.devices, c.chunk>>10), func(b *testing.B) {
 			r := bigRoute(b, write, helpers.TransportConfig{ChunkSize: c.chunk, MaxInFlight: inFlight * c.chunk}, c.devices, src, dst)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -19,9 +18,6 @@ import (
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/efatest"
 )
-
-// trickle makes a megabyte take many round trips, so that a test can step in.
-var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
 
 func TestTransferOverAnyNumberOfDevices(t *testing.T) {
 	const depth, chunk, size = 16, 4096, 50*16*4096 + 123
@@ -38,7 +34,7 @@ func TestTransferOverAnyNumberOfDevices(t *testing.T) {
 				r.requireWhole(t)
 				require.IsIncreasing(t, reports)
 				require.Equal(t, size, reports[len(reports)-1])
-				require.Len(t, r.near.link.Paths(), max(shape[0], shape[1]))
+				require.Len(t, r.near.link.Paths(), max(len(r.near.Stats().Devices), len(r.far.Stats().Devices)))
 			})
 		})
 	}
@@ -50,9 +46,7 @@ func TestTransferWithTheDefaults(t *testing.T) {
 		require.NoError(t, r.move(efatest.Context(t), helpers.TransferConfig{}))
 		r.requireWhole(t)
 	})
-	require.Equal(t, 0, countObjects(t, efasim.KindQP, "efa_9"))
-	openHost(t, helpers.TransportConfig{}, nil)
-	require.Equal(t, 2, countObjects(t, efasim.KindQP, "efa_9"), "no names stand for all devices")
+	require.Len(t, openHost(t, helpers.TransportConfig{}, nil).Stats().Devices, len(efatest.Must(efa.Devices())(t)), "no names stand for all devices")
 }
 
 func TestTransferOfAPartTouchesNothingElse(t *testing.T) {
@@ -81,19 +75,16 @@ func TestTransferPacing(t *testing.T) {
 		want int
 	}{
 		"by bytes": {helpers.TransportConfig{ChunkSize: 64, MaxInFlight: 5*64 + 63}, 5},
-		// The device rounds the depth up.
-		"by the granted depth": {helpers.TransportConfig{ChunkSize: 64, QueueDepth: 40}, 64},
+		"by depth": {helpers.TransportConfig{ChunkSize: 64, QueueDepth: 40}, 40},
+		// A quarter of the device's 4,096 is kept for other links.
+		"by the device's depth": {helpers.TransportConfig{ChunkSize: 64, QueueDepth: 4096}, 3072},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRoute(t, false, c.cfg, nearDevices[:1], farDevices[:1], 1<<20)
-			fabric, result := efatest.Pause(t), background(func() error { return r.move(efatest.Context(t), helpers.TransferConfig{}) })
-			eventually(t, func() bool {
-				posted := fabric.Drain()
-				require.LessOrEqual(t, posted, c.want)
-				return posted == c.want
-			})
+			r := newRoute(t, false, c.cfg, nearDevices[:1], farDevices[:1], 4000*64)
+			fabric, transfer := efatest.Pause(t), r.start(efatest.Context(t), t, helpers.TransferConfig{})
+			require.Equal(t, helpers.DeviceStats{InFlight: c.want, Queued: 4000 - c.want}, r.near.totals())
 			fabric.Resume()
-			require.NoError(t, <-result)
+			require.NoError(t, transfer.Wait())
 			r.requireWhole(t)
 		})
 	}
@@ -115,7 +106,7 @@ func TestASlowDeviceGetsLessWork(t *testing.T) {
 	require.LessOrEqual(t, r.near.link.Paths()[2].Bytes, int64(trickle.MaxInFlight))
 }
 
-func TestManyTransfersAtOnceShareEightQPs(t *testing.T) {
+func TestManyTransfersAtOnceShareOneQP(t *testing.T) {
 	const count, size = 24, 32 << 10
 	bothWays(t, func(t *testing.T, write bool) {
 		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices[:2], farDevices[:2], count*size)
@@ -129,31 +120,29 @@ func TestManyTransfersAtOnceShareEightQPs(t *testing.T) {
 				assert.True(t, bytes.Equal(r.src()[i*size:][:size], r.dst()[i*size:][:size]), "transfer %d was announced early", i)
 			})
 		}
-		eventually(t, func() bool { return countObjects(t, efasim.KindQP, "efa_0") == 1+8 })
+		eventually(t, func() bool { sum := r.near.totals(); return sum.InFlight+sum.Queued >= count*size/trickle.ChunkSize })
 		fabric.Resume()
 		all.Wait()
-		require.Equal(t, 1+8, countObjects(t, efasim.KindQP, "efa_0"))
+		require.Equal(t, 2, countObjects(t, efasim.KindQP, "efa_0"))
 	})
 }
 
 func TestAShortTransferDoesNotWaitForALongOne(t *testing.T) {
-	// One device against nine gives the long transfer more paths than there are lanes.
-	far := slices.Concat(nearDevices, farDevices, []string{readOnlyDevice})
-	r := &route{near: openHost(t, trickle, nearDevices[:1]), far: openHost(t, trickle, far)}
+	r := &route{near: openHost(t, trickle, nearDevices[:1]), far: openHost(t, trickle, farDevices)}
 	r.near.register(t, make([]byte, 64<<20), efa.AccessLocalWrite)
 	r.far.register(t, make([]byte, 64<<20), efa.AccessRemoteRead)
 	connectHosts(t, r.near, r.far)
 	ctx, cancel := context.WithCancel(efatest.Context(t))
 	fabric, long := r.startAndPause(ctx, t, helpers.TransferConfig{})
 
-	short := background(func() error { return r.near.link.Notify(ctx, 1) })
+	short := background(efatest.Must(r.tryStart(ctx, []helpers.Segment{{Len: 4096}}, helpers.TransferConfig{Tag: 1}))(t).Wait)
 	eventually(t, func() bool { fabric.Drain(); return len(short) > 0 })
 	require.NoError(t, <-short)
 	cancel()
 	require.ErrorIs(t, <-long, context.Canceled)
 }
 
-func TestTransfersTakeTurnsOnADeviceThatIsOutOfQPs(t *testing.T) {
+func TestTransfersNeedOnlyTwoQPs(t *testing.T) {
 	profiles := efatest.Profiles("p5", "p5")
 	profiles[0].MaxQP = 2
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
@@ -192,7 +181,7 @@ func TestABadTransferIsRefusedBeforeAnyPost(t *testing.T) {
 	bothWays(t, func(t *testing.T, write bool) {
 		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices, farDevices, 4096)
 		register := func(h *host, size int, access efa.AccessFlags) *helpers.Region {
-			return efatest.Own(h.Register(make([]byte, size), access))(t)
+			return h.newRegion(t, make([]byte, size), access)
 		}
 		fabric, whole := efatest.Pause(t), r.far.region.Remote()
 		refused := func(want string, local *helpers.Region, remote helpers.RemoteRegion, offset int) {
@@ -226,7 +215,20 @@ func TestABadTransferIsRefusedBeforeAnyPost(t *testing.T) {
 	})
 }
 
+func TestALibraryWithoutWriteRefusesItByName(t *testing.T) {
+	efatest.Fabric(t)
+	err := newRoute(t, true, helpers.TransportConfig{}, nearDevices[:1], farDevices[:1], 1).move(t.Context(), helpers.TransferConfig{})
+	if efatest.Release(t) >= 46 {
+		require.NoError(t, err)
+		return
+	}
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+	require.ErrorContains(t, err, "needs rdma-core 46")
+	require.ErrorContains(t, err, "efa_0 can send and RDMA read")
+}
+
 func TestADeviceWithoutTheOperationSaysWhatItCanDo(t *testing.T) {
+	efatest.Fabric(t)
 	for _, c := range []struct {
 		device string
 		write  bool
@@ -250,6 +252,7 @@ func TestADeviceWithoutTheOperationSaysWhatItCanDo(t *testing.T) {
 }
 
 func TestAMixedHostUsesTheDevicesThatCan(t *testing.T) {
+	efatest.Fabric(t)
 	r := &route{near: openHost(t, trickle, []string{sendOnlyDevice, readOnlyDevice}), far: openHost(t, trickle, farDevices[:2])}
 	r.near.register(t, make([]byte, 4096), efa.AccessLocalWrite)
 	r.far.register(t, efatest.Pattern(1, 4096), efa.AccessRemoteRead)

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"log/slog"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 // TransportConfig describes a Transport. The zero value uses every EFA device.
@@ -20,24 +23,26 @@ type TransportConfig struct {
 	Devices []string
 	// ChunkSize is the most bytes of one request, 1 MiB by default.
 	ChunkSize int
-	// MaxInFlight is the most bytes that a transfer keeps posted on one path, at least
+	// MaxInFlight is the most bytes that a Link keeps posted on one path, at least
 	// ChunkSize. The default is 16 MiB, or two chunks if that is more.
 	MaxInFlight int
-	// QueueDepth is the send queue depth to ask for, 128 by default. A transfer keeps no
-	// more requests posted on one path than the device grants.
+	// QueueDepth is the most requests that a Link keeps posted on one path, 128 by default.
 	QueueDepth int
-	// Timeout is how long a path may complete nothing before its chunks go to the
-	// others, 30 seconds by default. A path that has timed out, by this clock or the
-	// device's, is then used for as long again only if the others fail.
+	// Timeout is how long a path may complete nothing before it is down and its chunks go
+	// to the others, 30 seconds by default. That time adds up across transfers.
 	Timeout time.Duration
+	// Direct posts and polls without libefa. See [efa.CQExConfig].
+	Direct bool
+	// Logger, if set, gets a line when a path goes down or comes back, and when a peer is gone.
+	Logger *slog.Logger
 }
 
 const (
 	opOpenTransport = "open transport"
 
-	maxDevices         = 64
 	defaultChunkSize   = 1 << 20
 	defaultMaxInFlight = 16 << 20
+	defaultQueueDepth  = 128
 	defaultTimeout     = 30 * time.Second
 )
 
@@ -47,41 +52,47 @@ const (
 // Register memory to get a [Region], meet peers with Connect or Join to get a [Link] to
 // each, and hand them [Region.Remote]. docs/transfers.md has the guarantees.
 type Transport struct {
-	id    transportID
-	cfg   TransportConfig
-	ports []*port
+	_     noCopy
+	state *transport
+}
+
+// noCopy has go vet flag the copy of a handle. A copy still works, as it shares the state.
+type noCopy struct{}
+
+func (*noCopy) Lock()   {}
+func (*noCopy) Unlock() {}
+
+type transport struct {
+	id        wire.TransportID
+	devices   []*efa.Context
+	engine    *engine.Engine
+	chunkSize int
+	maxMRSize int // of all devices
 
 	closing sync.Mutex // makes a second Close wait for the first
 
 	mu      sync.Mutex
-	links   map[sessionID]*Link // by the peer's session; nil once closed
+	closed  bool
 	regions int
 }
 
-type (
-	// transportID ties a RemoteRegion to the Transport whose keys it holds.
-	transportID uint64
-	// sessionID names one call of Connect or Join, and so the sender of a notice.
-	sessionID uint64
-)
-
-// OpenTransport opens the devices, and takes two QPs on each. Transfers that run at
-// once take up to seven more.
+// OpenTransport opens the devices, and takes two QPs on each. While requests wait on
+// peers that have gone silent, it may take up to seven more.
 func OpenTransport(cfg TransportConfig) (*Transport, error) {
 	names, err := transportDevices(cfg.Devices)
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{id: transportID(rand.Uint64()), cfg: cfg, links: map[sessionID]*Link{}}
-	if err := t.open(names); err != nil {
-		return nil, errors.Join(err, t.Close())
+	t := &transport{id: wire.TransportID(rand.Uint64())}
+	if err := t.open(names, cfg); err != nil {
+		return nil, errors.Join(err, engine.CloseAll(t.devices))
 	}
-	return t, nil
+	return &Transport{state: t}, nil
 }
 
 func transportDevices(names []string) ([]string, error) {
-	if len(names) > maxDevices {
-		return nil, invalid(opOpenTransport, "Devices has %d names, and the limit is %d", len(names), maxDevices)
+	if len(names) > wire.MaxDevices {
+		return nil, invalid(opOpenTransport, "Devices has %d names, and the limit is %d", len(names), wire.MaxDevices)
 	}
 	if len(names) > 0 {
 		return names, nil
@@ -90,79 +101,132 @@ func transportDevices(names []string) ([]string, error) {
 	if len(devices) == 0 {
 		return []string{""}, err // opening the first device says why there is none
 	}
-	for _, device := range devices[:min(len(devices), maxDevices)] {
+	for _, device := range devices[:min(len(devices), wire.MaxDevices)] {
 		names = append(names, device.Name)
 	}
 	return names, nil
 }
 
-func (t *Transport) open(names []string) error {
+func (t *transport) open(names []string, cfg TransportConfig) error {
+	maxChunk, maxDepth := math.MaxInt32, math.MaxInt
+	t.maxMRSize = math.MaxInt
 	for _, name := range names {
 		dev, err := efa.Open(name)
 		if err != nil {
 			return err
 		}
-		repeated := slices.ContainsFunc(t.ports, func(p *port) bool { return p.dev.Name() == dev.Name() })
-		p := newPort(dev, t.cfg.QueueDepth)
-		t.ports = append(t.ports, p)
+		repeated := slices.ContainsFunc(t.devices, func(other *efa.Context) bool { return other.Name() == dev.Name() })
+		t.devices = append(t.devices, dev)
 		if repeated {
 			return invalid(opOpenTransport, "Devices has %s twice; name each device once", dev.Name())
 		}
-		if err := p.open(t.deliver); err != nil {
-			return fmt.Errorf("efa: %s on %s: %w", opOpenTransport, dev.Name(), unprefixed{err})
+		attr, attrErr := dev.QueryDevice()
+		efaAttr, err := dev.QueryEFADevice()
+		if err = cmp.Or(attrErr, err); err != nil {
+			return errorf("%s on %s: %w", opOpenTransport, dev.Name(), err)
 		}
+		t.maxMRSize = int(min(uint64(t.maxMRSize), attr.MaxMRSize))
+		maxChunk, maxDepth = min(maxChunk, cmp.Or(efaAttr.MaxRDMASize, maxChunk)), min(maxDepth, efaAttr.MaxSQWR)
 	}
-	return t.settleConfig()
-}
-
-// settleConfig fills in the defaults, and refuses what a device would.
-func (t *Transport) settleConfig() error {
-	cfg, limit := &t.cfg, 1<<31-1
-	for _, p := range t.ports {
-		limit = min(limit, cmp.Or(p.maxRDMASize, limit))
+	resolved, err := cfg.resolve(maxChunk, maxDepth)
+	if err != nil {
+		return err
 	}
-	if cfg.MaxInFlight < 0 || cfg.Timeout < 0 {
-		return invalid(opOpenTransport, "MaxInFlight is %d and Timeout %v; neither may be negative, and 0 is the default", cfg.MaxInFlight, cfg.Timeout)
+	t.chunkSize = resolved.ChunkSize
+	if t.engine, err = engine.Open(t.devices, resolved); err != nil {
+		return errorf("%s %w", opOpenTransport, err)
 	}
-	cfg.ChunkSize = cmp.Or(cfg.ChunkSize, min(defaultChunkSize, limit, cmp.Or(cfg.MaxInFlight, limit)))
-	if cfg.ChunkSize < 0 || cfg.ChunkSize > limit {
-		return invalid(opOpenTransport, "ChunkSize is %d; use 1 to %d, the devices' limit", cfg.ChunkSize, limit)
-	}
-	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, max(defaultMaxInFlight, 2*cfg.ChunkSize))
-	if cfg.MaxInFlight < cfg.ChunkSize {
-		return invalid(opOpenTransport, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", cfg.MaxInFlight, cfg.ChunkSize)
-	}
-	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	return nil
 }
 
-// whileOpen runs f under the lock, unless t is closed.
-func (t *Transport) whileOpen(op string, f func() error) error {
-	if t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+// resolve fills in the defaults, and refuses what a device would.
+func (cfg TransportConfig) resolve(maxChunk, maxDepth int) (engine.Config, error) {
+	const op = opOpenTransport
+	r := engine.Config{
+		ChunkSize:  cmp.Or(cfg.ChunkSize, min(defaultChunkSize, maxChunk, cmp.Or(cfg.MaxInFlight, maxChunk))),
+		QueueDepth: cmp.Or(cfg.QueueDepth, min(defaultQueueDepth, maxDepth)),
+		Timeout:    cmp.Or(cfg.Timeout, defaultTimeout),
+		Direct:     cfg.Direct, Logger: cfg.Logger,
 	}
-	if t == nil || t.links == nil {
-		return closed(op, "Transport")
+	r.MaxInFlight = cmp.Or(cfg.MaxInFlight, max(defaultMaxInFlight, 2*r.ChunkSize, r.ChunkSize))
+	switch {
+	case cfg.MaxInFlight < 0 || cfg.Timeout < 0:
+		return r, invalid(op, "MaxInFlight is %d and Timeout %v; neither may be negative, and 0 is the default", cfg.MaxInFlight, cfg.Timeout)
+	case r.QueueDepth < 0 || r.QueueDepth > maxDepth:
+		return r, invalid(op, "QueueDepth is %d; use 1 to %d, the devices' limit", r.QueueDepth, maxDepth)
+	case r.ChunkSize < 0 || r.ChunkSize > maxChunk:
+		return r, invalid(op, "ChunkSize is %d; use 1 to %d, the devices' limit", r.ChunkSize, maxChunk)
+	case r.MaxInFlight < r.ChunkSize:
+		return r, invalid(op, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", r.MaxInFlight, r.ChunkSize)
 	}
-	return f()
+	return r, nil
+}
+
+// use returns the state of t if that is open, and adds to its count of Regions.
+func (t *Transport) use(op string, regions int) (*transport, error) {
+	if t == nil || t.state == nil {
+		return nil, closed(op, "Transport")
+	}
+	s := t.state
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, closed(op, "Transport")
+	}
+	s.regions += regions
+	return s, nil
 }
 
 // Close closes the Links, which ends the calls that use them with [efa.ErrClosed], and
 // then the devices. While a Region is open it refuses, with EBUSY, and t stays usable.
 func (t *Transport) Close() error {
-	if t == nil {
+	if t == nil || t.state == nil {
 		return nil
 	}
-	t.closing.Lock()
-	defer t.closing.Unlock()
-	t.mu.Lock()
-	if regions := t.regions; regions > 0 {
-		t.mu.Unlock()
+	s := t.state
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	s.mu.Lock()
+	regions := s.regions
+	s.closed = regions == 0
+	s.mu.Unlock()
+	if regions > 0 {
 		return &efa.Error{Op: "close transport", Errno: syscall.EBUSY, Cause: fmt.Sprintf("it has %d open Regions; close them first", regions)}
 	}
-	links := slices.Collect(maps.Values(t.links))
-	t.links = nil
-	t.mu.Unlock()
-	return errors.Join(closeAll(links), closeAll(t.ports))
+	return errors.Join(s.engine.Close(), engine.CloseAll(s.devices))
+}
+
+// TransportStats holds counts since the Transport was opened.
+type TransportStats struct {
+	Devices []DeviceStats
+}
+
+// DeviceStats is what one device has done for this side's calls. What peers read and
+// write is not in it: see [efa.Device.HardwareCounters].
+type DeviceStats struct {
+	Device string
+	// These count the requests that succeeded. Sends are notices, which have no bytes.
+	Writes, Reads, Sends OpStats
+	// Probes succeeded too. Errors are the completions with a failure, and Retries the
+	// requests that failed or were taken back here, to be posted again.
+	Probes, Errors, Retries int64
+	// InFlight requests are posted now. Queued ones wait for room, on whichever device has
+	// it first, so a Link's are shared out evenly among its paths.
+	InFlight, Queued int
+}
+
+// OpStats counts requests of one operation, and the bytes that they moved.
+type OpStats struct{ Requests, Bytes int64 }
+
+// Stats returns the counts of each device, in the Transport's order.
+func (t *Transport) Stats() (stats TransportStats) {
+	if t == nil || t.state == nil {
+		return stats
+	}
+	for _, s := range t.state.engine.Stats() {
+		stats.Devices = append(stats.Devices, DeviceStats{
+			s.Device, OpStats(s.Writes), OpStats(s.Reads), OpStats(s.Sends), s.Probes, s.Errors, s.Retries, s.InFlight, s.Queued,
+		})
+	}
+	return stats
 }

@@ -1,10 +1,13 @@
 package helpers_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net"
+	"os"
+	"reflect"
 	"sync"
 	"syscall"
 	"testing"
@@ -20,6 +23,7 @@ import (
 )
 
 func TestOpenTransportRefusals(t *testing.T) {
+	efatest.Fabric(t)
 	one := nearDevices[:1]
 	for want, cfg := range map[string]helpers.TransportConfig{
 		"nowhere":                 {Devices: []string{"efa_0", "nowhere"}},
@@ -79,6 +83,59 @@ func TestNilAndClosedTransportsGiveErrors(t *testing.T) {
 	}
 }
 
+func TestNoMethodOfANilOrZeroHandlePanics(t *testing.T) {
+	for _, errs := range []map[string]error{
+		efatest.CallEveryMethod[helpers.Transport](t, nil), efatest.CallEveryMethod(t, new(helpers.Transport)),
+		efatest.CallEveryMethod[helpers.Link](t, nil), efatest.CallEveryMethod(t, new(helpers.Link)),
+		efatest.CallEveryMethod[helpers.Region](t, nil), efatest.CallEveryMethod(t, new(helpers.Region)),
+		efatest.CallEveryMethod[helpers.Transfer](t, nil), efatest.CallEveryMethod(t, new(helpers.Transfer)),
+	} {
+		for method, err := range errs {
+			require.Equal(t, method == "Close", err == nil, "%s: %v", method, err)
+		}
+	}
+}
+
+// copyOf is new(*handle), which go vet would flag.
+func copyOf[T any](t *testing.T, handle *T) *T {
+	marker := reflect.PointerTo(reflect.TypeFor[T]().Field(0).Type)
+	require.True(t, marker.Implements(reflect.TypeFor[sync.Locker]()), "go vet flags a copy of %T only if it has a lock", handle)
+	return new(*handle)
+}
+
+func TestACopyOfAHandleIsTheSameHandle(t *testing.T) {
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices, farDevices, 4096)
+	transport, link, region := copyOf(t, r.near.Transport), copyOf(t, r.near.link), copyOf(t, r.near.region)
+	transfer := efatest.Must(link.StartRead(ctx, region, r.far.region.Remote(), scatter(4, 1024), helpers.TransferConfig{}))(t)
+	require.NoError(t, cmp.Or(copyOf(t, transfer).Wait(), transfer.Wait()))
+
+	require.NoError(t, cmp.Or(link.Close(), r.near.link.Close(), region.Close(), r.near.region.Close(), transport.Close(), r.near.Close()))
+	require.ErrorIs(t, r.near.link.Notify(ctx, 1), efa.ErrClosed)
+}
+
+func TestEverythingClosesAfterTheDeviceIsLost(t *testing.T) {
+	if !efatest.IsChild(t) {
+		efatest.Run(t, efatest.Child(t, "EFASIM=off"))
+		return
+	}
+	descriptors := func() int { return len(efatest.Must(os.ReadDir("/proc/self/fd"))(t)) }
+	var after []int
+	for range 2 { // the first time opens what a process keeps
+		fabric := efatest.Must(efasim.Start(efasim.Config{}))(t)
+		ctx, r := efatest.Context(t), newRoute(t, false, impatient, []string{"efa_0"}, []string{"efa_1"}, 4096)
+		fabric.Pause()
+		transfer := r.start(ctx, t, helpers.TransferConfig{})
+		require.NoError(t, fabric.Close())
+
+		require.Error(t, transfer.Wait())
+		require.NoError(t, ctx.Err())
+		require.NoError(t, cmp.Or(r.near.region.Close(), r.near.Close(), r.far.region.Close(), r.far.Close()))
+		after = append(after, descriptors())
+	}
+	require.Equal(t, after[0], after[1])
+	requireNoWorkers(t)
+}
+
 func TestClosingRacesWithEverything(t *testing.T) {
 	for range 10 {
 		ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:2], farDevices[:2], 16<<10)
@@ -102,23 +159,6 @@ func TestClosingRacesWithEverything(t *testing.T) {
 		all.Wait()
 		require.NoError(t, ctx.Err())
 	}
-}
-
-func TestRegisterFuncChecksWhatItIsGiven(t *testing.T) {
-	h, buf := openHost(t, trickle, nearDevices), make([]byte, 64)
-	foreign := efatest.NewNode(t, efatest.Config{}).MR
-	calls := 0
-	for want, register := range map[string]func(*efa.PD) (*efa.MR, error){
-		"the function is nil":    nil,
-		"returned no open MR":    func(*efa.PD) (*efa.MR, error) { return nil, nil },
-		"of the PD that it was":  func(*efa.PD) (*efa.MR, error) { return foreign, nil },
-		"the MR of efa_1 has 62": func(pd *efa.PD) (*efa.MR, error) { calls++; return pd.RegMR(buf[calls:], 0) },
-		"at least one byte":      func(pd *efa.PD) (*efa.MR, error) { return pd.RegMR(nil, 0) },
-	} {
-		_, err := h.RegisterFunc(register)
-		assert.ErrorContains(t, err, want)
-	}
-	require.False(t, foreign.Closed())
 }
 
 func TestConnectTransportToAStranger(t *testing.T) {

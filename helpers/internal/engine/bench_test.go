@@ -1,0 +1,395 @@
+package engine_test
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"reflect"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// docs/transfers.md has these benchmarks' figures. They go through package helpers.
+
+func TestMain(m *testing.M) {
+	efasim.Main(m, efasim.Config{Devices: slices.Repeat(efatest.Profiles("p5en"), 32)})
+}
+
+const (
+	access = efa.AccessLocalWrite | efa.AccessRemoteWrite
+	depth  = 128 // the default QueueDepth
+	batch  = 64
+)
+
+func open(b *testing.B, cfg helpers.TransportConfig, first, cards int) *helpers.Transport {
+	efatest.Fabric(b)
+	if efatest.Release(b) < 60 {
+		b.Skip("needs rdma-core 60")
+	}
+	for i := range cards {
+		cfg.Devices = append(cfg.Devices, fmt.Sprint("efa_", first+i))
+	}
+	return efatest.Own(helpers.OpenTransport(cfg))(b)
+}
+
+func connect(b *testing.B, near, far *helpers.Transport) (out, in *helpers.Link) {
+	left, right := net.Pipe()
+	var other sync.WaitGroup
+	other.Go(func() { in, _ = far.Connect(b.Context(), right) })
+	out = efatest.Must(near.Connect(b.Context(), left))(b)
+	other.Wait()
+	return out, in
+}
+
+// rig is two linked Transports, and beside them a bare QP on each of the same cards.
+type rig struct {
+	b       *testing.B
+	near    *helpers.Transport
+	out, in *helpers.Link
+	src     *helpers.Region
+	dst     helpers.RemoteRegion
+	bare    []*bareQueue
+}
+
+type bareQueue struct {
+	*efatest.Node
+	to           efa.Dest
+	src          *efa.MR
+	dst          efa.Remote
+	pages        []efa.Segment
+	posted, done int
+	wrs          [batch]efa.SendWR
+	wcs          [batch]efa.WC
+}
+
+func newRig(b *testing.B, direct bool, cards, size int) *rig {
+	cfg, src, dst := helpers.TransportConfig{Direct: direct, Timeout: time.Hour}, bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)
+	r, far := &rig{b: b, near: open(b, cfg, 0, cards)}, open(b, cfg, cards, cards)
+	r.src, r.dst = efatest.Own(r.near.Register(src, 0))(b), efatest.Own(far.Register(dst, access))(b).Remote()
+	r.out, r.in = connect(b, r.near, far)
+	for i := range cards {
+		node := efatest.Config{Device: fmt.Sprint("efa_", i)}
+		if direct {
+			node.CQEx = &efa.CQExConfig{Direct: true}
+		}
+		from, to := efatest.NewNode(b, node), efatest.NewNode(b, efatest.Config{Device: fmt.Sprint("efa_", cards+i)})
+		to.Resolve(from)
+		r.bare = append(r.bare, &bareQueue{Node: from, to: from.Resolve(to), src: from.Register(src), dst: to.Register(dst).Remote()})
+	}
+	return r
+}
+
+func check(b *testing.B, err error) {
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+func (r *rig) start(pages []efa.Segment) *helpers.Transfer {
+	t, err := r.out.StartWrite(r.b.Context(), r.dst, r.src, pages, helpers.TransferConfig{})
+	check(r.b, err)
+	return t
+}
+
+// share gives each bare queue an equal part of pages.
+func (r *rig) share(pages []efa.Segment) {
+	for i, q := range r.bare {
+		n := len(pages) / len(r.bare)
+		q.pages, q.posted, q.done = pages[i*n:][:n], 0, 0
+	}
+}
+
+// fill posts pages until the queue is full.
+func (q *bareQueue) fill(b *testing.B) {
+	for {
+		pages := q.pages[q.posted:min(q.posted+batch, q.done+depth, len(q.pages))]
+		if len(pages) == 0 {
+			return
+		}
+		for i, page := range pages {
+			src, srcErr := q.src.SGE(page.Local, page.Len)
+			dst, dstErr := q.dst.Slice(page.Remote, page.Len)
+			if srcErr != nil || dstErr != nil {
+				b.Fatal(srcErr, dstErr)
+			}
+			q.wrs[i] = efa.Write(uint64(q.posted+i), q.to, dst, src)
+		}
+		check(b, q.QP.PostSend(q.wrs[:len(pages)]...))
+		q.posted += len(pages)
+	}
+}
+
+// reap takes one batch of completions, and posts as many pages.
+func (q *bareQueue) reap(b *testing.B, wait bool) (n int) {
+	var err error
+	if wait {
+		n, err = q.CQ.Wait(context.Background(), q.wcs[:])
+	} else {
+		n, err = q.CQ.Poll(q.wcs[:])
+	}
+	check(b, err)
+	for i := range n {
+		if q.wcs[i].Status != efa.WCSuccess {
+			b.Fatal(q.wcs[i].Err())
+		}
+	}
+	q.done += n
+	q.fill(b)
+	return n
+}
+
+func (r *rig) bareIsDone() bool {
+	return !slices.ContainsFunc(r.bare, func(q *bareQueue) bool { return q.done < len(q.pages) })
+}
+
+// runBare moves pages with one goroutine, which waits on each queue in turn, or polls it.
+func (r *rig) runBare(pages []efa.Segment, wait bool) {
+	r.share(pages)
+	for _, q := range r.bare {
+		q.fill(r.b)
+	}
+	for !r.bareIsDone() {
+		for _, q := range r.bare {
+			if q.done < len(q.pages) {
+				q.reap(r.b, wait)
+			}
+		}
+	}
+}
+
+// scatter pairs count pages at random, within slots pages of memory.
+func scatter(count, slots, size int) (pages []efa.Segment) {
+	dice := rand.New(rand.NewPCG(1, 2))
+	for range count {
+		pages = append(pages, efa.Segment{Local: dice.IntN(slots) * size, Remote: dice.IntN(slots) * size, Len: size})
+	}
+	return pages
+}
+
+func timed(f func()) float64 {
+	start := time.Now()
+	f()
+	return float64(time.Since(start))
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+const pagesPerCall = 4096
+
+func eachShape(b *testing.B, run func(b *testing.B, r *rig, size int)) {
+	for _, path := range []string{"provider", "direct"} {
+		for _, cards := range []int{1, 4} {
+			for _, size := range []int{256, 4 << 10, 32 << 10} {
+				b.Run(fmt.Sprintf("%s/%d cards/%d B", path, cards, size), func(b *testing.B) {
+					run(b, newRig(b, path == "direct", cards, pagesPerCall*size), size)
+					b.ReportMetric(0, "ns/op")
+				})
+			}
+		}
+	}
+}
+
+// BenchmarkPageRate reports a transfer's pages a second as a share of a bare loop's, both
+// of one that polls and of one that waits, and a transfer's allocations.
+func BenchmarkPageRate(b *testing.B) {
+	eachShape(b, func(b *testing.B, r *rig, size int) {
+		pages := scatter(pagesPerCall, pagesPerCall, size)
+		transfer := func() { check(b, r.start(pages).Wait()) }
+		var ofPolling, ofWaiting []float64
+		for b.Loop() {
+			polling, ours, waiting := timed(func() { r.runBare(pages, false) }), timed(transfer), timed(func() { r.runBare(pages, true) })
+			ofPolling, ofWaiting = append(ofPolling, polling/ours), append(ofWaiting, waiting/ours)
+		}
+		b.ReportMetric(median(ofPolling), "x-polling")
+		b.ReportMetric(median(ofWaiting), "x-waiting")
+		b.ReportMetric(testing.AllocsPerRun(3, transfer), "allocs/transfer")
+	})
+}
+
+// BenchmarkPageCPU times the host's work for a page, with the emulator paused and its work
+// untimed. The pollers' work is done on the benchmark's goroutine.
+func BenchmarkPageCPU(b *testing.B) {
+	eachShape(b, func(b *testing.B, r *rig, size int) {
+		e := (*engine.Engine)(reflect.ValueOf(r.near).Elem().FieldByName("state").Elem().FieldByName("engine").UnsafePointer())
+		e.HoldPollers()
+		fabric, wcs := efatest.Pause(b), make([]efa.WC, batch)
+		ours := func(pages []efa.Segment) float64 {
+			var t *helpers.Transfer
+			total := timed(func() { t = r.start(pages) })
+			for !t.Settled() {
+				fabric.Drain()
+				total += timed(func() { e.Reap(wcs) })
+			}
+			check(b, t.Wait())
+			return total / float64(len(pages))
+		}
+		bare := func(pages []efa.Segment) float64 {
+			r.share(pages)
+			round := func() {
+				for _, q := range r.bare {
+					for q.reap(b, false) == batch {
+						continue
+					}
+				}
+			}
+			total := timed(round)
+			for !r.bareIsDone() {
+				fabric.Drain()
+				total += timed(round)
+			}
+			return total / float64(len(pages))
+		}
+		pages, tenfold := scatter(pagesPerCall, pagesPerCall, size), scatter(10*pagesPerCall, pagesPerCall, size)
+		var costs, ofBare, growth []float64
+		for b.Loop() {
+			cost := ours(pages)
+			costs, ofBare = append(costs, cost), append(ofBare, cost/bare(pages))
+			if size == 256 {
+				growth = append(growth, ours(tenfold)/cost)
+			}
+		}
+		b.ReportMetric(median(costs), "ns/page")
+		b.ReportMetric(median(ofBare), "x-bare")
+		if growth != nil {
+			b.ReportMetric(median(growth), "x-at-tenfold")
+		}
+	})
+}
+
+// medianTime runs f a hundred times.
+func medianTime(f func()) float64 {
+	times := make([]float64, 100)
+	for i := range times {
+		times[i] = timed(f)
+	}
+	return median(times)
+}
+
+func (r *rig) write() { check(r.b, r.out.Write(r.b.Context(), r.dst, r.src, helpers.TransferConfig{})) }
+
+// BenchmarkSmallWrite compares a Write of 64 bytes with a raw post and Wait.
+func BenchmarkSmallWrite(b *testing.B) {
+	for _, cards := range []int{1, 4} {
+		b.Run(fmt.Sprint(cards, " cards"), func(b *testing.B) {
+			r := newRig(b, false, cards, 64)
+			q := r.bare[0]
+			raw := func() {
+				check(b, q.QP.PostSend(efa.Write(0, q.to, q.dst, q.src.All())))
+				_, err := q.CQ.Wait(b.Context(), q.wcs[:])
+				check(b, err)
+			}
+			var ratios []float64
+			for b.Loop() {
+				ratios = append(ratios, medianTime(r.write)/medianTime(raw))
+			}
+			b.ReportMetric(median(ratios), "x-raw")
+		})
+	}
+}
+
+// BenchmarkBesideSilentLinks compares a healthy peer's writes on a card that has 100 silent
+// links, with 256 calls blocked on each, to those just before.
+func BenchmarkBesideSilentLinks(b *testing.B) {
+	for _, size := range []int{64, 1 << 20} {
+		b.Run(fmt.Sprint(size, " B"), func(b *testing.B) {
+			r, silent := newRig(b, false, 1, size), open(b, helpers.TransportConfig{}, 31, 1)
+			measure := func() float64 {
+				var times []float64
+				for start := time.Now(); time.Since(start) < time.Second; {
+					times = append(times, timed(r.write))
+				}
+				return median(times)
+			}
+			dst, fabric := efatest.Own(silent.Register(make([]byte, 64), access))(b).Remote(), efatest.Fabric(b)
+			var ratios []float64
+			for b.Loop() {
+				alone := measure()
+				ctx, cancel := context.WithCancel(b.Context())
+				var calls sync.WaitGroup
+				links := make([]*helpers.Link, 100)
+				for i := range links {
+					links[i], _ = connect(b, r.near, silent)
+				}
+				check(b, fabric.SilenceLink("efa_31", time.Hour))
+				for _, link := range links {
+					for range 256 {
+						calls.Go(func() { assert.ErrorIs(b, link.Write(ctx, dst, r.src, helpers.TransferConfig{}), context.Canceled) })
+					}
+				}
+				ratios = append(ratios, measure()/alone)
+				cancel()
+				calls.Wait()
+				check(b, fabric.HealLink("efa_31"))
+			}
+			b.ReportMetric(median(ratios), "x-alone")
+		})
+	}
+}
+
+// BenchmarkNoticeAmongWaits compares a notice's time beside 10,000 blocked Waits with that beside 100.
+func BenchmarkNoticeAmongWaits(b *testing.B) {
+	r := newRig(b, false, 1, 1)
+	beside := func(count helpers.Tag) float64 {
+		ctx, cancel := context.WithCancel(b.Context())
+		var waits sync.WaitGroup
+		defer waits.Wait()
+		defer cancel()
+		for tag := range count {
+			waits.Go(func() { _ = r.in.Wait(ctx, 2+tag) })
+		}
+		time.Sleep(100 * time.Millisecond) // for all to block
+		return medianTime(func() { check(b, cmp.Or(r.out.Notify(ctx, 1), r.in.Wait(ctx, 1))) })
+	}
+	var ratios []float64
+	for b.Loop() {
+		ratios = append(ratios, beside(10_000)/beside(100))
+	}
+	b.ReportMetric(median(ratios), "x-at-100")
+}
+
+// BenchmarkIdle reports the CPU that 32 cards and 1,000 links use: idle, and once Done has
+// been called on every link, so that each probes its peer.
+func BenchmarkIdle(b *testing.B) {
+	t := open(b, helpers.TransportConfig{}, 0, 32)
+	var links []*helpers.Link
+	for range 500 {
+		out, in := connect(b, t, t)
+		check(b, out.Notify(b.Context(), 1))
+		links = append(links, out, in)
+	}
+	used := func() float64 {
+		var usage syscall.Rusage
+		check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return float64(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	percent := func() float64 {
+		runtime.GC()
+		before := used()
+		elapsed := timed(func() { time.Sleep(3 * time.Second) })
+		return 100 * (used() - before) / elapsed
+	}
+	var idle float64
+	for b.Loop() {
+		idle = percent()
+	}
+	for _, link := range links {
+		link.Done()
+	}
+	b.ReportMetric(idle, "%-idle")
+	b.ReportMetric(percent(), "%-watched")
+}

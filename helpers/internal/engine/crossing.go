@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+)
+
+// replyTime is how long a peer may take to make an address handle and say so.
+const replyTime = 2 * time.Second
+
+var errNoReply = errors.New("the peer made no address handle for this pair of devices; it may run an older release, or have none left")
+
+// crossing is the state of a path between cards that the handshake did not pair. RDMA
+// needs an address handle at both ends, and a send needs none at its target, so each end
+// announces its own in the path's probes.
+type crossing struct {
+	resolving bool    // our handle is being made
+	mutual    bool    // the peer holds one too
+	replyBy   instant // nonzero while a request that arrived is unanswered
+}
+
+// isMutual holds for a usual path too, whose crossing is nil.
+func (x *crossing) isMutual() bool { return x == nil || x.mutual }
+
+func (x *crossing) kind() wire.Kind {
+	if x.mutual {
+		return wire.CrossReply
+	}
+	return wire.CrossRequest
+}
+
+// cross gives each card a path to the next of the peer's that it is not paired with.
+func (l *Link) cross() {
+	l.crossed = true
+	remotes := len(l.peer.Endpoints)
+	for _, usual := range l.paths[:min(l.usual, len(l.engine.cards))] {
+		for step := 1; step < remotes; step++ {
+			remote := (usual.remote + step) % remotes
+			if p := l.findPath(usual.card, remote); p == nil {
+				l.addCrossing(usual.card, remote)
+				break
+			} else if p.crossing != nil {
+				break
+			}
+		}
+	}
+}
+
+func (l *Link) findPath(c *card, remote int) *path {
+	if i := slices.IndexFunc(l.paths, func(p *path) bool { return p.card == c && p.remote == remote }); i >= 0 {
+		return l.paths[i]
+	}
+	return nil
+}
+
+func (l *Link) addCrossing(c *card, remote int) *path {
+	p := l.addPath(c, remote)
+	p.crossing = new(crossing)
+	p.setHealth(suspect)
+	return p
+}
+
+// resolve makes the address handle of a crossing, and then probes it.
+func (p *path) resolve() {
+	l, e := p.link, p.link.engine
+	if p.crossing.resolving {
+		return
+	}
+	p.crossing.resolving = true
+	gid := p.peerGID()
+	l.users.Add(1)
+	e.command(func() {
+		defer l.users.Done()
+		ah, err := p.card.pd.CreateAH(gid)
+		e.mu.Lock()
+		defer e.unlock()
+		p.resolved(ah, err)
+	})
+}
+
+func (p *path) resolved(ah *efa.AH, err error) {
+	p.crossing.resolving, p.dest.AH = false, ah
+	if err != nil {
+		p.fail(localFault, err, p.link.engine.now())
+	} else {
+		p.probe()
+	}
+}
+
+// heardCrossing takes in that the peer's card holds an address handle for c.
+func (l *Link) heardCrossing(c *card, m *wire.Message) {
+	remote := int(m.Device)
+	p := l.findPath(c, remote)
+	if p == nil && m.Kind == wire.CrossRequest && remote < len(l.peer.Endpoints) {
+		p = l.addCrossing(c, remote)
+	}
+	if p == nil || p.crossing == nil {
+		return
+	}
+	p.crossing.mutual, p.crossing.replyBy = true, 0
+	if m.Kind == wire.CrossRequest || p.health != up {
+		p.probe()
+	}
+}
+
+func (p *path) awaitReply() {
+	e := p.link.engine
+	p.crossing.replyBy = e.now() + min(replyTime, e.cfg.Timeout)
+}
+
+func (p *path) checkReply(now instant) {
+	if x := p.crossing; x != nil && x.replyBy != 0 && now >= x.replyBy {
+		x.replyBy = 0
+		p.fail(refused, errNoReply, now)
+	}
+}
+
+// inQuestion reports whether something is under way that will tell if p works.
+func (p *path) inQuestion() bool {
+	return !p.idle() || p.probeWanted || p.crossing != nil && (p.crossing.resolving || p.crossing.replyBy != 0)
+}

@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/efatest"
+)
+
+// loopback returns a link of one device to itself.
+func loopback(t *testing.T) *Link {
+	devices := []*efa.Context{efatest.Own(efa.Open(""))(t)}
+	e := efatest.Own(Open(devices, Config{ChunkSize: 1, MaxInFlight: 1, QueueDepth: 8, Timeout: efatest.Patience}))(t)
+	self := wire.Address{Session: 1, Endpoints: e.Endpoints()}
+	link := efatest.Must(e.Link(self.Session, self))(t)
+	_, err := e.Link(self.Session, self)
+	require.ErrorIs(t, err, ErrDuplicate)
+	return link
+}
+
+func notify(t *testing.T, l *Link, tag wire.Tag) error {
+	transfer := l.Start(efatest.Context(t), &Spec{Tag: tag}, nil)
+	<-transfer.Done()
+	return transfer.err
+}
+
+// A notice is sent again when its acknowledgement is lost, and mailbox states may overtake each other.
+func TestRepeatedLateAndStrayMessages(t *testing.T) {
+	ctx, link := efatest.Context(t), loopback(t)
+	stray, endpoint := efatest.NewNode(t, efatest.Config{}), link.peer.Endpoints[0]
+	to := efa.Dest{AH: efatest.Own(stray.PD.CreateAH(endpoint.GID))(t), QPN: endpoint.QPN, QKey: endpoint.QKey}
+	send := func(data []byte) {
+		require.NoError(t, stray.QP.PostSend(efa.Send(0, to, stray.SGE(0, copy(stray.Buf, data)))))
+		stray.Next()
+	}
+	for i := range receiveDepth + 10 { // none of these uses up a receive for good
+		send(make([]byte, []int{0, wire.MessageSize, wire.MessageSize + 1}[i%3]))
+	}
+	for _, m := range []wire.Message{
+		{Session: 1, Seq: 100, Tag: 1}, {Session: 1, Seq: 100, Tag: 1}, {Session: 2, Seq: 101, Tag: 1},
+		{Session: 1, Kind: wire.MailboxRoom, Seq: 2}, {Session: 1, Kind: wire.MailboxFull, Seq: 1},
+		{Session: 1, Kind: wire.CrossRequest, Device: 200}, {Session: 1, Kind: wire.CrossReply},
+		{Session: 1, Seq: 102, Tag: 2},
+	} {
+		send(m.Encode(new([wire.MessageSize]byte)))
+	}
+	efatest.Must(link.Wait(ctx, 2))(t)
+	require.NoError(t, notify(t, link, 3))
+	for _, want := range []wire.Tag{1, 3} {
+		require.Equal(t, want, efatest.Must(link.Wait(ctx, 0))(t))
+	}
+}
+
+// A peer of the first release does not stop when it is asked to.
+func TestAMailboxThatOverflowsSaysSoUntilItIsDrained(t *testing.T) {
+	var m mailbox
+	waiting := m.addWaiter(1<<40, 1)
+	for i := range uint64(2*fullMailbox + 1) {
+		m.put(i, wire.Tag(1+i))
+	}
+	require.ErrorIs(t, waiting.err, errDropped)
+	require.Len(t, m.seen, 1)
+	require.Zero(t, m.claim(2*fullMailbox+1))
+	for range 2*fullMailbox - 1 {
+		m.claim(0)
+	}
+	require.True(t, m.dropped)
+	require.EqualValues(t, 2*fullMailbox, m.claim(0))
+	require.False(t, m.dropped)
+}
+
+func TestSeenSetAgreesWithAMap(t *testing.T) {
+	dice := rand.New(rand.NewPCG(1, 2))
+	var set seenSet
+	model := map[uint64]bool{}
+	for range 5000 {
+		seq := dice.Uint64N(200) - 100 // both ends of the range
+		require.Equal(t, !model[seq], set.add(seq), seq)
+		model[seq] = true
+	}
+	require.Len(t, set, 2)
+
+	for seq := range uint64(2 * maxSeenRuns) {
+		require.True(t, set.add(1000+2*seq))
+	}
+	require.Len(t, set, maxSeenRuns)
+	require.False(t, set.add(1000))
+}
+
+// Every other notice takes a silent path, and comes only after its time-out.
+func TestLateNoticesCountAfterThousandsOvertakeThem(t *testing.T) {
+	const late = 50_000
+	var set seenSet
+	for seq := range uint64(late) {
+		set.add(2*seq + 2)
+	}
+	for seq := range uint64(100) {
+		require.True(t, set.add(2*seq+1))
+	}
+}

@@ -1,0 +1,242 @@
+package engine
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+)
+
+// health says whether a path gets transfers' requests. Only one that is up does.
+type health uint8
+
+const (
+	up      health = iota
+	suspect        // has not failed, but must answer a probe first
+	down           // has failed, and answered no probe since
+)
+
+// errorClass says whose fault a failed request is.
+type errorClass uint8
+
+const (
+	badRequest errorClass = iota // a key or a range: it fails the transfer, and marks nothing
+	noAnswer                     // the path's
+	refused                      // the path's: the peer's device has no such QP, or no AH for ours
+	localFault                   // this host's, and never blamed on the peer
+)
+
+func classify(wc *efa.WC) errorClass {
+	switch wc.Status {
+	case efa.WCLocProtErr, efa.WCLocLenErr, efa.WCRemAccessErr:
+		return badRequest
+	case efa.WCRespTimeoutErr:
+		return noAnswer
+	case efa.WCWRFlushErr, efa.WCLocQPOpErr:
+		return localFault
+	}
+	return refused
+}
+
+// path is a local card and one of the peer's.
+type path struct {
+	link     *Link
+	card     *card
+	remote   int // a place among the peer's devices
+	dest     efa.Dest
+	crossing *crossing // nil for a usual path
+
+	requests, bytes int // of transfers, in flight
+	moved           int64
+	blocked         bool
+
+	health   health
+	err      error // the latest failure
+	class    errorClass
+	failedAt instant // the latest time at which it is known not to have worked
+
+	// silence is how long requests have been in flight since the last answer or failure.
+	// It adds up across transfers.
+	silence  time.Duration
+	silentAt instant // the last tick at which it was down and stalled
+	fresh    bool    // it answered or became busy after the last tick
+	stalled  bool    // what is in flight has had no answer for stallTime
+
+	probedAt    instant // of the probe in flight; zero if there is none
+	nextProbe   instant // the earliest, while it is not up
+	probeWanted bool    // as soon as the card has room
+}
+
+func (p *path) String() string { return fmt.Sprintf("%s to %v", p.card.dev.Name(), p.peerGID()) }
+
+func (p *path) peerGID() efa.GID { return p.link.peer.Endpoints[p.remote].GID }
+
+func (p *path) idle() bool { return p.requests == 0 && p.probedAt == 0 }
+
+// room returns how many requests of transfers p may post now. The paths that answer share
+// three quarters of the queue evenly. The rest is kept for those with nothing in flight,
+// a slot each, so that peers that go silent cannot hold all of it.
+func (p *path) room() int {
+	c, q := p.card, p.card.current
+	if p.health != up || p.stalled {
+		return 0
+	}
+	if q.room() == 0 {
+		c.block(p)
+		return 0
+	}
+	shared := q.depth - q.depth/4
+	room := min(c.engine.cfg.QueueDepth, shared/max(1, c.busyPaths-c.stalledPaths)) - p.requests
+	room = min(room, shared-q.inFlight)
+	if p.requests == 0 {
+		return max(room, 1)
+	}
+	return max(room, 0)
+}
+
+// send posts requests that were added to the current queue for p.
+func (p *path) send(wrs []efa.SendWR) {
+	if e := p.card.engine; p.idle() {
+		// However long it was silent before, it gets a moment to answer.
+		p.fresh, p.silence = true, min(p.silence, e.cfg.Timeout-e.stallTime)
+		p.link.busyPaths++
+		p.link.activate()
+	}
+	p.card.current.post(wrs)
+}
+
+// release counts requests of transfers that are no longer in flight.
+func (p *path) release(requests, bytes int) {
+	p.requests, p.bytes = p.requests-requests, p.bytes-bytes
+	if p.requests == 0 {
+		p.card.busyPaths--
+	}
+	p.noteIdle()
+}
+
+func (p *path) endProbe() {
+	p.probedAt = 0
+	p.noteIdle()
+}
+
+func (p *path) noteIdle() {
+	if p.idle() {
+		p.stalled = false
+		p.link.busyPaths--
+	}
+	p.link.markChanged()
+}
+
+func (p *path) answered() {
+	p.silence, p.fresh, p.stalled = 0, true, false
+	if p.health == suspect && p.crossing.isMutual() {
+		p.setHealth(up)
+	}
+}
+
+// unanswered is for a request that was taken back. Probes, not transfers, then find out
+// whether a path that was stalled still works.
+func (p *path) unanswered() {
+	if p.stalled && p.health == up {
+		p.setHealth(suspect)
+	}
+	p.nextProbe, p.link.troubled = 0, true
+}
+
+func (p *path) setHealth(h health) {
+	l, was := p.link, p.health
+	if h == was {
+		return
+	}
+	p.health = h
+	l.healthChanged(p, was)
+	attrs := []slog.Attr{slog.String("device", p.card.dev.Name()), slog.String("peer", p.peerGID().String())}
+	if h == down {
+		l.engine.log(slog.LevelWarn, "efa: path is down", append(attrs, slog.Any("error", p.err))...)
+	} else if was == down {
+		l.engine.log(slog.LevelInfo, "efa: path is back", attrs...)
+	}
+}
+
+// fail marks p as down. Transfers that started before the time at give up on it.
+func (p *path) fail(class errorClass, err error, at instant) {
+	l := p.link
+	if l.closed {
+		return
+	}
+	p.err, p.class, p.failedAt = err, class, max(p.failedAt, at)
+	p.silence, p.nextProbe = 0, l.engine.now()+probeInterval
+	p.setHealth(down)
+	l.troubled = true
+	l.markChanged()
+}
+
+// probe sends a message that asks only for an acknowledgement, unless one is in flight.
+func (p *path) probe() {
+	l, c := p.link, p.card
+	p.probeWanted = false
+	switch {
+	case p.probedAt != 0 || l.closed:
+		return
+	case p.dest.AH == nil:
+		p.resolve()
+		return
+	case c.current.room() == 0:
+		p.probeWanted = true
+		c.block(p)
+		return
+	}
+	m := wire.Message{Session: l.session}
+	if p.crossing != nil {
+		m.Kind, m.Device = p.crossing.kind(), uint8(c.index)
+	}
+	p.send(append(c.engine.batch[:0], efa.SendWR{
+		ID: c.current.add(p, nil, chunk{}), Flags: efa.SendSignaled, Dest: p.dest, Inline: m.Encode(&c.engine.inline[0]),
+	}))
+	p.probedAt = c.engine.now()
+}
+
+// probed takes in the result of a probe.
+func (p *path) probed(class errorClass, err error) {
+	at := p.probedAt
+	p.endProbe()
+	if err != nil {
+		p.fail(class, err, at)
+		return
+	}
+	p.card.stats.Probes++
+	p.answered()
+	if p.crossing.isMutual() {
+		p.setHealth(up)
+	} else {
+		p.awaitReply()
+	}
+}
+
+func (p *path) tick(now instant, elapsed time.Duration) {
+	p.checkReply(now)
+	if p.idle() || p.fresh {
+		p.fresh = false
+		return
+	}
+	e := p.card.engine
+	p.silence += elapsed
+	if !p.stalled && p.silence >= e.stallTime {
+		p.stalled = true
+		// So a silent host takes one Timeout to find, and not one for each path.
+		p.link.probeOthers = p.link.probeOthers || p.health != down
+	}
+	if p.silence >= e.cfg.Timeout {
+		p.fail(noAnswer, fmt.Errorf("nothing completed for %v; check the link and the peer, or raise TransportConfig.Timeout: %w",
+			e.cfg.Timeout, os.ErrDeadlineExceeded), now)
+	}
+	if p.stalled && p.health == down {
+		p.silentAt = now
+	}
+	if p.stalled && p.requests > 0 {
+		p.card.stalledPaths++
+	}
+}

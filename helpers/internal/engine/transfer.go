@@ -1,0 +1,287 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+)
+
+// ErrStopped ends a transfer that Stop was called on.
+var ErrStopped = errors.New("efa: the transfer was stopped")
+
+// Spec describes a transfer that has been checked. With no bytes it only sends its Tag.
+type Spec struct {
+	Op     efa.Op
+	Local  *Memory
+	Offset int // added to each segment's Local
+	Remote wire.Region
+	// Len is the segments' total, and Chunks how many requests of ChunkSize they make.
+	Len, Chunks int
+	Tag         wire.Tag
+	// Moved, if not nil, has room for one, and gets a value when more bytes have arrived.
+	Moved chan struct{}
+}
+
+// Transfer is a cursor over segments, and then a message. Its size does not grow with its
+// length: a byte before the cursor has arrived, unless it is in flight or was given back.
+type Transfer struct {
+	link      *Link
+	spec      Spec
+	done      chan struct{}
+	arrived   atomic.Int64 // bytes
+	started   instant
+	index     int         // in link.transfers
+	stopWatch func() bool // of the context
+
+	segments *[]efa.Segment
+	// The cursor is offset bytes into a segment, and position bytes into the transfer.
+	segment, offset, position int
+	returned                  []chunk // to be posted again
+	inFlight                  int
+	failedOn                  []*path // since its last success
+
+	message   wire.Message
+	messaging bool // all bytes have arrived, and only the message is left
+	delivered bool // the peer's device has the message
+
+	queue      *queue // that it waits in
+	prev, next *Transfer
+
+	err         error   // once set, nothing more is posted
+	cancelledAt instant // nonzero if its requests are to be taken back
+	unsettled   bool
+	finished    bool
+}
+
+// chunk is what one request moves. Position counts along the segments laid end to end.
+type chunk struct{ local, remote, position, len int }
+
+var segmentLists = sync.Pool{New: func() any { return new([]efa.Segment) }}
+
+// Start copies segments, posts what it can and returns. The end of ctx cancels the transfer.
+func (l *Link) Start(ctx context.Context, spec *Spec, segments []efa.Segment) *Transfer {
+	t := &Transfer{link: l, spec: *spec, done: make(chan struct{}), message: wire.Message{Tag: spec.Tag}}
+	if spec.Len > 0 {
+		t.segments = segmentLists.Get().(*[]efa.Segment)
+		*t.segments = append((*t.segments)[:0], segments...)
+	}
+	if ctx.Done() != nil {
+		t.stopWatch = context.AfterFunc(ctx, func() { t.Cancel(ctx.Err()) })
+	}
+	err := ctx.Err()
+	l.engine.mu.Lock()
+	defer l.engine.unlock()
+	t.start(err)
+	return t
+}
+
+// start adds t to its link. If t has an error already, or is given one, it ends at once.
+func (t *Transfer) start(err error) {
+	l := t.link
+	if l.closed {
+		err = ErrLinkClosed
+	}
+	if t.err = cmp.Or(t.err, err); t.err != nil {
+		t.messaging = t.spec.Len == 0 && t.message.Tag != 0
+		t.finish()
+		return
+	}
+	t.started, t.index = l.engine.now(), len(l.transfers)
+	l.transfers, l.lastStart = append(l.transfers, t), t.started
+	l.live++
+	l.users.Add(1)
+	if l.notUp > 0 {
+		l.probeUnhealthy(t.started)
+	}
+	if t.spec.Len > 0 {
+		l.chunkQueue.push(t)
+	}
+	t.proceed()
+	l.activate()
+	l.markChanged()
+}
+
+// proceed moves on to the message or to the end, once nothing is in flight or left to post.
+func (t *Transfer) proceed() {
+	switch {
+	case t.inFlight > 0 || t.queue != nil:
+	case t.err == nil && !t.messaging && t.hasMessage():
+		t.messaging = true
+		t.link.messageQueue.push(t)
+	default:
+		t.leave()
+		t.finish()
+	}
+}
+
+func (t *Transfer) hasMessage() bool { return t.message.Tag != 0 || t.message.Kind != wire.Notice }
+
+// leave takes t out of its link.
+func (t *Transfer) leave() {
+	l := t.link
+	last := len(l.transfers) - 1
+	l.transfers[last].index = t.index
+	l.transfers[t.index] = l.transfers[last]
+	l.transfers[last] = nil
+	l.transfers = l.transfers[:last]
+	if t.err == nil {
+		l.live--
+	}
+	l.users.Done()
+}
+
+// finish makes the result final.
+func (t *Transfer) finish() {
+	// A cancel that came too late to prevent anything has no effect.
+	if t.complete() && !errors.Is(t.err, ErrStopped) {
+		t.err = nil
+	}
+	if t.err != nil && t.messaging {
+		t.err = fmt.Errorf("notify tag %d: %w", t.message.Tag, t.err)
+	}
+	if t.segments != nil {
+		segmentLists.Put(t.segments)
+	}
+	if t.stopWatch != nil {
+		t.stopWatch()
+	}
+	t.segments, t.finished = nil, true
+	close(t.done)
+	if t.message.Kind != wire.Notice {
+		t.link.announced(t.err)
+	}
+}
+
+func (t *Transfer) complete() bool {
+	return t.Arrived() == t.spec.Len && (t.delivered || !t.hasMessage())
+}
+
+// succeeded takes in completions.
+func (t *Transfer) succeeded(p *path, requests, bytes int) {
+	op := t.spec.Op
+	if t.messaging {
+		op, t.delivered = efa.OpSend, true
+	}
+	p.card.stats.count(op, requests, bytes)
+	p.moved += int64(bytes)
+	t.arrived.Add(int64(bytes))
+	t.inFlight, t.failedOn = t.inFlight-requests, nil
+	if t.spec.Moved != nil && len(t.spec.Moved) == 0 {
+		t.spec.Moved <- struct{}{}
+	}
+	t.proceed()
+}
+
+// failed takes in a completion with an error.
+func (t *Transfer) failed(p *path, c chunk, class errorClass, err error) {
+	switch class {
+	case badRequest:
+		t.cancel(fmt.Errorf("%v: %w", p, err))
+	case noAnswer:
+		p.fail(class, err, t.link.engine.now())
+	default: // it may concern only this request, so a probe decides for the other transfers
+		p.fail(class, err, 0)
+	}
+	t.giveBack(p, c, class != badRequest)
+}
+
+// giveBack takes a request that did not succeed, to be posted again. If inDoubt, the
+// network may still hold it.
+func (t *Transfer) giveBack(p *path, c chunk, inDoubt bool) {
+	t.inFlight--
+	queue := &t.link.messageQueue
+	if !t.messaging {
+		queue, t.returned = &t.link.chunkQueue, append(t.returned, c)
+		t.spec.Chunks++
+		t.unsettled = t.unsettled || inDoubt && t.spec.Op == efa.OpWrite
+	}
+	if p.health == down && !slices.Contains(t.failedOn, p) {
+		t.failedOn = append(t.failedOn, p)
+	}
+	if t.err == nil {
+		p.card.stats.Retries++
+		if t.queue == nil {
+			queue.push(t)
+		}
+	}
+	t.proceed()
+}
+
+// mayUse reports whether t may post on p, if that is up. A path that fails a request of t
+// is left out until another succeeds, so t ends even if the path answers every probe.
+func (t *Transfer) mayUse(p *path) bool {
+	return (t.messaging || p.card.has(t.spec.Op)) && !slices.Contains(t.failedOn, p)
+}
+
+// mayYetUse reports whether p may be of use to t, now or after a probe.
+func (t *Transfer) mayYetUse(p *path) bool {
+	return t.mayUse(p) && (p.health != down || p.failedAt < t.started)
+}
+
+// abort posts no more of t, which ends with err once nothing of it is in flight.
+func (t *Transfer) abort(err error) {
+	if t.finished || t.err != nil {
+		return
+	}
+	if t.err = err; t.started == 0 { // its context ended before start
+		return
+	}
+	t.link.live--
+	t.queue.remove(t)
+	t.proceed()
+}
+
+// cancel is abort, and has the requests taken back that do not finish soon.
+func (t *Transfer) cancel(err error) {
+	t.abort(err)
+	t.cancelledAt = cmp.Or(t.cancelledAt, t.link.engine.now())
+}
+
+// Cancel ends t with err, and takes its requests back.
+func (t *Transfer) Cancel(err error) {
+	t.link.engine.mu.Lock()
+	defer t.link.engine.unlock()
+	t.cancel(err)
+}
+
+// Stop posts no more of t, unless its tag has already left.
+func (t *Transfer) Stop() {
+	t.link.engine.mu.Lock()
+	defer t.link.engine.unlock()
+	if t.message.Seq == 0 {
+		t.abort(ErrStopped)
+	}
+}
+
+// Done is closed when the result is final.
+func (t *Transfer) Done() <-chan struct{} { return t.done }
+
+// Arrived returns how many bytes are known to be in place.
+func (t *Transfer) Arrived() int { return int(t.arrived.Load()) }
+
+// Len returns how many bytes t was to move.
+func (t *Transfer) Len() int { return t.spec.Len }
+
+// Result may be called after Done. Settled means that no write of t can land later.
+func (t *Transfer) Result() (settled bool, err error) { return !t.unsettled, t.err }
+
+// ArrivedRanges yields the offset and the length of each run that is in place, in order.
+// It may be called after Done.
+func (t *Transfer) ArrivedRanges(yield func(offset, length int) bool) {
+	gaps := append(slices.Clone(t.returned), chunk{position: t.position})
+	slices.SortFunc(gaps, func(a, b chunk) int { return cmp.Compare(a.position, b.position) })
+	from := 0
+	for _, gap := range gaps {
+		if gap.position > from && !yield(from, gap.position-from) {
+			return
+		}
+		from = gap.position + gap.len
+	}
+}
