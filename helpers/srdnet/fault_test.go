@@ -128,7 +128,7 @@ func TestASilentPeerTimesOutBesideAHealthyOne(t *testing.T) {
 }
 
 func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
-	const peers = 20
+	const peers = 50
 	efatest.Fabric(t)
 	client := open(t, srdnet.Config{Device: "efa_0"})
 	var writers, readers []net.Conn
@@ -143,7 +143,7 @@ func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
 			require.NoError(t, a.SetWriteDeadline(time.Now().Add(5*time.Millisecond)))
 			taken[i], _ = a.Write(data)
 		}
-		require.LessOrEqual(t, taken[i], 57*8864)
+		require.LessOrEqual(t, taken[i], 55*8864)
 		require.NoError(t, a.Close())
 	}
 	a, b := connect(t, client, listen(t, srdnet.Config{Device: "efa_2"}))

@@ -7,10 +7,6 @@ import (
 )
 
 const (
-	// A peer gets another send buffer only while more than shareDivisor are free for each one
-	// that it holds. So it has at most a ninth of those that the others leave, and silent peers
-	// cannot take them all as they could with a fixed share.
-	shareDivisor = 8
 	// postBatch lets the device start on a long Write while the rest is being copied.
 	postBatch = 16
 
@@ -54,6 +50,16 @@ func (s *sender) schedule(p *peer) {
 	}
 }
 
+// mayTakeBuffer keeps a quarter of the buffers for peers that hold none, and gives a peer at
+// most a seventh of the rest that the others leave. With a fixed share, a few silent peers
+// would hold them all.
+func (s *sender) mayTakeBuffer(p *peer) bool {
+	if p.inFlight == 0 {
+		return len(s.free) > 0
+	}
+	return 6*p.inFlight < len(s.free)-len(s.sends)/4
+}
+
 func (e *endpoint) header(k kind, to, from connID) header {
 	return header{
 		version: wireVersion, kind: k, to: to, from: from,
@@ -70,7 +76,7 @@ func (e *endpoint) flush() {
 		switch p := e.ready.pop(); {
 		case p.resets.len()+p.ready.len() == 0:
 			p.scheduled = false
-		case p.inFlight*shareDivisor >= len(e.free):
+		case !e.mayTakeBuffer(p):
 			e.blocked.push(p)
 		default:
 			e.sendNext(p)
