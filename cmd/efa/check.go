@@ -40,9 +40,9 @@ func newCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Find the bad cards of a cluster",
-		Long: `Find the bad cards of a cluster. Run it once on each host, under Slurm, Open MPI,
-torchrun or a Kubernetes indexed job, or by hand with --rank and --size. With
-none of those it checks this host only.
+		Long: `Find the bad cards of a cluster. Run it once on each host, under Slurm,
+Open MPI, torchrun or a Kubernetes indexed job, or by hand with --rank and
+--size. With none of those it checks this host only.
 
 In each round the ranks work in pairs, each card with its counterpart, and
 measure round trips and bandwidth each way on verified data. A few rounds with

@@ -122,6 +122,7 @@ func (co *coordinator) runRound(ctx context.Context, round int, pairs []pair) {
 		outcomes[rank], err = co.ask(ctx, m, assignment{Round: round, Traffic: co.Traffic, Tasks: tasks[rank]})
 		if err != nil && ctx.Err() == nil {
 			m.lost = cmp.Or(m.lost, co.describeLoss(err, round))
+			m.send(message{Refusal: "this rank " + m.lost.reason}, time.Second) // for when it comes back to life
 			m.close()
 			<-m.ended
 		}

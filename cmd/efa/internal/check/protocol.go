@@ -28,7 +28,7 @@ const (
 
 // message goes as a line of JSON. A rank sends Hello, and rank 0 answers with Refusal or
 // with Patience alone. Then each Assignment is answered with Outcomes, and Verdict ends
-// the run.
+// the run. A rank that rank 0 gives up on gets Refusal.
 type message struct {
 	Protocol   int         `json:"efa_check"`
 	Hello      *hello      `json:"hello,omitzero"`

@@ -43,7 +43,10 @@ func misbehave(t *testing.T, timeout time.Duration, f func(*connection)) *Report
 func TestARankThatDiesOrHangsIsNamedAndNotItsPartner(t *testing.T) {
 	t.Parallel()
 	require.Equal(t, []string{"3  died", "7 efa_0 slow"}, suspects(misbehave(t, efatest.Patience, func(c *connection) { c.close() })))
-	require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(misbehave(t, time.Second, func(*connection) {})))
+	require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(misbehave(t, time.Second, func(c *connection) {
+		m, _ := c.receive(t.Context(), efatest.Patience)
+		assert.Contains(t, m.Refusal, "this rank hung in round 1")
+	})))
 }
 
 func TestImpossibleResultsAreRefused(t *testing.T) {
