@@ -74,7 +74,7 @@ func (ah *AH) open(attr AHAttr) (err error) {
 		if attr.NotGlobal && errors.Is(err, syscall.EINVAL) {
 			return invalid(opCreateAH, "the kernel gives the device the GID of a global path only; leave NotGlobal unset")
 		}
-		return err
+		return atLimit(opCreateAH, err, c.attr.MaxAH, "AH")
 	}
 	var got verbs.EFAAHAttr
 	if err = verbs.EFAQueryAH(ah.raw, &got, sizeOf(&got)); err != nil {

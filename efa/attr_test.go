@@ -27,9 +27,9 @@ func TestDeviceAttributes(t *testing.T) {
 	eachPlatform(t, func(t *testing.T, r rig) {
 		dev := r.open(0)
 		require.Equal(t, efa.DeviceAttr{
-			FWVersion: "0.0.0.0", HWVersion: r.part, NodeGUID: dev.Device().GUID, VendorID: 0x1d0f, VendorPartID: r.part,
-			MaxAH: 1024, MaxCQ: 512, MaxCQE: 32768, MaxMR: 262144, MaxMRSize: 96 << 30, MaxPD: 256, MaxPKeys: 1,
-			MaxQP: 256, MaxQPWR: 4096, MaxSGE: 2, PhysPortCount: 1,
+			FWVersion: "0.0.0.0", HWVersion: uint32(r.profile.PartID), NodeGUID: dev.Device().GUID, VendorID: 0x1d0f, VendorPartID: uint32(r.profile.PartID),
+			MaxAH: 1024, MaxCQ: 512, MaxCQE: 32768, MaxMR: 262144, MaxMRSize: uint64(r.profile.MaxMRSize), MaxPD: 256, MaxPKeys: 1,
+			MaxQP: 256, MaxQPWR: r.profile.MaxSQDepth, MaxSGE: 2, PhysPortCount: 1,
 		}, efatest.Must(dev.QueryDevice())(t))
 		require.Equal(t, 4, dev.NumCompVectors())
 
@@ -38,12 +38,12 @@ func TestDeviceAttributes(t *testing.T) {
 				when(r, rdmaWrite, efa.CapRDMAWrite) | when(r, unsolicited, efa.CapUnsolicitedWriteRecv) |
 				when(r, dmaBufCQ, efa.CapCQWithExtMemDMABuf) | when(r, counters, efa.CapCompCntr),
 			InlineBufSize: 32, InlineBufSizeEx: max(when(r, depthQueries, 32), when(r, wideRequests, 80)),
-			MaxRDMASize: when(r, rdmaRead, 1<<30), MaxSQWR: 4096, MaxRQWR: 32768, MaxSQSGE: 2, MaxRQSGE: 3,
+			MaxRDMASize: when(r, rdmaRead, 1<<30), MaxSQWR: r.profile.MaxSQDepth, MaxRQWR: 32768, MaxSQSGE: 2, MaxRQSGE: 3,
 		}, efatest.Must(dev.QueryEFADevice())(t))
 
-		lane := map[generation][2]uint8{p6: {64, 4}, p5en: {64, 2}, p5: {32, 2}, p4d: {32, 2}, c5n: {32, 2}}[r.generation]
+		codes := map[int][2]uint8{400: {64, 4}, 200: {64, 2}, 100: {32, 2}}[r.profile.LinkGbps]
 		require.Equal(t, efa.PortAttr{
-			State: efa.PortActive, MaxMTU: efa.MTU4096, ActiveMTU: efa.MTU4096, ActiveSpeed: lane[0], ActiveWidth: lane[1],
+			State: efa.PortActive, MaxMTU: efa.MTU4096, ActiveMTU: efa.MTU4096, ActiveSpeed: codes[0], ActiveWidth: codes[1],
 			GIDTableLen: 1, PKeyTableLen: 1, LinkLayer: efa.LinkLayerUnspecified, MaxMsgSize: 8928,
 		}, efatest.Must(dev.QueryPort(1))(t))
 

@@ -18,6 +18,13 @@ type CompChannel struct {
 	// lostCQ says that a CQ closed after the device was lost. libibverbs still counts
 	// that one as on the channel, and would refuse to free it.
 	lostCQ atomic.Bool
+	event  *cqEvent
+}
+
+// cqEvent is where libibverbs puts an event. Only one waiter reads at a time.
+type cqEvent struct {
+	cq     *verbs.CQ
+	cookie unsafe.Pointer
 }
 
 // CreateCompChannel makes a channel for CQConfig.Channel (ibv_create_comp_channel).
@@ -33,6 +40,7 @@ func (ch *CompChannel) open() (err error) {
 	if ch.raw, err = verbs.CreateCompChannel(ch.ctx.raw); err != nil {
 		return err
 	}
+	ch.event = new(cqEvent)
 	if ch.events, err = newEventFile(ch.raw.FD); err != nil {
 		_ = verbs.DestroyCompChannel(ch.raw) // the first error says more
 	}
@@ -65,16 +73,14 @@ func (ch *CompChannel) Next(ctx context.Context) (cq *CQ, err error) {
 // take reads one event, and returns nil if there is none.
 func (ch *CompChannel) take() (*CQ, error) {
 	for {
-		var raw *verbs.CQ
-		var cookie unsafe.Pointer
-		if err := verbs.GetCQEvent(ch.raw, &raw, &cookie); noEvent(err) {
+		if err := verbs.GetCQEvent(ch.raw, &ch.event.cq, &ch.event.cookie); noEvent(err) {
 			return nil, nil
 		} else if err != nil {
 			return nil, err
 		}
 		// Until the acknowledgement, the CQ cannot be freed and its address reused.
-		cq := ch.ctx.cqs.find(raw)
-		_ = verbs.AckCQEvents(raw, 1) // it fails only with no library
+		cq := ch.ctx.cqs.find(ch.event.cq)
+		_ = verbs.AckCQEvents(ch.event.cq, 1) // it fails only with no library
 		if cq != nil {
 			cq.countEvent()
 			return cq, nil

@@ -1,6 +1,11 @@
 package efa
 
-import "github.com/efa-go/verbs"
+import (
+	"errors"
+	"syscall"
+
+	"github.com/efa-go/verbs"
+)
 
 // CompCounter counts the completed and the failed operations of the QPs that it is
 // attached to (struct ibv_comp_cntr). It can count a peer's RDMA reads and writes,
@@ -43,6 +48,10 @@ func (c *Context) CreateCompCounter() (*CompCounter, error) {
 	err := counter.res.create(opCreateCounter, "completion counter", []*resource{&counter.ctx.res}, func() (err error) {
 		if err = c.requireAll(opCreateCounter, need{true, &featureCounters}); err == nil {
 			counter.raw, err = verbs.CreateCompCntr(c.raw, &verbs.CompCntrInitAttr{Type: verbs.CompCntrTypeWRs})
+		}
+		if errors.Is(err, syscall.ENOMEM) {
+			caps, _ := c.QueryCompCounterCaps() // a device that makes counters describes them
+			return atLimit(opCreateCounter, err, caps.MaxCounters, "completion counter")
 		}
 		return err
 	})

@@ -17,7 +17,7 @@ func TestCountersCountBothEndsOfAWrite(t *testing.T) {
 		caps, capsErr := a.Dev.QueryCompCounterCaps()
 		r.supports(capsErr, counters)
 		issued, err := a.Dev.CreateCompCounter()
-		if !r.supports(err, counters) {
+		if !r.orSkip().supports(err, counters) {
 			return
 		}
 		efatest.Own(issued, err)(t)
@@ -51,7 +51,7 @@ func TestACounterIsHeldOnlyByTheQPsThatTookIt(t *testing.T) {
 	r := newest(t)
 	n := r.node(0, efatest.Config{})
 	taken, err := n.Dev.CreateCompCounter()
-	if !r.supports(err, counters) {
+	if !r.orSkip().supports(err, counters) {
 		return
 	}
 	spurned, foreign := efatest.Must(n.Dev.CreateCompCounter())(t), efatest.Own(r.open(1).CreateCompCounter())(t)

@@ -23,16 +23,17 @@ type CQ struct {
 	backlog []WC
 	queue   hand.CQ
 
-	res     resource
-	raw     *verbs.CQ
-	ctx     *Context
-	config  CQExConfig   // as granted
-	own     *CompChannel // what Wait sleeps on, if the device sends notifications
-	closing chan struct{}
-	pinner  runtime.Pinner
-	// haunted is set, under Context.numbering, when a dead QP's completions may be
+	res    resource
+	raw    *verbs.CQ
+	ctx    *Context
+	config CQExConfig   // as granted
+	own    *CompChannel // the CQ's own channel, if the device sends notifications
+	// beforeSleep is armAndPoll, bound once, if Wait can sleep on own.
+	beforeSleep func() (bool, error)
+	pinner      runtime.Pinner
+	// stale is set, under Context.numbering, when a closed QP's completions may be
 	// left in the ring. See QP.destroy.
-	haunted bool
+	stale bool
 }
 
 // CQConfig describes a classic CQ, whose completions have the standard fields.
@@ -67,7 +68,7 @@ type CQExConfig struct {
 	DMABuf *CQMemory
 }
 
-// CQMemory is a zeroed range of a dma-buf that holds a CQ's ring, with 32 bytes for
+// CQMemory is a zeroed, physically contiguous range of a dma-buf that holds a CQ's ring, with 32 bytes for
 // each entry.
 type CQMemory struct {
 	FD     int
@@ -98,7 +99,7 @@ func (c *Context) CreateCQEx(cfg CQExConfig) (*CQ, error) {
 type cqVerb func(*CQ, *verbs.CompChannel, *work.CQ) error
 
 func (c *Context) createCQ(cfg CQExConfig, verb cqVerb) (*CQ, error) {
-	cq := &CQ{ctx: orClosed(c), config: cfg, closing: make(chan struct{})}
+	cq := &CQ{ctx: orClosed(c), config: cfg}
 	parents := []*resource{&cq.ctx.res}
 	if cfg.Channel != nil {
 		if err := c.owns(opCreateCQ, "the channel", cfg.Channel.ctx); err != nil {
@@ -107,7 +108,7 @@ func (c *Context) createCQ(cfg CQExConfig, verb cqVerb) (*CQ, error) {
 		parents = append(parents, &cfg.Channel.res)
 	}
 	err := cq.res.create(opCreateCQ, "CQ", parents, func() error {
-		err := cq.settleConfig()
+		err := cq.resolveConfig()
 		if err == nil {
 			err = cq.open(verb)
 		}
@@ -122,8 +123,8 @@ func (c *Context) createCQ(cfg CQExConfig, verb cqVerb) (*CQ, error) {
 	return cq, nil
 }
 
-// settleConfig fills in the defaults, and refuses what the device or libefa would.
-func (cq *CQ) settleConfig() error {
+// resolveConfig fills in the defaults, and refuses what the device or libefa would.
+func (cq *CQ) resolveConfig() error {
 	c, cfg := cq.ctx, &cq.config
 	cfg.Entries = cmp.Or(cfg.Entries, min(defaultCQEntries, c.attr.MaxCQE))
 	cfg.Fields = cmp.Or(cfg.Fields, WCFieldsStandard) | WCFieldQPNum
@@ -155,7 +156,7 @@ func (cq *CQ) settleConfig() error {
 func (cq *CQ) open(verb cqVerb) error {
 	desc := work.CQ{Fields: cq.config.Fields, MaxQP: uint32(cq.ctx.attr.MaxQP)}
 	if err := cq.createOnChannel(verb, &desc); err != nil {
-		return err
+		return atLimit(opCreateCQ, err, cq.ctx.attr.MaxCQ, "CQ")
 	}
 	cq.config.Entries, desc.Raw = int(cq.raw.CQE), cq.raw
 	if cq.config.Direct {
@@ -163,9 +164,18 @@ func (cq *CQ) open(verb cqVerb) error {
 		if err := verbs.EFAQueryCQ(cq.raw, desc.Ring, sizeOf(desc.Ring)); err != nil {
 			return err
 		}
+		// This catches release 59 where the release is unknown. With no doorbell to arm, no wait would end.
+		if desc.Ring.Doorbell == nil && cmp.Or(cq.own, cq.config.Channel) != nil {
+			return unsupported(opCreateCQ, "%s needs rdma-core %d or later, and the loaded library does not give the CQ's doorbell; "+
+				"upgrade it, or leave Direct unset", featureDirect.name, featureDirect.release)
+		}
 	}
 	if err := cq.queue.Init(&desc); err != nil {
 		return err
+	}
+	// Where the release is unknown, only an attempt tells that the library can arm a CQ.
+	if cq.own != nil && (featureChannels.inLibrary() || cq.queue.Arm() == nil) {
+		cq.beforeSleep = cq.armAndPoll
 	}
 	cq.alive, cq.pollable = true, cq.config.DMABuf == nil || cq.config.DMABuf.Mapping != nil
 	cq.ctx.cqs.add(cq.raw, cq)
@@ -230,8 +240,8 @@ func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err err
 	// Releases 43 to 60 misread a length shorter than their own struct, so pass all of ours.
 	if desc.Ex, err = verbs.EFACreateCQ(cq.ctx.raw, &attr, &efaAttr, sizeOf(&efaAttr)); err != nil {
 		if cfg.DMABuf != nil && errors.Is(err, syscall.EINVAL) {
-			return invalid(opCreateCQ, "DMABuf is no range of a dma-buf, or is too short for the entries; "+
-				"give it 32 bytes for each, in whole pages")
+			return invalid(opCreateCQ, "DMABuf is no range of a dma-buf, is too short for the entries, or is not physically contiguous; "+
+				"give it 32 bytes for each, in whole pages of one contiguous allocation")
 		}
 		return err
 	}
@@ -270,9 +280,6 @@ func (cq *CQ) Close() error {
 // destroy also undoes a part of open, and takes up where an earlier call failed.
 func (cq *CQ) destroy() error {
 	cq.mu.Lock()
-	if cq.alive {
-		close(cq.closing)
-	}
 	cq.alive, cq.pollable, cq.backlog = false, false, nil
 	cq.mu.Unlock()
 

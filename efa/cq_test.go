@@ -31,7 +31,7 @@ func TestCQSizeAndVector(t *testing.T) {
 
 func TestACQReportsOnlyItsChosenFields(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
-		if !r.takesCQ(efa.CQExConfig{Fields: efa.WCFieldSL}) {
+		if !r.orSkip().takesCQ(efa.CQExConfig{Fields: efa.WCFieldSL}) {
 			return
 		}
 		a := r.node(0, efatest.Config{})
@@ -93,7 +93,7 @@ func TestCQInADMABuf(t *testing.T) {
 		fd, mem := newDMABuf(t, 2*pageSize)
 		memory := efa.CQMemory{FD: fd, Offset: uint64(pageSize), Length: pageSize, Mapping: mem[pageSize:]}
 		cfg := efa.CQExConfig{Entries: 16, DMABuf: &memory}
-		if !r.takesCQ(cfg, dmaBufCQ) {
+		if !r.orSkip().takesCQ(cfg, dmaBufCQ) {
 			return
 		}
 		a, b := r.node(0, efatest.Config{}), r.node(1, efatest.Config{CQEx: &cfg})
@@ -116,7 +116,7 @@ func TestCQInADMABufThatTheHostCannotRead(t *testing.T) {
 		return b.Dev.CreateCQEx(efa.CQExConfig{Entries: 16, DMABuf: &memory, Channel: channel})
 	}
 	cq, err := create(efa.CQMemory{FD: fd, Length: pageSize}, nil)
-	if !r.supports(err, extendedCQ, dmaBufCQ) {
+	if !r.orSkip().supports(err, extendedCQ, dmaBufCQ) {
 		return
 	}
 	qp := b.NewQP(efa.QPConfig{SendCQ: b.CQ, RecvCQ: efatest.Own(cq, err)(t)})
@@ -131,7 +131,7 @@ func TestCQInADMABufThatTheHostCannotRead(t *testing.T) {
 	refused(t, second(create(efa.CQMemory{FD: fd, Length: pageSize, Mapping: mem[:100]}, nil)), syscall.EINVAL, "map the whole range")
 	refused(t, second(create(efa.CQMemory{FD: -1, Length: pageSize}, nil)), syscall.EINVAL, "DMABuf.FD is -1")
 	refused(t, second(create(efa.CQMemory{FD: fd}, nil)), syscall.EINVAL, "DMABuf.Length is 0")
-	refused(t, second(create(efa.CQMemory{FD: fd, Length: 100}, nil)), syscall.EINVAL, "too short for the entries")
+	refused(t, second(create(efa.CQMemory{FD: fd, Length: 100}, nil)), syscall.EINVAL, "too short for the entries", "physically contiguous")
 	channel := efatest.Own(b.Dev.CreateCompChannel())(t)
 	refused(t, second(create(efa.CQMemory{FD: fd, Length: pageSize}, channel)), errors.ErrUnsupported, "raises no events")
 }

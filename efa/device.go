@@ -3,17 +3,15 @@ package efa
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/bits"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"unsafe"
 
 	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 // Device is an RDMA device that is not yet open (struct ibv_device).
@@ -51,9 +49,12 @@ func Devices() (devices []Device, err error) {
 
 // Open opens the device of that name, or the first EFA device if name is empty
 // (ibv_open_device). Spaces around the name and its letter case do not matter. The
-// error matches [ErrNoLibrary], [ErrNoDevice] or [fs.ErrPermission] when one of those
+// error matches [ErrNoLibrary], [ErrNoDevice] or [io/fs.ErrPermission] when one of those
 // is the cause.
 func Open(name string) (c *Context, err error) {
+	if len(name) > maxText {
+		return nil, noDevice(fmt.Sprintf("the name has %d bytes, which no device's has; take one from Devices", len(name)))
+	}
 	if name = strings.TrimSpace(name); name == "" {
 		return openFirst()
 	}
@@ -72,7 +73,7 @@ func Open(name string) (c *Context, err error) {
 	case c != nil || err != nil:
 		return c, err
 	case len(others) == 0:
-		return nil, noDevice(whyNoDevice(os.DirFS("/")))
+		return nil, noDevice(whyNoDevice(sysfs.Root()))
 	}
 	return nil, noDevice(fmt.Sprintf("no device is named %.64q; use one of %s", name, strings.Join(others, ", ")))
 }
@@ -91,17 +92,21 @@ func openFirst() (first *Context, err error) {
 		return false
 	})
 	if err == nil && first == nil {
-		err = noDevice(whyNoDevice(os.DirFS("/")))
+		err = noDevice(whyNoDevice(sysfs.Root()))
 	}
 	return first, err
 }
 
-// eachEFA opens the EFA devices in turn and gives them to keep, until that returns
+// eachEFA opens each EFA device and gives it to keep, until that returns
 // false.
 func eachEFA(keep func(*Context) bool) error {
 	var refusal error
 	found := false
 	err := eachDevice(func(d Device, raw *verbs.Device) bool {
+		// That another maker's card cannot be opened is no reason to give.
+		if found := sysfs.Root().RDMADevice(d.Name); found.PCI != nil && found.PCI.Vendor != 0 && !found.IsEFA() {
+			return true
+		}
 		c, err := openDevice(d, raw)
 		switch {
 		case err != nil:
@@ -133,14 +138,7 @@ func eachDevice(visit func(Device, *verbs.Device) bool) error {
 	defer func() { _ = verbs.FreeDeviceList(list) }() // it fails only with no library
 
 	raws := slices.Clone(unsafe.Slice(list, count))
-	// Shorter names first puts efa_10 after efa_9.
-	slices.SortFunc(raws, func(a, b *verbs.Device) int {
-		x, y := cString(a.Name[:]), cString(b.Name[:])
-		if len(x) != len(y) {
-			return len(x) - len(y)
-		}
-		return strings.Compare(x, y)
-	})
+	slices.SortFunc(raws, func(a, b *verbs.Device) int { return sysfs.CompareNames(cString(a.Name[:]), cString(b.Name[:])) })
 	for _, raw := range raws {
 		if !visit(describeDevice(raw), raw) {
 			break
@@ -150,43 +148,33 @@ func eachDevice(visit func(Device, *verbs.Device) bool) error {
 }
 
 func describeDevice(raw *verbs.Device) Device {
-	d := Device{Name: cString(raw.Name[:]), NUMANode: -1}
+	found := sysfs.Root().RDMADevice(cString(raw.Name[:]))
+	d := Device{Name: found.Name, NUMANode: found.NUMANode}
 	if guid, err := verbs.GetDeviceGUID(raw); err == nil {
 		d.GUID = fromBigEndian(guid)
 	}
-	parent := filepath.Join(cString(raw.IBDevPath[:]), "device")
-	if target, err := os.Readlink(parent); err == nil && strings.Count(filepath.Base(target), ":") == 2 {
-		d.PCIAddress = filepath.Base(target)
-	}
-	if text, err := os.ReadFile(filepath.Join(parent, "numa_node")); err == nil {
-		if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-			d.NUMANode = node
-		}
+	if found.PCI != nil {
+		d.PCIAddress = found.PCI.Address.String()
 	}
 	return d
 }
 
 func noDevice(cause string) error { return &sentinelError{ErrNoDevice, opOpen, cause} }
 
-// whyNoDevice follows an EFA card from the PCI bus up to libibverbs, in the file
-// system root, and names the first step that is missing.
-func whyNoDevice(root fs.FS) string {
-	aliases, _ := fs.Glob(root, "sys/bus/pci/devices/*/modalias")
-	at := slices.IndexFunc(aliases, func(path string) bool {
-		alias, _ := fs.ReadFile(root, path)
-		return strings.HasPrefix(string(alias), "pci:v00001D0Fd0000EFA")
-	})
-	exists := func(pattern string) bool {
-		matches, _ := fs.Glob(root, pattern)
-		return len(matches) > 0
-	}
+// whyNoDevice traces an EFA card from the PCI bus up to libibverbs, and names the first
+// step that is missing.
+func whyNoDevice(root sysfs.Dir) string {
+	// What cannot be read counts as missing.
+	functions, _ := root.Functions()
+	devices, _ := root.RDMADevices()
+	files, _ := filepath.Glob(filepath.Join(deviceFiles, "uverbs*"))
 	switch {
-	case at < 0:
+	case len(sysfs.Cards(functions)) == 0:
 		return "this machine has no EFA device; attach an EFA interface to an instance type that takes one, " +
 			"or run the program on the emulator with efa sim"
-	case !exists(strings.TrimSuffix(aliases[at], "modalias") + "infiniband/*"):
+	case !slices.ContainsFunc(devices, sysfs.RDMADevice.IsEFA):
 		return "an EFA card is on the PCI bus, but no driver serves it; load one with modprobe efa"
-	case !exists("dev/infiniband/uverbs*"):
+	case len(files) == 0:
 		return "the EFA driver is loaded, but /dev/infiniband has no uverbs file; load the ib_uverbs module, " +
 			"and in a container pass the device in"
 	}

@@ -2,6 +2,7 @@ package efa_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -39,7 +40,7 @@ func TestDirectPathWritesWhatLibefaWrites(t *testing.T) {
 	eachPlatform(t, func(t *testing.T, r rig) {
 		cq, err := r.open(0).CreateCQEx(efa.CQExConfig{Direct: true})
 		require.NoError(t, cq.Close())
-		if !r.supports(err, extendedCQ, directPath) {
+		if !r.orSkip().supports(err, extendedCQ, directPath) {
 			return
 		}
 		for name, shape := range shapes {
@@ -47,8 +48,27 @@ func TestDirectPathWritesWhatLibefaWrites(t *testing.T) {
 				continue
 			}
 			t.Run(name, func(t *testing.T) {
-				newTwins(rig{r.platform, paths[0], t}, shape.qp, shape.cq).run()
+				newTwins(rig{platform: r.platform, path: paths[0], t: t}, shape.qp, shape.cq).run()
 			})
+		}
+	})
+}
+
+func TestAnEmptySendGoesInline(t *testing.T) {
+	efatest.Fabric(t) // a card's send ring cannot be read
+	eachPath(t, func(t *testing.T, r rig) {
+		a, b, toB := r.pair(efatest.Config{QP: efa.QPConfig{MaxSendSGE: 2}})
+		sq, _, err := a.QP.QueryWQs()
+		r.orSkip().supports(err, ringLayouts)
+		flagged := efa.Send(3, toB)
+		flagged.Flags |= efa.SendInline
+		for i, wr := range []efa.SendWR{efa.Send(0, toB), efa.Send(1, toB, a.SGE(5, 0)), efa.Send(2, toB, a.SGE(5, 0), efa.SGE{}), flagged} {
+			require.NoError(t, errors.Join(b.QP.PostRecv(efa.Recv(0, b.MR.All())), a.QP.PostSend(wr)))
+			a.Complete(1)
+			require.Zero(t, b.Complete(1)[0].ByteLen)
+			const inlineBit = 1 << 5
+			desc := peek[[64]byte](sq.Buffer + uintptr(i*sq.EntrySize))
+			require.Equal(t, []byte{inlineBit, 0, 0}, []byte{desc[2] & inlineBit, desc[6], desc[7]}, "the inline bit and the length of request %d", i)
 		}
 	})
 }
@@ -88,12 +108,12 @@ func newTwins(r rig, cfg efa.QPConfig, cqCfg efa.CQExConfig) *twins {
 
 func (w *twins) run() {
 	var posted, refused int
-	for range 60 {
+	for range 100 {
 		expected := 0
 		for range 3 {
-			sends := numbered(0, w.random.IntN(20), w.randomSend)
-			if w.both(func(qp *efa.QP) error { return qp.PostSend(sends...) }) {
-				expected += len(sends)
+			count := w.random.IntN(20)
+			if w.both(w.randomBatch(count)) {
+				expected += count
 			} else {
 				refused++
 			}
@@ -132,14 +152,50 @@ func (w *twins) randomSGEs(count int) []efa.SGE {
 	return numbered(0, count, func(uint64) efa.SGE { return w.node.SGE(w.random.IntN(1000), 100+w.random.IntN(400)) })
 }
 
+// randomBatch returns a post of one of the three kinds that reach the ring by different code:
+// varied requests, requests that differ only in their ids, immediates and buffers, or segments.
+func (w *twins) randomBatch(count int) func(*efa.QP) error {
+	sends := numbered(0, count, w.randomSend)
+	switch kind := w.random.IntN(3); {
+	case kind == 1 && count > 0:
+		for i := range sends {
+			wr, first := &sends[i], sends[0]
+			wr.Op, wr.Dest, wr.Flags, wr.Hints, wr.Inline = first.Op, first.Dest, first.Flags, first.Hints, nil
+			wr.Remote = w.peer.Remote(8192+w.random.IntN(1000), 500)
+			wr.SetSGEs(w.node.SGE(w.offsetFor(wr.Op), 1+w.random.IntN(500)))
+		}
+	case kind == 2 && w.cfg.Type != efa.QPTypeUD:
+		op, post := efa.OpWrite, (*efa.QP).PostWrites
+		if w.random.IntN(2) == 0 {
+			op, post = efa.OpRead, (*efa.QP).PostReads
+		}
+		first := w.id() << 8
+		segments := numbered(0, count, func(uint64) efa.Segment { // a few pass the Remote's end
+			return efa.Segment{Local: w.offsetFor(op), Remote: w.random.IntN(1100), Len: w.random.IntN(500)}
+		})
+		return func(qp *efa.QP) error {
+			return post(qp, first, w.toPeer, w.peer.Remote(8192, 1500), w.node.MR, segments)
+		}
+	}
+	return func(qp *efa.QP) error { return qp.PostSend(sends...) }
+}
+
+// offsetFor puts reads into bytes that nothing sends.
+func (w *twins) offsetFor(op efa.Op) int {
+	if op == efa.OpRead {
+		return 16384 + w.random.IntN(1000)
+	}
+	return w.random.IntN(1000)
+}
+
 func (w *twins) randomSend(uint64) efa.SendWR {
 	granted := w.qps[0].Cap()
 	wr := efa.Send(w.id(), w.toPeer, w.randomSGEs(w.random.IntN(granted.MaxSendSGE+1))...)
 	if w.cfg.Type != efa.QPTypeUD && w.random.IntN(2) == 0 {
 		rdma := []func(uint64, efa.Dest, efa.Remote, ...efa.SGE) efa.SendWR{efa.Write, efa.Read}[w.random.IntN(2)]
 		wr = rdma(wr.ID, w.toPeer, w.peer.Remote(8192+w.random.IntN(1000), 500), w.randomSGEs(1)...)
-		if wr.Op == efa.OpRead { // into bytes that nothing sends
-			wr.SetSGEs(w.node.SGE(16384, w.random.IntN(500)))
+		if wr.Op == efa.OpRead {
+			wr.SetSGEs(w.node.SGE(w.offsetFor(wr.Op), w.random.IntN(500)))
 		}
 	}
 	if wr.Imm = w.random.Uint32(); wr.Op != efa.OpRead && w.random.IntN(2) == 0 {

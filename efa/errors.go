@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 
 	"github.com/efa-go/verbs"
@@ -16,30 +15,38 @@ var (
 	ErrNoLibrary = verbs.ErrNoLibrary
 
 	// ErrNoDevice matches the error of [Open] when the device is not there.
-	ErrNoDevice = errors.New("efa: no such device")
+	ErrNoDevice = errors.New(prefix + "no such device")
 
 	// ErrClosed matches the error for an object that is closed or nil.
-	ErrClosed = errors.New("efa: use of a closed object")
+	ErrClosed = errors.New(prefix + "use of a closed object")
 
 	// ErrQueueFull is the error of a post that does not fit now. Nothing was posted.
 	// It is returned as it is, and costs no allocation.
-	ErrQueueFull = errors.New("efa: the queue is full; poll its CQ to free slots, and post again")
+	ErrQueueFull = errors.New(prefix + "the queue is full; poll its CQ to free slots, and post again")
 )
 
 // Error is a refusal by the device, by rdma-core or by this package's own checks.
 // It matches its Errno, as in errors.Is(err, syscall.EINVAL), and so matches
-// [errors.ErrUnsupported] when that is EOPNOTSUPP.
+// [errors.ErrUnsupported] when that is EOPNOTSUPP or EPROTONOSUPPORT.
 type Error struct {
 	// Op is what was tried, such as "create QP".
 	Op    string
 	Errno syscall.Errno
-	// Cause is the likely cause and its cure, if one is known.
+	// Cause is the likely cause and what to do about it, if one is known.
 	Cause string
 }
 
-func (e *Error) Error() string {
+// prefix begins every message of this package, once.
+const prefix = "efa: "
+
+// ownError is an error of this package, which can give its message without the prefix.
+type ownError interface{ message() string }
+
+func (e *Error) Error() string { return prefix + e.message() }
+
+func (e *Error) message() string {
 	e = orClosed(e)
-	text := "efa: " + e.Op + ": " + e.Errno.Error()
+	text := e.Op + ": " + e.Errno.Error()
 	if e.Cause != "" {
 		text += ": " + e.Cause
 	}
@@ -48,6 +55,12 @@ func (e *Error) Error() string {
 
 // Unwrap returns e.Errno.
 func (e *Error) Unwrap() error { return orClosed(e).Errno }
+
+// Is makes EPROTONOSUPPORT match [errors.ErrUnsupported] too. It is how the kernel refuses
+// a command that it does not know.
+func (e *Error) Is(target error) bool {
+	return target == errors.ErrUnsupported && orClosed(e).Errno == syscall.EPROTONOSUPPORT //nolint:errorlint // Is compares one error
+}
 
 // PostError names the request that made a batch fail. None of the batch was posted.
 type PostError struct {
@@ -58,7 +71,11 @@ type PostError struct {
 
 func (e *PostError) Error() string {
 	e = orClosed(e)
-	return fmt.Sprintf("efa: request at index %d: %s", e.Index, strings.TrimPrefix(fmt.Sprint(e.Err), "efa: "))
+	cause := fmt.Sprint(e.Err)
+	if own, ok := e.Err.(ownError); ok { //nolint:errorlint // an error that wraps another has its own words
+		cause = own.message()
+	}
+	return fmt.Sprintf(prefix+"request at index %d: %s", e.Index, cause)
 }
 
 // Unwrap returns e.Err.
@@ -69,7 +86,7 @@ type CompletionError struct{ WC WC }
 
 func (e *CompletionError) Error() string {
 	e = orClosed(e)
-	return fmt.Sprintf("efa: request %d failed: %s (vendor error %d): %s",
+	return fmt.Sprintf(prefix+"request %d failed: %s (vendor error %d): %s",
 		e.WC.ID, e.WC.StatusText(), e.WC.VendorErr, explainCompletion(&e.WC))
 }
 
@@ -79,8 +96,9 @@ type sentinelError struct {
 	op, cause string
 }
 
-func (e *sentinelError) Error() string { return "efa: " + e.op + ": " + e.cause }
-func (e *sentinelError) Unwrap() error { return e.sentinel }
+func (e *sentinelError) Error() string   { return prefix + e.message() }
+func (e *sentinelError) message() string { return e.op + ": " + e.cause }
+func (e *sentinelError) Unwrap() error   { return e.sentinel }
 
 // invalid is a refusal by this package's own checks.
 func invalid(op, format string, args ...any) error {
@@ -102,7 +120,14 @@ func failed(op string, err error) error {
 	case *os.SyscallError:
 		return failed(op, cause.Err)
 	}
-	return fmt.Errorf("efa: %s: %w", op, err)
+	return fmt.Errorf(prefix+"%s: %w", op, err)
+}
+
+// maxText is more than any text that this package parses, with spaces around it.
+const maxText = 1024
+
+func tooLong(op string, length int) error {
+	return invalid(op, "the text has %d bytes, and the limit is %d; pass the value alone", length, maxText)
 }
 
 // store is the last step of an Unmarshal method.

@@ -2,6 +2,7 @@ package efa_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"syscall"
 	"testing"
@@ -13,10 +14,10 @@ import (
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
-// failures gives each vendor error its status, and words of its cause and of its cure.
+// failures gives each vendor error its status, and words of its cause and of its advice.
 var failures = map[efasim.VendorError]struct {
-	status      efa.WCStatus
-	cause, cure string
+	status        efa.WCStatus
+	cause, advice string
 }{
 	efasim.Flushed:         {efa.WCWRFlushErr, "error state", "post it again"},
 	efasim.InternalError:   {efa.WCLocQPOpErr, "failed inside", "replace the QP"},
@@ -44,10 +45,10 @@ func requireFailure(t *testing.T, wc efa.WC, id uint64, vendor efasim.VendorErro
 	require.True(t, ok)
 	require.Equal(t, wc, failure.WC)
 	require.ErrorContains(t, failure, want.cause)
-	require.ErrorContains(t, failure, want.cure)
+	require.ErrorContains(t, failure, want.advice)
 }
 
-func TestEveryVendorErrorNamesItsCauseAndCure(t *testing.T) {
+func TestEveryVendorErrorNamesItsCauseAndAdvice(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		fabric := efatest.Fabric(t)
 		a, b, toB := r.pair(efatest.Config{})
@@ -169,9 +170,33 @@ func TestADeviceAtItsLimitSaysWhich(t *testing.T) {
 			object, err = create(i)
 			efatest.Own(object, nil)(t)
 		}
-		refused(t, err, syscall.ENOMEM, "at its "+kind+" limit", "close some")
+		refused(t, err, syscall.ENOMEM, fmt.Sprintf("at its %s limit (%d %ss)", kind, tinyLimit, kind), "close some")
 		require.NotErrorIs(t, err, efa.ErrQueueFull)
 		refusal, _ := errors.AsType[*efa.Error](err)
 		require.Contains(t, refusal.Op, kind)
 	}
+}
+
+func TestAdviceOnAP4dCanBeFollowed(t *testing.T) {
+	efatest.Fabric(t)
+	r := newest(t)
+	r.devices[1] = emulatedPlatforms[3].devices[0]
+	a, p4d, toP4d := r.pair(efatest.Config{})
+	require.ErrorContains(t, (&efa.WC{Status: efa.WCRespTimeoutErr, VendorErr: uint32(efasim.Unreachable)}).Err(), "p4de exchanges EFA traffic with no other")
+	require.ErrorContains(t, second(a.PD.CreateAH(efa.GID{1})), "p4de exchanges EFA traffic with no other")
+	if r.orSkip().supports(a.QP.PostSend(efa.Write(1, toP4d, p4d.MR.Remote(), a.SGE(0, 8))), rdmaWrite) {
+		wc := a.Next()
+		requireFailure(t, wc, 1, efasim.BadRKey)
+		require.ErrorContains(t, wc.Err(), "a p4d's has none: have that side read")
+	}
+}
+
+func TestAKernelThatLacksACommandIsUnsupported(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.EPROTONOSUPPORT, syscall.EOPNOTSUPP} {
+		err := efa.Failed("register dma-buf", errno)
+		refused(t, err, errors.ErrUnsupported, "Linux 5.16")
+		require.ErrorIs(t, err, errno)
+		refused(t, efa.Failed("query MR", errno), errors.ErrUnsupported, "a newer driver")
+	}
+	require.NotErrorIs(t, efa.Failed("register dma-buf", syscall.EINVAL), errors.ErrUnsupported)
 }

@@ -17,10 +17,15 @@ import (
 type eventFile struct {
 	file *os.File
 	conn syscall.RawConn
-	// A file has one deadline, so its waiters take turns.
-	turn   chan struct{}
-	closed chan struct{}
-	once   sync.Once
+	// A file has one deadline, so waiting admits one waiter at a time.
+	waiting chan struct{}
+	closed  chan struct{}
+	once    sync.Once
+
+	// The waiter's function and its result. They lie here so that a wait allocates nothing.
+	try        func() (done bool, err error)
+	tryErr     error
+	onReadable func(uintptr) bool
 }
 
 // errWoken is what wait returns when the file is closed.
@@ -32,7 +37,12 @@ func newEventFile(fd int32) (*eventFile, error) {
 		return nil, err
 	}
 	conn, err := file.SyscallConn()
-	return &eventFile{file: file, conn: conn, turn: make(chan struct{}, 1), closed: make(chan struct{})}, err
+	e := &eventFile{file: file, conn: conn, waiting: make(chan struct{}, 1), closed: make(chan struct{})}
+	e.onReadable = func(uintptr) (done bool) {
+		done, e.tryErr = e.try()
+		return done || e.tryErr != nil
+	}
+	return e, err
 }
 
 // wait calls try at once, and again whenever the descriptor becomes readable, until
@@ -42,16 +52,18 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 		return errWoken
 	}
 	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
+	case e.waiting <- struct{}{}:
+		defer func() { <-e.waiting }()
 	case <-e.closed:
 		return errWoken
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	defer context.AfterFunc(ctx, e.nudge)()
+	if e.try = try; ctx.Done() != nil {
+		defer context.AfterFunc(ctx, e.wake)()
+	}
 
-	// The deadline of an earlier waiter may strike late, which costs only a lap.
+	// The deadline of an earlier waiter may fire late, which costs only another try.
 	for {
 		if e.file.SetReadDeadline(time.Time{}) != nil {
 			return errWoken
@@ -59,13 +71,9 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		var tryErr error
-		err := e.conn.Read(func(uintptr) (done bool) {
-			done, tryErr = try()
-			return done || tryErr != nil
-		})
+		err := e.conn.Read(e.onReadable)
 		if err == nil {
-			return tryErr
+			return e.tryErr
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return errWoken
@@ -73,8 +81,8 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 	}
 }
 
-// nudge makes the waiter look at its context, and try again.
-func (e *eventFile) nudge() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) } // it fails only after close
+// wake makes the waiter look at its context, and try again.
+func (e *eventFile) wake() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) } // it fails only after close
 
 // close wakes the waiters, and returns once no try is running.
 func (e *eventFile) close() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/efa-go/verbs/efa"
@@ -20,7 +21,7 @@ func Example() {
 	defer cq.Close()
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: 0x1234}))
+	check(qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)}))
 
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd))
 	defer peer.Close()
@@ -81,6 +82,43 @@ func ExampleRead() {
 	a.next()
 	fmt.Printf("%s\n", part.Bytes())
 	// Output: 3456
+}
+
+// Scattered pieces of one region go to one peer at least cost as a list of segments.
+func ExampleQP_PostWrites() {
+	a, b := newHosts(efa.QPConfig{})
+	defer a.Close()
+	defer b.Close()
+	window := must(b.pd.RegMR([]byte("..........."), efa.AccessLocalWrite|efa.AccessRemoteWrite))
+	defer window.Close()
+	data := must(a.pd.RegMR([]byte("world hello"), 0))
+	defer data.Close()
+	remote := window.Remote()
+
+	segments := []efa.Segment{{Local: 6, Remote: 0, Len: 5}, {Local: 0, Remote: 6, Len: 5}}
+	check(a.qp.PostWrites(100, a.peer.Dest, remote, data, segments)) // ids 100 and 101
+	a.next()
+	a.next()
+	fmt.Printf("%s\n", window.Bytes())
+	// Output: hello.world
+}
+
+// A batch is refilled in place, which costs less than assigning new requests to it.
+func ExampleSendWR_SetSend() {
+	a, b := newHosts(efa.QPConfig{})
+	defer a.Close()
+	defer b.Close()
+	check(b.qp.PostRecv(efa.Recv(0, must(b.inbox.SGE(0, 4))), efa.Recv(1, must(b.inbox.SGE(4, 4)))))
+	data := must(a.pd.RegMR([]byte("pingping"), 0))
+	defer data.Close()
+
+	batch := make([]efa.SendWR, 2)
+	for i := range batch {
+		batch[i].SetSend(uint64(i), a.peer.Dest, must(data.SGE(4*i, 4)))
+	}
+	check(a.qp.PostSend(batch...))
+	fmt.Println(b.next().ByteLen+b.next().ByteLen, "bytes")
+	// Output: 8 bytes
 }
 
 // More requests than the queue holds go out as their slots come back.
@@ -145,7 +183,7 @@ func ExampleCompChannel() {
 
 	qp := must(a.pd.CreateQP(efa.QPConfig{SendCQ: a.cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{}))
+	check(qp.Prepare(efa.PrepareConfig{QKey: qkey}))
 	a.peer = must(must(helpers.LocalEndpointInfo(qp)).Peer(a.pd))
 	check(qp.PostRecv(efa.Recv(7, a.inbox.All())))
 	check(a.qp.PostSend(efa.Send(1, a.peer.Dest)))
@@ -208,7 +246,7 @@ func Example_unsolicitedWrite() {
 	// Output: 7: "token"
 }
 
-// A failed request is a completion, whose error names the cause and the cure.
+// A failed request is a completion, whose error names the cause and what to do.
 func ExampleWC_Err() {
 	a, b := newHosts(efa.QPConfig{})
 	defer a.Close()
@@ -238,7 +276,8 @@ func Example_direct() {
 	// Output: direct: true
 }
 
-const qkey = 0x1234
+// The hosts of an example share a qkey, as a job would that draws one at each start.
+var qkey = rand.Uint32N(1 << 31)
 
 // host is one side of an example.
 type host struct {

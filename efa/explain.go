@@ -1,10 +1,11 @@
 package efa
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 
-	"github.com/efa-go/verbs/internal/sys"
+	"github.com/efa-go/verbs/internal/memlock"
 	"github.com/efa-go/verbs/internal/work"
 )
 
@@ -32,70 +33,55 @@ const (
 	causeNoAccess = "this user may not open its file under /dev/infiniband; make that readable and writable, " +
 		"and in a container pass the device in (in Kubernetes, request vpc.amazonaws.com/efa)"
 	causeOldDriver  = "the kernel's efa driver or the device lacks this; a newer driver may have it"
+	causeNoDMABuf   = "the kernel's efa driver cannot register a dma-buf; that takes Linux 5.16 or later, or a recent driver from AWS"
+	causeP4dAlone   = "a p4d or p4de exchanges EFA traffic with no other instance type"
 	causeDeviceGone = "the device has been removed or has failed; see the kernel's log, and open it again"
-	causePageBudget = "the device's budget of pages or of regions, which all processes share, is spent; " +
-		"close some regions, or use huge pages, as helpers.Alloc does"
-	cureLockLimit = "raise the locked-memory limit with ulimit -l unlimited " +
-		"(LimitMEMLOCK=infinity in systemd, --ulimit memlock=-1 in Docker)"
 )
 
 var causes = map[refusal]string{
-	{opOpen, syscall.EACCES}:          causeNoAccess,
-	{opOpen, syscall.EPERM}:           causeNoAccess,
-	{opOpen, syscall.ENOENT}:          "its file is missing from /dev/infiniband; load the ib_uverbs module, and in a container pass the device in",
-	{opAllocPD, syscall.ENOMEM}:       exhausted("PD"),
-	{opCreateAH, syscall.ENOMEM}:      exhausted("AH"),
-	{opCreateCQ, syscall.ENOMEM}:      exhausted("CQ"),
-	{opCreateQP, syscall.ENOMEM}:      exhausted("QP"),
-	{opCreateCounter, syscall.ENOMEM}: exhausted("completion counter"),
+	{opOpen, syscall.EACCES}: causeNoAccess,
+	{opOpen, syscall.EPERM}:  causeNoAccess,
+	{opOpen, syscall.ENOENT}: "its file is missing from /dev/infiniband; load the ib_uverbs module, and in a container pass the device in",
 	{opCreateAH, syscall.EINVAL}: "the device cannot reach that GID; check that it is the peer's, " +
-		"and that the peer is in the same Availability Zone and VPC",
+		"and that the peer is in the same Availability Zone and VPC (" + causeP4dAlone + ")",
 	{opCreateQP, syscall.EINVAL}: "a depth, the service level or another setting is more than the device allows; try the defaults",
 	{opModifyQP, syscall.EINVAL}: "the QP cannot make that move from its state, or the mask does not suit the move; " +
 		"the order is RESET, INIT, RTR, RTS, which Prepare follows",
 	{opModifyQP, syscall.EOPNOTSUPP}: "EFA has port 1 and pkey index 0 only, and changes only the state, the qkey, " +
 		"the PSN and, on SRD, the RNR retry count",
-	{opModifyQP, syscall.EPERM}:       "a qkey of 0x80000000 or more needs CAP_NET_RAW; choose a smaller one",
-	{opAttachCounter, syscall.EINVAL}: "attach it before the QP reaches RTR, and name at least one operation",
-	{opAttachCounter, syscall.EBUSY}:  "one of those operations already has a counter; leave it out, or use a new QP",
-	{opRegMR, syscall.EPERM}:          "this process may lock no memory; " + cureLockLimit,
-	{opRegDMABuf, syscall.ENOMEM}:     causePageBudget,
-	{opRegMR, syscall.EFAULT}: "the range is not all mapped, or is read-only while write access was asked for, " +
-		"or is GPU memory and the driver has no peer-memory support; map it writable or drop the write flags, " +
-		"and register GPU memory as a dma-buf",
-	{opRegMR, syscall.EOPNOTSUPP}:     "EFA takes only AccessLocalWrite, AccessRemoteRead and AccessRemoteWrite",
-	{opRegDMABuf, syscall.EBADF}:      "the descriptor is not open",
-	{opRegDMABuf, syscall.EINVAL}:     "the descriptor is not a dma-buf, or the range lies outside it",
-	{opRegDMABuf, syscall.EOPNOTSUPP}: "the kernel cannot register this dma-buf; that takes Linux 5.12 or later",
-	{opPoll, syscall.EINVAL}:          "the CQ held a completion of a QP that is gone, and dropped it; poll again",
+	{opModifyQP, syscall.EPERM}:            "a qkey of 0x80000000 or more needs CAP_NET_RAW; choose a smaller one",
+	{opAttachCounter, syscall.EINVAL}:      "attach it before the QP reaches RTR, and name at least one operation",
+	{opAttachCounter, syscall.EBUSY}:       "one of those operations already has a counter; leave it out, or use a new QP",
+	{opRegMR, syscall.EPERM}:               "this process may lock no memory; " + memlock.Advice,
+	{opRegDMABuf, syscall.EBADF}:           "the descriptor is not open",
+	{opRegDMABuf, syscall.EINVAL}:          "the descriptor is not a dma-buf, or the range lies outside it",
+	{opRegDMABuf, syscall.EOPNOTSUPP}:      causeNoDMABuf,
+	{opRegDMABuf, syscall.EPROTONOSUPPORT}: causeNoDMABuf,
+	{opPoll, syscall.EINVAL}:               "the CQ held a completion of a QP that is gone, and dropped it; poll again",
 
-	{"", syscall.EOPNOTSUPP}: causeOldDriver,
-	{"", syscall.EIO}:        causeDeviceGone,
-	{"", syscall.ENODEV}:     causeDeviceGone,
-	{"", syscall.EMFILE}:     "the process is out of file descriptors; raise ulimit -n",
+	{"", syscall.EOPNOTSUPP}:      causeOldDriver,
+	{"", syscall.EPROTONOSUPPORT}: causeOldDriver,
+	{"", syscall.EIO}:             causeDeviceGone,
+	{"", syscall.ENODEV}:          causeDeviceGone,
+	{"", syscall.EMFILE}:          "the process is out of file descriptors; raise ulimit -n",
 }
 
-func exhausted(kind string) string {
-	return fmt.Sprintf("the device is at its %s limit, which all processes share; close some, or use another device", kind)
+// atLimit explains the ENOMEM of a device that has limit objects of a kind. It passes
+// other errors on.
+func atLimit(op string, err error, limit int, kind string) error {
+	if !errors.Is(err, syscall.ENOMEM) {
+		return err
+	}
+	return &Error{Op: op, Errno: syscall.ENOMEM, Cause: fmt.Sprintf(
+		"the device is at its %s limit (%d %ss), which all processes share; close some, or use another device", kind, limit, kind)}
 }
 
-// explain gives the likely cause of a refusal and its cure, or nothing.
+// explain gives the likely cause of a refusal and what to do about it, or nothing.
 func explain(op string, errno syscall.Errno) string {
 	if cause, ok := causes[refusal{op, errno}]; ok {
 		return cause
 	}
 	return causes[refusal{"", errno}]
-}
-
-// explainNoMemory tells the limits on host memory apart, for a process that would have
-// locked bytes registered. The kernel gives one errno for them all, and a privilege or
-// another library's regions can mislead, so it names the likelier first.
-func explainNoMemory(locked int64) string {
-	if limit, limited := sys.LockedMemoryLimit(); limited && uint64(locked) > limit {
-		return fmt.Sprintf("this process may lock only %d KiB in all, and would need %d KiB; %s; if that is not it, %s",
-			limit>>10, locked>>10, cureLockLimit, causePageBudget)
-	}
-	return causePageBudget + "; if that is not it, " + cureLockLimit
 }
 
 var completionCauses = map[uint32]string{
@@ -109,7 +95,7 @@ var completionCauses = map[uint32]string{
 	work.VendorTooLong: "the message is longer than the receive buffer or than the device's limit; post larger receives, " +
 		"with 40 more bytes on UD",
 	work.VendorBadRKey: "the remote range is not inside an open region of the target QP's PD, or that region lacks " +
-		"AccessRemoteRead or AccessRemoteWrite; get a fresh Remote from the target",
+		"AccessRemoteRead; get a fresh Remote from the target",
 	work.VendorPeerReset: "the peer reset the connection; exchange endpoints again",
 	work.VendorNoSuchQP: "the peer has no working QP with that number and qkey: it is closed, failed or not yet prepared, " +
 		"or its process is gone; exchange endpoints again",
@@ -120,11 +106,19 @@ var completionCauses = map[uint32]string{
 	work.VendorUnknownPeer: "the target has no address handle for this device; " +
 		"create a Peer on both sides before an RDMA read or write",
 	work.VendorUnreachable: "the peer never answered; the security group must allow all traffic to and from itself, " +
-		"as a rule for 0.0.0.0/0 does not cover EFA",
+		"as a rule for 0.0.0.0/0 does not cover EFA (and " + causeP4dAlone + ")",
 	work.VendorFeatureMismatch: "the two QPs disagree on a feature; set UnsolicitedWriteRecv on both or on neither",
 }
 
+// A target that has no RDMA write refuses the flag too, so setting it is not always the answer.
+const causeBadRKeyOfWrite = "the remote range is not inside an open region of the target QP's PD, or that region does not " +
+	"allow writes; get a fresh Remote from the target, registered with AccessRemoteWrite if its device has RDMA write " +
+	"(a p4d's has none: have that side read, or send to it)"
+
 func explainCompletion(wc *WC) string {
+	if wc.VendorErr == work.VendorBadRKey && wc.Opcode == WCRDMAWrite {
+		return causeBadRKeyOfWrite
+	}
 	if cause, ok := completionCauses[wc.VendorErr]; ok {
 		return cause
 	}

@@ -1,10 +1,19 @@
 package efa
 
+import "syscall"
+
 // What the tests of package efa_test cannot reach through a device.
 var (
 	WhyNoDevice = whyNoDevice
 	DeviceFiles = &deviceFiles
+	Failed      = failed
 )
 
-// Disguise makes c pass for a device of another maker, which the emulator does not have.
+// RefuseRegion returns the error that RegMR gives when the kernel answers errno.
+func RefuseRegion(pd *PD, addr uintptr, length int, access AccessFlags, errno syscall.Errno) error {
+	mr := &MR{pd: pd, addr: uint64(addr), length: length, access: access}
+	return failed(opRegMR, mr.explain(opRegMR, errno, int64(length)))
+}
+
+// Disguise makes c pass for a device of another maker.
 func Disguise(c *Context) { c.isEFA, c.efa = false, EFADeviceAttr{} }

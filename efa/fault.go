@@ -74,7 +74,7 @@ func (qp *QP) ahError(ah *AH) error {
 	switch {
 	case ah == nil:
 		return invalid(opPostSend, "Dest.AH is nil; every request needs one, from PD.CreateAH or a Peer")
-	case ah.openIn.Load() == nil:
+	case ah.openIn.Load() == nil || ah.res.isCopy():
 		return ah.res.closedError(opPostSend)
 	default:
 		return invalid(opPostSend, "Dest.AH belongs to another PD; create it on the QP's")

@@ -23,7 +23,7 @@ var (
 	featureChannels       = feature{name: "a completion channel", release: 38}
 	featureDataOrder      = feature{name: "a query of data order", release: 46}
 	featureServiceLevel   = feature{name: "a service level", release: 55}
-	featureSubCQSweep     = feature{name: "polling of idle sub-CQs", release: 59}
+	featureIdleSubCQs     = feature{name: "polling of idle sub-CQs", release: 59}
 	featureDirect         = feature{name: "the direct path", release: 60}
 	featureSingleThreaded = feature{name: "a CQ without libefa's lock", release: 60}
 	featureWideRequests   = feature{name: "a 128-byte request", release: 63}
@@ -37,18 +37,24 @@ func (f *feature) inLibrary() bool {
 }
 
 // require returns an error that says whether the library or the device lacks f.
-// A library of unknown release gets the benefit of the doubt.
+//
+// A library of unknown release passes, so that it is not refused what it has. That is safe
+// only if an older library answers the call with an error. Where it would hang or crash, the
+// caller also tests the thing itself (see CQ.open), or asks inLibrary.
 func (c *Context) require(op string, f *feature) error {
 	if c.efa.Caps&f.caps != 0 {
 		return nil
 	}
-	if loaded, err := verbs.LoadedRelease(); err == nil && loaded.Major < f.release {
+	switch loaded, err := verbs.LoadedRelease(); {
+	case err == nil && loaded.Major < f.release:
 		return unsupported(op, "%s needs rdma-core %d or later, and the loaded library is %v; upgrade it", f.name, f.release, loaded)
+	case f.caps == 0:
+		return nil
+	case err != nil: // an old library hides the capability too
+		return unsupported(op, "%s needs %s, and rdma-core %d or later; either device %s or the loaded library, "+
+			"whose release is unknown, lacks it", f.name, f.devices, f.release, c.Name())
 	}
-	if f.caps != 0 {
-		return c.deviceLacks(op, f)
-	}
-	return nil
+	return c.deviceLacks(op, f)
 }
 
 func (c *Context) deviceLacks(op string, f *feature) error {

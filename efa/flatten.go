@@ -30,36 +30,33 @@ type route struct {
 	header work.Header
 }
 
-func (r *route) leads(wr *SendWR) bool {
-	return wr.Dest.AH == r.ah && pair(wr.Dest.QPN, wr.Dest.QKey) == r.qp &&
-		pair(uint32(wr.Flags), uint32(wr.Hints)) == r.marks && uint32(wr.Op)+1 == r.op
+func (r *route) matches(op Op, to *Dest, flags SendFlags, hints ProcessingHints) bool {
+	return to.AH == r.ah && pair(to.QPN, to.QKey) == r.qp && pair(uint32(flags), uint32(hints)) == r.marks && uint32(op)+1 == r.op
 }
 
 // pair compiles to one load when its arguments lie side by side.
 func pair(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }
 
-// follow checks the route of wr, and makes it the last one.
-func (p *postRules) follow(wr *SendWR) fault {
-	ah := wr.Dest.AH
-	switch flags := wr.Flags | p.implied; {
-	case p.ops>>wr.Op&1 == 0:
+// setRoute checks a route, and makes it the last one.
+func (p *postRules) setRoute(op Op, to *Dest, flags SendFlags, hints ProcessingHints) fault {
+	ah := to.AH
+	switch {
+	case p.ops>>op&1 == 0:
 		return faultOp
-	case ah == nil || ah.openIn.Load() != p.pd:
+	case ah == nil || ah.openIn.Load() != p.pd || ah.res.isCopy():
 		return faultAH
-	case wr.Dest.QPN > work.MaxQPN:
+	case to.QPN > work.MaxQPN:
 		return faultQPN
-	case wr.Hints&^p.hints != 0:
+	case hints&^p.hints != 0:
 		return faultHints
-	case flags&^SendInline != SendSignaled || flags&SendInline != 0 && len(wr.Inline) == 0:
+	case flags|p.implied != SendSignaled:
 		return faultFlags
 	}
-	// SendInline is left out, so that a request that has it comes here each time.
 	last := &p.last
-	last.ah, last.qp, last.op = ah, pair(wr.Dest.QPN, wr.Dest.QKey), uint32(wr.Op)+1
-	last.marks = pair(uint32(wr.Flags&^SendInline), uint32(wr.Hints))
-	last.header = work.NewHeader(ops[wr.Op].kind, ah.address, ah.num, uint16(wr.Dest.QPN), wr.Dest.QKey, uint8(wr.Hints))
+	last.ah, last.qp, last.marks, last.op = ah, pair(to.QPN, to.QKey), pair(uint32(flags), uint32(hints)), uint32(op)+1
+	last.header = work.NewHeader(ops[op].kind, ah.address, ah.num, uint16(to.QPN), to.QKey, uint8(hints))
 	last.limit = p.maxRDMA
-	if wr.Op <= OpSendImm {
+	if op <= OpSendImm {
 		last.limit = p.maxMessage
 	}
 	return noFault
@@ -85,30 +82,54 @@ const (
 	faultInlineLength
 )
 
-// flattenSends checks each of wrs from an index on and writes it to batch, or returns the
-// first that is at fault. The QP's lock keeps the AHs from closing.
-func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR, from int) (int, fault) {
-	for i := from; i < len(wrs); i++ {
+// uniform reports whether all of wrs are sound, on the last route, and have one SGE with
+// some bytes in it, as in nearly every batch. Such a batch is posted from where it lies.
+// This calls nothing, so its loop stays in registers.
+func (p *postRules) uniform(wrs []SendWR) bool {
+	for i := range wrs {
+		if wr := &wrs[i]; !p.last.matches(wr.Op, &wr.Dest, wr.Flags, wr.Hints) || !wr.plain(p.last.limit) {
+			return false
+		}
+	}
+	return true
+}
+
+// plain reports whether wr has no inline bytes and one sound SGE, of 1 to limit bytes.
+func (wr *SendWR) plain(limit uint32) bool {
+	sge := &wr.list.sges[0]
+	return wr.list.count == 1 && len(wr.Inline) == 0 && sge.LKey <= work.MaxLKey && sge.Length-1 < limit &&
+		(uint64(sge.Length) <= wr.Remote.Len || wr.Op <= OpSendImm)
+}
+
+// flattenSends checks each of wrs and writes it to batch, or returns the first that is at
+// fault. The QP's lock keeps the AHs from closing.
+func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
+	batch = batch[:len(wrs)]
+	for i := range wrs {
 		wr, r := &wrs[i], &batch[i]
-		if !p.last.leads(wr) {
-			if f := p.follow(wr); f != noFault {
+		flags := wr.Flags
+		if len(wr.Inline) != 0 || wr.list.count == 0 { // with only SGEs, the flag is a fault
+			flags &^= SendInline
+		}
+		if !p.last.matches(wr.Op, &wr.Dest, flags, wr.Hints) {
+			if f := p.setRoute(wr.Op, &wr.Dest, flags, wr.Hints); f != noFault {
 				return i, f
 			}
 		}
-		if wr.plain() {
-			if n := p.flattenPlain(batch[i:], wrs[i:]); n > 0 {
-				i += n - 1
-				continue
-			}
-		}
-		p.begin(r, wr)
+		r.Begin(&p.last.header, wr.ID, wr.Imm)
 		r.SetBuffer(0, 0, 0, 0)
 		r.SetBuffer(1, 0, 0, 0)
+		if p.wide {
+			r.ClearWide()
+		}
 		var f fault
-		if len(wr.Inline) != 0 {
+		switch {
+		case len(wr.Inline) != 0:
 			f = p.flattenInline(r, wr)
-		} else {
-			f = p.flattenList(r, wr)
+		case wr.Op > OpSendImm:
+			f = p.flattenRDMA(r, wr)
+		default:
+			f = p.flattenMessage(r, wr)
 		}
 		if f != noFault {
 			return i, f
@@ -117,44 +138,25 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR, from int) (int
 	return 0, noFault
 }
 
-// plain reports whether wr has one SGE and no inline bytes, as nearly every request does.
-func (wr *SendWR) plain() bool { return wr.list.count == 1 && len(wr.Inline) == 0 }
-
-// flattenPlain flattens requests for as long as they are plain, sound and on the last
-// route, and returns how many. It calls nothing, so its loop stays in registers.
-func (p *postRules) flattenPlain(batch []work.Send, wrs []SendWR) int {
-	batch = batch[:len(wrs)]
-	for i := range wrs {
-		wr, r := &wrs[i], &batch[i]
-		sge := &wr.list.sges[0]
-		if !p.last.leads(wr) || !wr.plain() || sge.LKey > work.MaxLKey || sge.Length > p.last.limit {
-			return i
-		}
-		switch {
-		case wr.Op <= OpSendImm:
-			r.SetBuffer(0, sge.Addr, sge.Length, sge.LKey)
-			r.SetBuffer(1, 0, 0, 0)
-		case uint64(sge.Length) > wr.Remote.Len:
-			return i
-		default:
-			r.SetBuffer(0, wr.Remote.Addr, sge.Length, wr.Remote.RKey)
-			r.SetBuffer(1, sge.Addr, sge.Length, sge.LKey)
-		}
-		p.begin(r, wr)
+func (p *postRules) flattenRDMA(r *work.Send, wr *SendWR) fault {
+	sge := &wr.list.sges[0]
+	switch {
+	case wr.list.count != 1:
+		return faultSGECount
+	case sge.LKey > work.MaxLKey:
+		return faultLKey
+	case sge.Length > p.last.limit:
+		return faultLength
+	case uint64(sge.Length) > wr.Remote.Len:
+		return faultPastRemote
 	}
-	return len(wrs)
+	r.SetBuffer(0, wr.Remote.Addr, sge.Length, wr.Remote.RKey)
+	r.SetBuffer(1, sge.Addr, sge.Length, sge.LKey)
+	return noFault
 }
 
-func (p *postRules) begin(r *work.Send, wr *SendWR) {
-	r.Begin(&p.last.header, wr.ID, wr.Imm)
-	if p.wide {
-		r.ClearWide()
-	}
-}
-
-// flattenList finishes a send with no SGE or several, or finds the fault of a plain request.
-func (p *postRules) flattenList(r *work.Send, wr *SendWR) fault {
-	if wr.Op > OpSendImm && wr.list.count != 1 || wr.list.count > int(p.maxSendSGEs) {
+func (p *postRules) flattenMessage(r *work.Send, wr *SendWR) fault {
+	if wr.list.count > int(p.maxSendSGEs) {
 		return faultSGECount
 	}
 	var total uint64
@@ -168,10 +170,13 @@ func (p *postRules) flattenList(r *work.Send, wr *SendWR) fault {
 	switch {
 	case total > uint64(p.last.limit):
 		return faultLength
-	case wr.Op > OpSendImm: // nothing else keeps an RDMA request with one SGE from being sound
-		return faultPastRemote
+	case total == 0: // inline and with no SGE is how libfabric sends it, so the form that cards are known to take
+		r.SetBuffer(0, 0, 0, 0)
+		r.SetBuffer(1, 0, 0, 0)
+		r.SetInline(0, nil)
+	default:
+		r.SetCount(uint16(wr.list.count))
 	}
-	r.SetCount(uint16(wr.list.count))
 	return noFault
 }
 

@@ -15,6 +15,9 @@ const opParseGID = "parse GID"
 // ParseGID reads a GID in IPv6 notation, in either letter case and with any
 // spaces around it.
 func ParseGID(text string) (GID, error) {
+	if len(text) > maxText {
+		return GID{}, tooLong(opParseGID, len(text))
+	}
 	addr, err := netip.ParseAddr(strings.TrimSpace(text))
 	if err != nil || !addr.Is6() || addr.Zone() != "" {
 		return GID{}, invalid(opParseGID, "%.64q is not written like an IPv6 address, such as fe80::1:2:3:4", text)
@@ -35,6 +38,9 @@ func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 
 // UnmarshalText reads what [ParseGID] does, and leaves g alone if it cannot.
 func (g *GID) UnmarshalText(text []byte) error {
+	if len(text) > maxText {
+		return tooLong(opParseGID, len(text))
+	}
 	parsed, err := ParseGID(string(text))
 	if err != nil {
 		return err

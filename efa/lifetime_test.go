@@ -3,6 +3,7 @@ package efa_test
 import (
 	"errors"
 	"io"
+	"reflect"
 	"runtime"
 	"sync"
 	"syscall"
@@ -18,7 +19,7 @@ import (
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
-// misuseObject sweeps the methods of a nil, a zero, an open and a closed object.
+// misuseObject calls the methods of a nil, a zero, an open and a closed object.
 func misuseObject[T any](t *testing.T, open *T) {
 	t.Helper()
 	efatest.CallEveryMethod(t, open)
@@ -61,6 +62,58 @@ func TestNoMethodPanicsOnANilZeroOrClosedObject(t *testing.T) {
 	} {
 		require.ErrorIs(t, err, efa.ErrClosed)
 	}
+}
+
+// copyOf is *object in a form that go vet does not see.
+func copyOf[T any](object *T) *T {
+	duplicate := new(T)
+	reflect.ValueOf(duplicate).Elem().Set(reflect.ValueOf(object).Elem())
+	return duplicate
+}
+
+func TestACopyOfAHandleIsRefused(t *testing.T) {
+	newest(t).eachPath(func(t *testing.T, r rig) {
+		s := &scope{T: t}
+		n := efatest.NewNode(s, efatest.Config{CQEx: r.path.cq})
+		to, channel, wcs := n.Resolve(n), efatest.Own(n.Dev.CreateCompChannel())(s), make([]efa.WC, 1)
+		dev, pd, cq, qp, mr, ah, ch := copyOf(n.Dev), copyOf(n.PD), copyOf(n.CQ), copyOf(n.QP), copyOf(n.MR), copyOf(to.AH), copyOf(channel)
+		counter := new(efa.CompCounter)
+		if r.has(counters) {
+			counter = copyOf(efatest.Own(n.Dev.CreateCompCounter())(s))
+			refused(t, counter.Close(), efa.ErrClosed, "a copy of the completion counter")
+		}
+		misuse := func() {
+			for i, err := range []error{
+				dev.Close(), pd.Close(), cq.Close(), qp.Close(), mr.Close(), ah.Close(), ch.Close(),
+				second(dev.AllocPD()), second(pd.CreateAH(n.GID)), second(mr.Query()), qp.Prepare(efa.PrepareConfig{}),
+				qp.PostSend(efa.Send(1, to)), qp.PostRecv(efa.Recv(1, efa.SGE{})), qp.PostReads(1, to, efa.Remote{}, n.MR, nil),
+				second(cq.Poll(wcs)), second(cq.Wait(t.Context(), wcs)), cq.Notify(),
+				second(ch.Next(t.Context())), second(dev.NextAsyncEvent(t.Context())),
+			} {
+				require.ErrorIs(t, err, efa.ErrClosed, i)
+				require.ErrorContains(t, err, "this is a copy", i)
+			}
+			require.Nil(t, mr.Bytes())
+			efatest.CallEveryMethod(t, dev)
+			efatest.CallEveryMethod(t, pd)
+			efatest.CallEveryMethod(t, cq)
+			efatest.CallEveryMethod(t, qp)
+			efatest.CallEveryMethod(t, mr)
+			efatest.CallEveryMethod(t, ah)
+			efatest.CallEveryMethod(t, ch)
+			efatest.CallEveryMethod(t, counter)
+		}
+		misuse()
+		refused(t, n.QP.PostSend(efa.Send(1, efa.Dest{AH: ah})), efa.ErrClosed, "a copy of the AH")
+		refused(t, second(n.PD.CreateQP(efa.QPConfig{SendCQ: n.CQ, RecvCQ: cq})), efa.ErrClosed, "a copy of the CQ")
+		refused(t, second(n.Dev.CreateCQ(efa.CQConfig{Channel: ch})), efa.ErrClosed, "a copy of the completion channel")
+		if r.has(rdmaRead) {
+			refused(t, n.QP.PostReads(1, to, n.MR.Remote(), mr, []efa.Segment{{}}), efa.ErrClosed, "a copy of the MR")
+		}
+		exchangeOne(t, n, n.QP, n, n.QP, to.AH)
+		s.end()
+		misuse() // the raw objects are freed now
+	})
 }
 
 func TestDeadObjectsAsArguments(t *testing.T) {

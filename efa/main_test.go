@@ -17,33 +17,6 @@ import (
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
-// generation orders the instance types. Each has all that the earlier ones have.
-type generation int
-
-const (
-	c5n generation = iota
-	p4d
-	p5
-	p5en
-	p6
-)
-
-// platform is two devices of one kind.
-type platform struct {
-	name       string
-	generation generation
-	part       uint32
-	devices    [2]string
-}
-
-var emulatedPlatforms = []platform{
-	{"p6", p6, 0xefa3, [2]string{"efa_0", "efa_1"}},
-	{"p5en", p5en, 0xefa2, [2]string{"efa_2", "efa_3"}},
-	{"p5", p5, 0xefa1, [2]string{"efa_4", "efa_5"}},
-	{"p4d", p4d, 0xefa0, [2]string{"efa_6", "efa_7"}},
-	{"c5n", c5n, 0xefa0, [2]string{"efa_8", "efa_9"}},
-}
-
 // The fabric's other devices, each a p6 but for one thing.
 const (
 	quietDevice   = "efa_10" // sends no notifications
@@ -55,7 +28,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	devices := efatest.Profiles("p6", "p6", "p5en", "p5en", "p5", "p5", "p4d", "p4d", "c5n", "c5n", "p6", "p6", "p6")
+	devices := append(platformProfiles(), efatest.Profiles("p6", "p6", "p6")...)
 	devices[10].Notifications = false
 	devices[11].Zone = "elsewhere"
 	tiny := &devices[12]
@@ -74,82 +47,16 @@ func (m withoutUnsupportedExamples) Run() int {
 	}
 	flag.Parse()
 	if release, err := verbs.LoadedRelease(); err == nil {
-		first := firstGeneration()
+		first, _ := firstPlatform() // the tests report the error
 		skip := flag.Lookup("test.skip").Value
 		for name, f := range exampleNeeds {
-			if release.Major < f.release || first < f.generation {
+			if release.Major < f.release || !first.can(f) {
 				_ = skip.Set(strings.TrimPrefix(skip.String()+"|^"+name+"$", "|")) // a string flag takes anything
 			}
 		}
 	}
 	return m.M.Run()
 }
-
-func firstGeneration() generation {
-	if efasim.Current() != nil {
-		return p6
-	}
-	hardware, _ := hardwarePlatform() // the tests report the error
-	return hardware.generation
-}
-
-// hardwarePlatform describes this machine's first and last devices, which may be one.
-func hardwarePlatform() (platform, error) {
-	devices, err := efa.Devices()
-	if err != nil {
-		return platform{}, err
-	}
-	dev, err := efa.Open("")
-	if err != nil {
-		return platform{}, err
-	}
-	defer dev.Close()
-	attr, err := dev.QueryDevice()
-	efaAttr, efaErr := dev.QueryEFADevice()
-	for _, p := range emulatedPlatforms {
-		if p.part <= attr.VendorPartID && (p.generation != p4d || efaAttr.MaxRDMASize > 0) {
-			p.devices = [2]string{devices[0].Name, devices[len(devices)-1].Name}
-			return p, errors.Join(err, efaErr)
-		}
-	}
-	return platform{}, fmt.Errorf("part %#x is not EFA's", attr.VendorPartID)
-}
-
-func platforms(t testing.TB) []platform {
-	if efasim.Current() != nil {
-		return emulatedPlatforms
-	}
-	return []platform{efatest.Must(hardwarePlatform())(t)}
-}
-
-// feature is the first release of rdma-core and the first instance type that have something.
-// The table comes from the history of rdma-core's providers/efa, and shares nothing with
-// the package's own.
-type feature struct {
-	release    int
-	generation generation
-}
-
-var (
-	anywhere     = feature{}
-	rdmaRead     = feature{27, p4d}
-	rnrRetry     = feature{32, c5n}
-	channels     = feature{38, c5n}
-	dmaBufMR     = feature{38, c5n}
-	extendedCQ   = feature{43, c5n}
-	rdmaWrite    = feature{46, p5}
-	dataOrder    = feature{46, c5n}
-	mrQuery      = feature{50, c5n}
-	unsolicited  = feature{52, p5en}
-	serviceLevel = feature{55, c5n}
-	ringLayouts  = feature{59, c5n}
-	dmaBufCQ     = feature{59, c5n}
-	directPath   = feature{60, p5}
-	depthQueries = feature{63, c5n}
-	wideRequests = feature{63, p5en}
-	hints        = feature{64, c5n}
-	counters     = feature{65, p6}
-)
 
 // path is a way to post and poll.
 type path struct {
@@ -169,25 +76,31 @@ type rig struct {
 	platform
 	path path
 	t    *testing.T
+	// skips is set by orSkip.
+	skips bool
 }
 
 // eachPlatform runs test on each kind of device, with classic CQs.
 func eachPlatform(t *testing.T, test func(*testing.T, rig)) {
 	for _, p := range platforms(t) {
-		t.Run(p.name, func(t *testing.T) { test(t, rig{p, paths[0], t}) })
+		t.Run(p.name, func(t *testing.T) { test(t, rig{platform: p, path: paths[0], t: t}) })
 	}
 }
 
 // eachPath runs test on each path of each kind of device. Where a path does not exist,
-// it checks the refusal instead.
+// it checks the refusal instead, and the name of the subtest says so.
 func eachPath(t *testing.T, test func(*testing.T, rig)) {
 	eachPlatform(t, func(_ *testing.T, r rig) { r.eachPath(test) })
 }
 
 func (r rig) eachPath(test func(*testing.T, rig)) {
 	for _, path := range paths {
-		r.t.Run(path.name, func(t *testing.T) {
-			r := rig{r.platform, path, t}
+		name := path.name
+		if !r.has(path.needs...) {
+			name += " is refused"
+		}
+		r.t.Run(name, func(t *testing.T) {
+			r := rig{platform: r.platform, path: path, t: t}
 			if r.has(path.needs...) {
 				test(t, r)
 				return
@@ -199,7 +112,7 @@ func (r rig) eachPath(test func(*testing.T, rig)) {
 }
 
 // newest is the rig for a test that does not depend on the kind of device.
-func newest(t *testing.T) rig { return rig{platforms(t)[0], paths[0], t} }
+func newest(t *testing.T) rig { return rig{platform: platforms(t)[0], path: paths[0], t: t} }
 
 // special is the rig of one of the fabric's odd devices.
 func special(t *testing.T, device string) rig {
@@ -211,7 +124,7 @@ func special(t *testing.T, device string) rig {
 
 func (r rig) has(features ...feature) bool {
 	return !slices.ContainsFunc(features, func(f feature) bool {
-		return efatest.Release(r.t) < f.release || r.generation < f.generation
+		return efatest.Release(r.t) < f.release || !r.can(f)
 	})
 }
 
@@ -230,12 +143,24 @@ func (r rig) supports(err error, features ...feature) bool {
 		if loaded.Major < f.release {
 			blames = append(blames, fmt.Sprintf(`needs rdma-core %d or later, and the loaded \w+ is %v`, f.release, loaded))
 		}
-		if r.generation < f.generation {
+		if !r.can(f) {
 			blames = append(blames, fmt.Sprintf(`device (newer than )?(%s|%s)\b`, r.devices[0], r.devices[1]))
 		}
 	}
 	require.Regexp(r.t, strings.Join(blames, "|"), err.Error())
+	for _, f := range features {
+		if r.skips && loaded.Major < f.release {
+			r.t.Skipf("needs rdma-core %d", f.release)
+		}
+	}
 	return false
+}
+
+// orSkip is for a test that has nothing more to check after a refusal. With the rig that it
+// returns, supports then skips the test if the release is at fault.
+func (r rig) orSkip() rig {
+	r.skips = true
+	return r
 }
 
 // takesQP is supports for a QP as cfg describes.
@@ -350,9 +275,10 @@ func recvsInto(dst efa.SGE, first uint64, count int) []efa.RecvWR {
 
 var exampleNeeds = map[string]feature{
 	"ExampleWrite":             rdmaWrite,
+	"ExampleQP_PostWrites":     rdmaWrite,
 	"ExampleRead":              rdmaRead,
 	"ExampleCompChannel":       channels,
-	"Example_unknownSender":    extendedCQ,
+	"Example_unknownSender":    senderGID,
 	"Example_unsolicitedWrite": unsolicited,
 	"ExampleWC_Err":            rnrRetry,
 	"Example_direct":           directPath,

@@ -1,8 +1,8 @@
 package efa
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"os"
 	"runtime"
@@ -12,11 +12,14 @@ import (
 	"unsafe"
 
 	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/memlock"
 )
 
 // MR is a registered region of memory (struct ibv_mr).
 type MR struct {
-	alive      atomic.Bool
+	// bound is length+1 while the region is open, and 0 after, so that one comparison
+	// checks both a range and that.
+	bound      uint64
 	addr       uint64
 	length     int
 	lkey, rkey uint32
@@ -34,11 +37,8 @@ type heldMemory struct {
 	bytes  []byte
 	owner  any
 	pinner runtime.Pinner
-	locked int64 // the region's share of lockedBytes
+	locked int64 // what the kernel charges the locked-memory limit
 }
-
-// lockedBytes is what the kernel charges the locked-memory limit for our open regions.
-var lockedBytes atomic.Int64
 
 // stillRegistered keeps, for good, the memory of regions that a failed device would not give up.
 var stillRegistered sync.Map
@@ -70,11 +70,7 @@ func (pd *PD) regAddr(addr uintptr, length int, access AccessFlags, held *heldMe
 	return mr.register(opRegMR, held, func() (*verbs.MR, error) {
 		page := int64(os.Getpagesize())
 		held.locked = (int64(addr%uintptr(page)) + int64(length) + page - 1) / page * page
-		raw, err := verbs.RegMR(mr.pd.raw, addr, uint64(length), access)
-		if errors.Is(err, syscall.ENOMEM) {
-			err = &Error{Op: opRegMR, Errno: syscall.ENOMEM, Cause: explainNoMemory(lockedBytes.Load() + held.locked)}
-		}
-		return raw, err
+		return verbs.RegMR(mr.pd.raw, addr, uint64(length), access)
 	})
 }
 
@@ -105,12 +101,12 @@ func (mr *MR) register(op string, held *heldMemory, verb func() (*verbs.MR, erro
 			return err
 		}
 		if mr.raw, err = verb(); err != nil {
-			return mr.explainAccess(op, err)
+			return mr.explain(op, err, held.locked)
 		}
 		mr.lkey, mr.rkey, mr.handle = mr.raw.LKey, mr.raw.RKey, mr.raw.Handle
 		mr.held.Store(held)
-		lockedBytes.Add(held.locked)
-		mr.alive.Store(true)
+		memlock.Add(held.locked)
+		atomic.StoreUint64(&mr.bound, uint64(mr.length)+1)
 		return nil
 	})
 	if err != nil {
@@ -131,24 +127,6 @@ func (mr *MR) check(op string) error {
 		return invalid(op, "AccessRemoteWrite needs AccessLocalWrite too; set both")
 	}
 	return nil
-}
-
-// explainAccess names the operation that made the driver refuse an access flag. It
-// is asked only afterwards because an old library hides a capability that a target
-// does not need it for.
-func (mr *MR) explainAccess(op string, err error) error {
-	c := mr.pd.ctx
-	const known = AccessLocalWrite | AccessRemoteRead | AccessRemoteWrite | AccessRelaxedOrdering
-	if _, ours := errors.AsType[*Error](err); ours || !errors.Is(err, syscall.EOPNOTSUPP) || mr.access&^known != 0 {
-		return err
-	}
-	switch {
-	case mr.access&AccessRemoteRead != 0 && c.efa.Caps&CapRDMARead == 0:
-		return c.deviceLacks(op, &featureRead)
-	case mr.access&AccessRemoteWrite != 0 && c.efa.Caps&CapRDMAWrite == 0:
-		return c.deviceLacks(op, &featureWrite)
-	}
-	return err
 }
 
 // PD returns the domain that mr belongs to.
@@ -174,28 +152,49 @@ func (mr *MR) Handle() uint32 { return orClosed(mr).handle }
 func (mr *MR) Access() AccessFlags { return orClosed(mr).access }
 
 // Closed reports whether Close has been called.
-func (mr *MR) Closed() bool { return mr == nil || !mr.alive.Load() }
+func (mr *MR) Closed() bool { return mr == nil || atomic.LoadUint64(&mr.bound) == 0 || mr.res.isCopy() }
 
 // Bytes returns the slice that was given to RegMR. It is nil for other regions, and
 // after Close.
-func (mr *MR) Bytes() []byte { return orClosed(orClosed(mr).held.Load()).bytes }
+func (mr *MR) Bytes() []byte { return mr.memory().bytes }
 
 // Owner returns what the region was given to keep reachable. It is nil after Close.
-func (mr *MR) Owner() any { return orClosed(orClosed(mr).held.Load()).owner }
+func (mr *MR) Owner() any { return mr.memory().owner }
+
+func (mr *MR) memory() *heldMemory {
+	if mr == nil || mr.res.isCopy() {
+		return &noMemory
+	}
+	return cmp.Or(mr.held.Load(), &noMemory)
+}
+
+// noMemory is what a closed region holds.
+var noMemory heldMemory
 
 // SGE returns the length bytes from offset on, as a buffer for a request.
 func (mr *MR) SGE(offset, length int) (SGE, error) {
+	return mr.sge(offset, length, sgeError)
+}
+
+// sge takes the function that words its error as a parameter, because the compiler counts a
+// call of a parameter as cheap. That keeps SGE inlinable.
+func (mr *MR) sge(offset, length int, refuse func(*MR, int, int) error) (_ SGE, err error) {
+	if mr != nil && offset >= 0 && uint64(length) < badLength && uint64(offset+length) < atomic.LoadUint64(&mr.bound) {
+		return SGE{mr.addr + uint64(offset), uint32(length), mr.lkey}, nil
+	}
+	err = refuse(mr, offset, length)
+	return
+}
+
+func sgeError(mr *MR, offset, length int) error {
 	const op = "slice MR"
-	if mr.Closed() {
-		return SGE{}, orClosed(mr).res.closedError(op)
+	switch {
+	case mr.Closed():
+		return orClosed(mr).res.closedError(op)
+	case !inRange(offset, length, uint64(mr.length)):
+		return rangeError(op, offset, length, uint64(mr.length))
 	}
-	if err := checkRange(op, offset, length, uint64(mr.length)); err != nil {
-		return SGE{}, err
-	}
-	if uint64(length) >= badLength {
-		return SGE{}, invalid(op, "%d bytes do not fit an SGE's 32 bits; split them, as helpers.WriteWRs and ReadWRs do", length)
-	}
-	return SGE{Addr: mr.addr + uint64(offset), Length: uint32(length), LKey: mr.lkey}, nil
+	return invalid(op, "%d bytes do not fit an SGE's 32 bits; split them, as helpers.WriteWRs and ReadWRs do", length)
 }
 
 // All returns the whole region as a buffer for a request. If the region is closed,
@@ -231,9 +230,6 @@ func (mr *MR) Query() (MRAttr, error) {
 	return query(&mr.res, "query MR", func() (MRAttr, error) {
 		var a verbs.EFAMRAttr
 		err := verbs.EFAQueryMR(mr.raw, &a, sizeOf(&a))
-		if errors.Is(err, syscall.EPROTONOSUPPORT) { // how the kernel refuses a method that it does not know
-			err = fmt.Errorf("%w: %s", errors.ErrUnsupported, causeOldDriver)
-		}
 		return MRAttr{Valid: a.ICIDValidity, RecvICID: a.RecvICID, RDMAReadICID: a.RDMAReadICID, RDMARecvICID: a.RDMARecvICID}, err
 	})
 }
@@ -249,7 +245,7 @@ func (mr *MR) Control(f func(*verbs.MR) error) error {
 func (mr *MR) Close() error {
 	mr = orClosed(mr)
 	return mr.res.close(func() error {
-		mr.alive.Store(false)
+		atomic.StoreUint64(&mr.bound, 0)
 		err := verbs.DeregMR(mr.raw)
 		if unlessLost(err) != nil {
 			return err
@@ -260,7 +256,7 @@ func (mr *MR) Close() error {
 			return nil
 		}
 		held.pinner.Unpin()
-		lockedBytes.Add(-held.locked)
+		memlock.Add(-held.locked)
 		return nil
 	})
 }

@@ -86,9 +86,9 @@ func TestRemoteAccessFollowsTheDevice(t *testing.T) {
 	eachPlatform(t, func(t *testing.T, r rig) {
 		pd := r.node(0, efatest.Config{}).PD
 		// A target needs nothing of its library.
-		for access, first := range map[efa.AccessFlags]generation{efa.AccessRemoteRead: p4d, efa.AccessRemoteWrite: p5} {
+		for access, needs := range map[efa.AccessFlags]ability{efa.AccessRemoteRead: reads, efa.AccessRemoteWrite: writes} {
 			mr, err := pd.RegMR(make([]byte, 8), efa.AccessLocalWrite|access)
-			if !r.supports(err, feature{0, first}) {
+			if !r.supports(err, feature{0, needs}) {
 				require.ErrorContains(t, err, "and later instance types")
 			}
 			require.NoError(t, mr.Close())
@@ -118,11 +118,13 @@ func TestThePageBudgetIsToldFromTheLockedMemoryLimit(t *testing.T) {
 		return
 	}
 	require.NoError(t, syscall.Setrlimit(unix.RLIMIT_MEMLOCK, &syscall.Rlimit{Cur: limit, Max: limit}))
+	dropCapabilities(t)
 	r, mem := newest(t), mapMemory(t, -1, limit, unix.PROT_READ)
 	roomy, tight := efatest.Own(r.open(0).AllocPD())(t), efatest.Own(r.open(1).AllocPD())(t)
 
 	all := efatest.Own(roomy.RegMR(mem, 0))(t)
-	refused(t, second(roomy.RegMR(mem[:1], 0)), syscall.ENOMEM, "cannot allocate memory: this process may lock only 64 KiB", "ulimit -l unlimited")
+	refused(t, second(roomy.RegMR(mem[:1], 0)), syscall.ENOMEM, "cannot allocate memory: this process may lock only 64 KiB", "would need 68 KiB",
+		"again for each device", "ulimit -l unlimited")
 	require.NoError(t, all.Close())
 	efatest.Own(tight.RegMR(mem[:1], 0))(t)
 	refused(t, second(tight.RegMR(mem[:1], 0)), syscall.ENOMEM, "cannot allocate memory: the device's budget of pages", "huge pages")
@@ -161,7 +163,7 @@ func TestRegionInADMABuf(t *testing.T) {
 		const iova = 1<<40 + 5
 		offset := uint64(pageSize + 5)
 		mr, err := b.PD.RegDMABufMR(fd, offset, 100, iova, efa.AccessLocalWrite, "owner")
-		if !r.supports(err, dmaBufMR) {
+		if !r.orSkip().supports(err, dmaBufMR) {
 			return
 		}
 		efatest.Own(mr, err)(t)

@@ -10,13 +10,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 func TestDevicesAreListedInOrder(t *testing.T) {
@@ -74,7 +75,7 @@ func TestOpenWithNoDevice(t *testing.T) {
 	require.Empty(t, efatest.Must(efa.Devices())(t))
 	require.Empty(t, efatest.Must(efa.AllDevices())(t))
 	for _, name := range []string{"", "efa_0"} {
-		refused(t, second(efa.Open(name)), efa.ErrNoDevice, efa.WhyNoDevice(os.DirFS("/")))
+		refused(t, second(efa.Open(name)), efa.ErrNoDevice, "has no EFA device")
 	}
 }
 
@@ -108,16 +109,33 @@ func dropCapabilities(t *testing.T) {
 }
 
 func TestWhyNoDeviceNamesTheFirstMissingStep(t *testing.T) {
-	const ena, card = "sys/bus/pci/devices/0000:00:05.0/", "sys/bus/pci/devices/0000:55:00.0/"
-	root := fstest.MapFS{}
-	for _, step := range []struct{ file, content, want string }{
-		{ena + "modalias", "pci:v00001D0Fd0000EC20sv00001D0F", "has no EFA device"},
-		{card + "modalias", "pci:v00001D0Fd0000EFA2sv00001D0F", "modprobe efa"},
-		{card + "infiniband/rdmap85s0/node_guid", "", "no uverbs file"},
-		{"dev/infiniband/uverbs0", "", "install its efa provider"},
-	} {
-		root[step.file] = &fstest.MapFile{Data: []byte(step.content)}
-		require.Contains(t, efa.WhyNoDevice(root), step.want)
+	root := t.TempDir()
+	defer func(old string) { *efa.DeviceFiles = old }(*efa.DeviceFiles)
+	*efa.DeviceFiles = filepath.Join(root, "dev")
+	write := func(path, text string) {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(root, path), []byte(text), 0o600))
+	}
+	const ena, card = "bus/pci/devices/0000:00:05.0/", "bus/pci/devices/0000:55:00.0/"
+	write(ena+"vendor", "0x1d0f")
+	write(ena+"device", "0xec20")
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "has no EFA device")
+	write(card+"vendor", "0x1d0f")
+	write(card+"device", "0xefa2")
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "modprobe efa")
+	write("class/infiniband/rdmap85s0/node_guid", "")
+	require.NoError(t, os.Symlink(filepath.Join(root, card), filepath.Join(root, "class/infiniband/rdmap85s0/device")))
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "no uverbs file")
+	write("dev/uverbs0", "")
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "install its efa provider")
+}
+
+func TestAnotherMakersCardThatCannotBeOpenedIsNoReason(t *testing.T) {
+	other := efatest.Profiles("p6")
+	other[0].NotEFA, other[0].Inaccessible = true, true
+	if efatest.OwnFabric(t, efasim.Config{Devices: other}) {
+		require.Empty(t, efatest.Must(efa.Devices())(t))
+		refused(t, second(efa.Open("")), efa.ErrNoDevice, "has no EFA device")
 	}
 }
 

@@ -15,7 +15,7 @@ func (c *Context) AllocPD() (*PD, error) {
 	pd := &PD{ctx: orClosed(c)}
 	err := pd.res.create(opAllocPD, "PD", []*resource{&pd.ctx.res}, func() (err error) {
 		pd.raw, err = verbs.AllocPD(pd.ctx.raw)
-		return err
+		return atLimit(opAllocPD, err, pd.ctx.attr.MaxPD, "PD")
 	})
 	if err != nil {
 		return nil, err

@@ -15,8 +15,8 @@ const (
 
 	// spinFor covers a round trip between two hosts, so that a reply costs no sleep.
 	spinFor = 50 * time.Microsecond
-	// longestNap bounds the delay that Wait adds on a device with no notifications.
-	longestNap = time.Millisecond
+	// longestSleep bounds the delay that Wait adds on a device with no notifications.
+	longestSleep = time.Millisecond
 )
 
 // Poll moves up to len(dst) completions into dst and returns their number, which is
@@ -24,14 +24,13 @@ const (
 // blocks. Completions come in any order, and a failed request is a completion, not an
 // error of Poll: check each with [WC.Err].
 func (cq *CQ) Poll(dst []WC) (n int, err error) {
-	cq = orClosed(cq)
+	if cq == nil || cq.res.isCopy() {
+		return 0, orClosed(cq).res.closedError(opPoll)
+	}
 	cq.mu.Lock()
-	switch {
-	case !cq.pollable || len(cq.backlog) > 0 || len(dst) == 0:
+	if !cq.pollable || len(cq.backlog) > 0 || len(dst) == 0 {
 		n, err = cq.pollBacklog(dst)
-	case cq.queue.Direct():
-		n = cq.queue.Pull(completions(dst))
-	default:
+	} else {
 		var errno syscall.Errno
 		if n, errno = cq.queue.Poll(completions(dst)); errno != 0 {
 			err = failed(opPoll, errno)
@@ -69,9 +68,9 @@ func (cq *CQ) checkPollable(op string) error {
 	return nil
 }
 
-// stash moves up to limit completions from the ring to the backlog, and returns how
+// readAhead moves up to limit completions from the ring to the backlog, and returns how
 // many of a dead QP it dropped on the way. The caller holds cq.mu.
-func (cq *CQ) stash(limit int) (dropped uint32) {
+func (cq *CQ) readAhead(limit int) (dropped uint32) {
 	var one [1]WC
 	for i := 0; i < limit && cq.pollable; i++ {
 		switch n, errno := cq.queue.Poll(completions(one[:])); {
@@ -86,13 +85,13 @@ func (cq *CQ) stash(limit int) (dropped uint32) {
 	return dropped
 }
 
-// settle tells the poster of ledger what has completed, and returns its room. The
+// refresh tells the poster of queue what has completed, and returns its room. The
 // caller holds the QP's lock.
-func (cq *CQ) settle(ledger *work.Ledger) int {
+func (cq *CQ) refresh(queue *work.Queue) int {
 	cq.mu.Lock()
-	ledger.Settle()
+	queue.Refresh()
 	cq.mu.Unlock()
-	return int(ledger.Room())
+	return int(queue.Room())
 }
 
 // Wait is Poll that waits for at least one completion. It spins for a moment and then
@@ -132,20 +131,16 @@ func (cq *CQ) Wait(ctx context.Context, dst []WC) (int, error) {
 
 // sleep returns when the CQ may have a completion.
 func (cq *CQ) sleep(ctx context.Context, waited time.Duration) error {
-	if cq.own != nil {
-		return cq.res.await(ctx, opWait, cq.own.events, cq.armAndLook)
+	if cq.beforeSleep != nil {
+		return cq.res.await(ctx, opWait, cq.own.events, cq.beforeSleep)
 	}
-	select {
-	case <-time.After(min(waited/2, longestNap)):
-	case <-cq.closing:
-	case <-ctx.Done():
-	}
+	time.Sleep(min(waited/2, longestSleep))
 	return nil
 }
 
-// armAndLook arms the CQ and then looks once more, since a completion from before the
+// armAndPoll arms the CQ and then polls once more, since a completion from before the
 // arm raises no event. What it finds goes to the backlog, for the next Poll.
-func (cq *CQ) armAndLook() (bool, error) {
+func (cq *CQ) armAndPoll() (bool, error) {
 	for {
 		if woken, err := cq.own.take(); err != nil {
 			return false, err
@@ -161,7 +156,7 @@ func (cq *CQ) armAndLook() (bool, error) {
 	if err := cq.queue.Arm(); err != nil {
 		return false, err
 	}
-	dropped := cq.stash(1)
+	dropped := cq.readAhead(1)
 	return dropped > 0 || len(cq.backlog) > 0, nil
 }
 
@@ -169,7 +164,9 @@ func (cq *CQ) armAndLook() (bool, error) {
 // (ibv_req_notify_cq). Completions that are already there raise none, so Poll until
 // the CQ is empty before [CompChannel.Next].
 func (cq *CQ) Notify() error {
-	cq = orClosed(cq)
+	if cq == nil || cq.res.isCopy() {
+		return orClosed(cq).res.closedError(opNotify)
+	}
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	switch {

@@ -16,10 +16,15 @@ const (
 // be reused at once; the memory that their SGEs name belongs to the device until
 // the completion is polled. SRD keeps no order, within a batch or between batches.
 //
+// A batch costs least when its requests have one destination and operation, and one SGE
+// each. A send of no bytes goes inline, and its SGEs are not read.
+//
 // A batch that does not fit now gives [ErrQueueFull], and a request that is at
 // fault a [*PostError]. A slot comes back when its completion is polled.
 func (qp *QP) PostSend(wrs ...SendWR) (err error) {
-	qp = orClosed(qp)
+	if qp == nil || qp.res.isCopy() {
+		return orClosed(qp).res.closedError(opPostSend)
+	}
 	qp.mu.Lock()
 	if !qp.canSend || !fits(len(wrs), &qp.queues.Sends) {
 		if err := qp.admit(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
@@ -27,20 +32,29 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 			return err
 		}
 	}
-	i, f := qp.rules.flattenPlain(qp.sendBatch, wrs), noFault
-	if i < len(wrs) {
-		i, f = qp.rules.flattenSends(qp.sendBatch, wrs, i)
-	}
-	switch {
-	case f != noFault:
-		err = &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
-	case qp.queues.Direct():
-		qp.queues.PushSends(qp.sendBatch[:len(wrs)])
-	default:
-		err = postFailed(opPostSend, qp.queues.PostSends(qp.sendBatch[:len(wrs)]))
+	if qp.rules.uniform(wrs) {
+		err = postFailed(opPostSend, qp.queues.PostRequests(&qp.rules.last.header, requests(wrs)))
+	} else {
+		err = qp.postVaried(wrs)
 	}
 	qp.mu.Unlock()
 	return err
+}
+
+// postVaried posts a batch that begins on a new route, or else is not uniform.
+func (qp *QP) postVaried(wrs []SendWR) error {
+	p, first := &qp.rules, &wrs[0]
+	if first.list.count == 1 && !p.last.matches(first.Op, &first.Dest, first.Flags, first.Hints) &&
+		p.setRoute(first.Op, &first.Dest, first.Flags, first.Hints) == noFault && p.uniform(wrs) {
+		return postFailed(opPostSend, qp.queues.PostRequests(&p.last.header, requests(wrs)))
+	}
+	if len(wrs) > len(qp.sendBatch) {
+		qp.sendBatch = make([]work.Send, qp.queues.Sends.Depth)
+	}
+	if i, f := p.flattenSends(qp.sendBatch, wrs); f != noFault {
+		return &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
+	}
+	return postFailed(opPostSend, qp.queues.PostRecords(qp.sendBatch[:len(wrs)]))
 }
 
 // PostRecv hands wrs to the device as one batch (ibv_post_recv), under the same
@@ -48,7 +62,9 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 // device uses at most the first 65,535 bytes of a buffer, which is more than any
 // message.
 func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
-	qp = orClosed(qp)
+	if qp == nil || qp.res.isCopy() {
+		return orClosed(qp).res.closedError(opPostRecv)
+	}
 	qp.mu.Lock()
 	if !qp.canRecv || !fits(len(wrs), &qp.queues.Recvs) {
 		if err := qp.admit(opPostRecv, qp.canRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
@@ -56,12 +72,9 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 			return err
 		}
 	}
-	switch i, f := qp.rules.flattenRecvs(qp.recvBatch, wrs); {
-	case f != noFault:
+	if i, f := qp.rules.flattenRecvs(qp.recvBatch, wrs); f != noFault {
 		err = &PostError{Index: i, Err: qp.recvError(f, &wrs[i])}
-	case qp.queues.Direct():
-		qp.queues.PushRecvs(qp.recvBatch[:len(wrs)])
-	default:
+	} else {
 		err = postFailed(opPostRecv, qp.queues.PostRecvs(qp.recvBatch[:len(wrs)]))
 	}
 	qp.mu.Unlock()
@@ -69,7 +82,7 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 }
 
 // fits reports whether n is at least one, and is known to fit.
-func fits(n int, ledger *work.Ledger) bool { return uint(n)-1 < uint(ledger.Room()) }
+func fits(n int, queue *work.Queue) bool { return uint(n)-1 < uint(queue.Room()) }
 
 // SendRoom returns how many more requests PostSend would take now, if the QP is
 // ready to send. It is zero after Close.
@@ -84,24 +97,27 @@ func (qp *QP) RecvRoom() int {
 	return qp.room(&qp.queues.Recvs, qp.recvCQ)
 }
 
-func (qp *QP) room(ledger *work.Ledger, cq *CQ) int {
+func (qp *QP) room(queue *work.Queue, cq *CQ) int {
+	if qp.res.isCopy() {
+		return 0
+	}
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
 	if !qp.alive {
 		return 0
 	}
-	return cq.settle(ledger)
+	return cq.refresh(queue)
 }
 
 // admit says why a queue does not take n more requests, once it has learnt what cq has
 // completed.
-func (qp *QP) admit(op string, ready bool, ledger *work.Ledger, cq *CQ, n int) error {
+func (qp *QP) admit(op string, ready bool, queue *work.Queue, cq *CQ, n int) error {
 	switch {
 	case !ready:
 		return qp.stateError(op)
-	case n > int(ledger.Depth):
-		return invalid(op, "a batch of %d can never fit a queue of %d; split it, or create the QP deeper", n, ledger.Depth)
-	case n > cq.settle(ledger):
+	case n > int(queue.Depth):
+		return invalid(op, "a batch of %d can never fit a queue of %d; split it, or create the QP deeper", n, queue.Depth)
+	case n > cq.refresh(queue):
 		return ErrQueueFull
 	}
 	return nil

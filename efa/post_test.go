@@ -75,6 +75,7 @@ func TestABadSendFailsItsWholeBatch(t *testing.T) {
 		good := efa.Send(1, toB, a.SGE(0, 8))
 		for words, wr := range badSends(r, a, b, toB) {
 			refusedAt(t, a.QP.PostSend(good, good, wr, good), 2, syscall.EINVAL, words)
+			refusedAt(t, a.QP.PostSend(wr), 0, syscall.EINVAL, words)
 			require.Equal(t, a.QP.Cap().MaxSendWR, a.QP.SendRoom(), words)
 		}
 		closed := efatest.Must(a.PD.CreateAH(b.GID))(t)
@@ -139,6 +140,18 @@ func TestAFullQueueTakesMoreOnceCompletionsArePolled(t *testing.T) {
 			require.Equal(t, idRange(lap*1000, depth), sortedIDs(a.Complete(depth)))
 			require.Equal(t, idRange(lap*1000, depth), sortedIDs(b.Complete(depth)))
 		}
+	})
+}
+
+func TestALongVariedBatch(t *testing.T) {
+	newest(t).eachPath(func(t *testing.T, r rig) {
+		const count = 1000
+		a, b, toB := r.pair(efatest.Config{QP: efa.QPConfig{MaxSendWR: count, MaxRecvWR: count}})
+		require.NoError(t, b.QP.PostRecv(recvsInto(b.MR.All(), 0, count)...))
+		require.NoError(t, a.QP.PostSend(numbered(0, count, func(id uint64) efa.SendWR {
+			return operations[id%2].request(id, toB, efa.Remote{}, a.SGE(0, 8))
+		})...))
+		require.Equal(t, idRange(0, count), sortedIDs(a.Complete(count)))
 	})
 }
 

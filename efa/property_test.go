@@ -105,6 +105,7 @@ var actions = map[string]func(*world, step) error{
 	"create AH": func(w *world, s step) error { return w.ahs.add(w.pds.pick(s.Object).CreateAH(w.gids[s.Other%2])) },
 	"create QP": (*world).createQP,
 	"send":      (*world).send,
+	"segments":  (*world).postSegments,
 	"receive":   (*world).receive,
 	"poll":      func(w *world, s step) error { return w.reap(w.cqs.pick(s.Object).Poll, s.Other%20) },
 	"wait": func(w *world, s step) error {
@@ -146,6 +147,17 @@ func (w *world) send(s step) error {
 			wrs = append(wrs, operations[(s.Other+i)%len(operations)].request(id, to, remote, local))
 		}
 		return w.qps.pick(s.Object).PostSend(wrs...)
+	})
+}
+
+func (w *world) postSegments(s step) error {
+	post := []func(*efa.QP, uint64, efa.Dest, efa.Remote, *efa.MR, []efa.Segment) error{(*efa.QP).PostWrites, (*efa.QP).PostReads}[s.Other%2]
+	to := efa.Dest{AH: w.ahs.pick(s.arg()), QPN: w.qps.pick(s.Object + 1).Num()}
+	return w.post(1+s.Other%3, func(ids []uint64) error {
+		segments := numbered(0, len(ids), func(i uint64) efa.Segment {
+			return efa.Segment{Local: s.Size * int(i), Remote: s.Other, Len: s.Size / 4}
+		})
+		return post(w.qps.pick(s.Object), ids[0], to, w.mrs.pick(s.Object+1).Remote(), w.mrs.pick(s.arg()), segments)
 	})
 }
 
@@ -231,8 +243,8 @@ func (w *world) run(steps []step) (unexplained error) {
 	return unexplained
 }
 
-// settle completes all that the surviving QPs have posted, and checks that none of it was lost.
-func (w *world) settle() (err error) {
+// finish completes all that the surviving QPs have posted, and checks that none of it was lost.
+func (w *world) finish() (err error) {
 	efasim.Current().Drain()
 	for _, qp := range w.qps.objects {
 		_ = qp.Modify(efa.QPAttr{State: efa.QPStateErr}, efa.QPAttrState) // it may be closed
@@ -270,7 +282,18 @@ func openObjects(t testing.TB) []efasim.Object {
 
 // A crash or a hang fails by itself. -rapid.seed and -rapid.checks try other sequences.
 func TestRandomUseFromSeveralGoroutines(t *testing.T) {
-	useAtRandom(t, propertyChecks, (*world).settle)
+	efatest.Fabric(t)
+	if flushesAtErr(t) {
+		useAtRandom(t, propertyChecks, (*world).finish)
+	} else {
+		useWithoutFlushes(t, 2)
+	}
+}
+
+// useWithoutFlushes is slow, since each Close waits for a flush that does not come.
+func useWithoutFlushes(t *testing.T, checks int) {
+	delete(actions, "modify") // a reset would wait far longer
+	useAtRandom(t, checks, func(*world) error { return nil })
 }
 
 func useAtRandom(t *testing.T, checks int, finish func(*world) error) {

@@ -34,6 +34,10 @@ type QP struct {
 	granted QPCap
 }
 
+// firstSendRecords is the longest varied batch that a new QP has records for. A deep queue
+// seldom gets one as long as itself.
+const firstSendRecords = 256
+
 // CreateQP makes a queue pair, in state RESET (efadv_create_qp_ex for SRD,
 // ibv_create_qp_ex for UD). [QP.Prepare] readies it.
 func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
@@ -46,7 +50,7 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 	}
 	qp := &QP{ctx: pd.ctx, sendCQ: cfg.SendCQ, recvCQ: cfg.RecvCQ}
 	err := qp.res.create(opCreateQP, "QP", []*resource{&pd.res, &cfg.SendCQ.res, &cfg.RecvCQ.res}, func() error {
-		if err := pd.ctx.settleQPConfig(&cfg); err != nil {
+		if err := pd.ctx.resolveQPConfig(&cfg); err != nil {
 			return err
 		}
 		return qp.open(pd, &cfg)
@@ -60,13 +64,13 @@ func (pd *PD) CreateQP(cfg QPConfig) (*QP, error) {
 func (qp *QP) open(pd *PD, cfg *QPConfig) error {
 	qp.ctx.numbering.Lock()
 	defer qp.ctx.numbering.Unlock()
-	if qp.sendCQ.haunted || qp.recvCQ.haunted {
-		return &Error{Op: opCreateQP, Errno: syscall.EBUSY, Cause: causeHaunted}
+	if qp.sendCQ.stale || qp.recvCQ.stale {
+		return &Error{Op: opCreateQP, Errno: syscall.EBUSY, Cause: causeStaleCQ}
 	}
 	desc := work.QP{Unsolicited: cfg.UnsolicitedWriteRecv}
 	var err error
 	if desc.Raw, desc.Cap, err = createRawQP(pd, cfg); err != nil {
-		return err
+		return atLimit(opCreateQP, err, qp.ctx.attr.MaxQP, "QP")
 	}
 	if err = qp.initQueues(&desc, cfg); err != nil {
 		_ = verbs.DestroyQP(desc.Raw) // the first error says more
@@ -75,11 +79,10 @@ func (qp *QP) open(pd *PD, cfg *QPConfig) error {
 	qp.raw, qp.num, qp.alive = desc.Raw, desc.Raw.QPNum, true
 	qp.qpType, qp.sendOps, qp.rules = cfg.Type, cfg.SendOps, newPostRules(pd, cfg)
 	qp.granted = QPCap{int(desc.Cap.MaxSendWR), int(desc.Cap.MaxRecvWR), cfg.MaxSendSGE, cfg.MaxRecvSGE, cfg.MaxInlineData}
-	qp.sendBatch, qp.recvBatch = make([]work.Send, desc.Cap.MaxSendWR), make([]work.Recv, desc.Cap.MaxRecvWR)
+	qp.sendBatch, qp.recvBatch = make([]work.Send, min(desc.Cap.MaxSendWR, firstSendRecords)), make([]work.Recv, desc.Cap.MaxRecvWR)
 
 	defer qp.lockCQs()()
-	qp.sendCQ.queue.Attach(&qp.queues.Sends, work.Sends)
-	qp.recvCQ.queue.Attach(&qp.queues.Recvs, work.Recvs)
+	qp.queues.Attach(&qp.sendCQ.queue, &qp.recvCQ.queue)
 	qp.ctx.qps.add(qp.raw, qp)
 	return nil
 }

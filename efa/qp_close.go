@@ -16,14 +16,14 @@ import (
 
 const (
 	// How long a flush may make no progress. Close can afford to give up early, as it
-	// sweeps the CQs afterwards; a reset has to refuse.
-	closePatience = 20 * time.Millisecond
-	resetPatience = time.Second
+	// drains the CQs afterwards; a reset has to refuse.
+	closeTimeout = 20 * time.Millisecond
+	resetTimeout = time.Second
 
 	// maxSubCQs is more rings than part 0xefa0 spreads a CQ over.
 	maxSubCQs = 8
 
-	causeHaunted = "the CQ may hold completions of a closed QP, which this rdma-core cannot pass over safely; " +
+	causeStaleCQ = "the CQ may hold completions of a closed QP, which this rdma-core cannot pass over safely; " +
 		"use a new CQ, or rdma-core 59 or later"
 )
 
@@ -36,8 +36,8 @@ func (qp *QP) Close() error {
 		qp.mu.Lock()
 		defer qp.mu.Unlock()
 		qp.alive, qp.canSend, qp.canRecv = false, false, false
-		// Whatever a failed flush leaves behind, destroy sweeps up.
-		left, _ := qp.flush(closePatience)
+		// Whatever a failed flush leaves behind, destroy drains.
+		left, _ := qp.flush(closeTimeout)
 		return qp.destroy(left)
 	})
 }
@@ -49,7 +49,7 @@ func (qp *QP) reset(attr QPAttr, mask QPAttrMask) error {
 	if mask&^QPAttrCurState != QPAttrState {
 		return invalid(opModifyQP, "a move to RESET takes no other attribute; use the mask QPAttrState")
 	}
-	left, err := qp.flush(resetPatience)
+	left, err := qp.flush(resetTimeout)
 	if err != nil {
 		return err
 	}
@@ -63,19 +63,19 @@ func (qp *QP) reset(attr QPAttr, mask QPAttrMask) error {
 	qp.queues.Rewind()
 	for _, cq := range qp.cqs() {
 		cq.mu.Lock()
-		cq.forget(qp.num)
+		cq.discard(qp.num)
 		cq.mu.Unlock()
 	}
 	return nil
 }
 
 // flush moves the QP to ERR and reads its CQs into their backlogs, until all its
-// requests have completed or none has for patience. It returns how many are left.
-func (qp *QP) flush(patience time.Duration) (left uint32, err error) {
+// requests have completed or none has for timeout. It returns how many are left.
+func (qp *QP) flush(timeout time.Duration) (left uint32, err error) {
 	if qp.raw.State == QPStateReset {
 		return 0, nil
 	}
-	sends, recvs := qp.sendCQ.gather(&qp.queues.Sends), qp.recvCQ.gather(&qp.queues.Recvs)
+	sends, recvs := qp.sendCQ.outstanding(&qp.queues.Sends), qp.recvCQ.outstanding(&qp.queues.Recvs)
 	left = sends + recvs
 	if qp.sendCQ == qp.recvCQ {
 		sends = left
@@ -89,8 +89,8 @@ func (qp *QP) flush(patience time.Duration) (left uint32, err error) {
 		return left, err
 	}
 	for progress := time.Now(); ; time.Sleep(20 * time.Microsecond) {
-		expired := time.Since(progress) > patience
-		now := qp.sendCQ.gather(&qp.queues.Sends) + qp.recvCQ.gather(&qp.queues.Recvs)
+		expired := time.Since(progress) > timeout
+		now := qp.sendCQ.outstanding(&qp.queues.Sends) + qp.recvCQ.outstanding(&qp.queues.Recvs)
 		if now == 0 || now == left && expired {
 			return now, nil
 		}
@@ -100,41 +100,42 @@ func (qp *QP) flush(patience time.Duration) (left uint32, err error) {
 	}
 }
 
-// gather empties the ring, and counts the requests of ledger that are still outstanding.
-func (cq *CQ) gather(ledger *work.Ledger) uint32 {
+// outstanding drains the ring, and counts the requests of queue that have not completed.
+func (cq *CQ) outstanding(queue *work.Queue) uint32 {
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	if !cq.pollable {
 		return 0
 	}
-	cq.sweep()
-	return ledger.Outstanding()
+	cq.drain()
+	return queue.Outstanding()
 }
 
-// sweep stashes all that the ring held when it was called, even under a flood.
-func (cq *CQ) sweep() (dropped uint32) {
-	dropped = cq.stash(cq.config.Entries * maxSubCQs)
+// drain moves all that the ring held when it was called to the backlog. It ends even while
+// more completions keep coming.
+func (cq *CQ) drain() (dropped uint32) {
+	dropped = cq.readAhead(cq.config.Entries * maxSubCQs)
 	if cq.own != nil && len(cq.backlog) > 0 {
-		cq.own.events.nudge() // a completion that was taken this early may raise no event
+		cq.own.events.wake() // a completion that was taken this early may raise no event
 	}
 	return dropped
 }
 
-// forget drops a QP's completions from the backlog.
-func (cq *CQ) forget(qpn uint32) {
+// discard drops a QP's completions from the backlog.
+func (cq *CQ) discard(qpn uint32) {
 	cq.backlog = slices.DeleteFunc(cq.backlog, func(wc WC) bool { return wc.QPN == qpn })
 }
 
 // destroy frees the raw QP, which has left requests that the device may flush only
-// now. Their completions are swept out before anyone else polls, or gets its number.
+// now. Their completions are drained before anyone else polls, or gets its number.
 func (qp *QP) destroy(left uint32) error {
 	qp.ctx.numbering.Lock()
 	defer qp.ctx.numbering.Unlock()
-	watched := true
-	if left > 0 && !featureSubCQSweep.inLibrary() {
-		var dismiss func()
-		watched, dismiss = qp.watchSubCQs()
-		defer dismiss()
+	allPolled := true
+	if left > 0 && !featureIdleSubCQs.inLibrary() {
+		var closeIdle func()
+		allPolled, closeIdle = qp.addIdleQPs()
+		defer closeIdle()
 	}
 
 	defer qp.lockCQs()()
@@ -147,27 +148,26 @@ func (qp *QP) destroy(left uint32) error {
 	if err := unlessLost(verbs.DestroyQP(qp.raw)); err != nil {
 		return err
 	}
-	qp.sendCQ.queue.Detach(&qp.queues.Sends, work.Sends)
-	qp.recvCQ.queue.Detach(&qp.queues.Recvs, work.Recvs)
+	qp.queues.Detach(&qp.sendCQ.queue, &qp.recvCQ.queue)
 	qp.sendBatch, qp.recvBatch = nil, nil
 
-	var swept uint32
+	var drained uint32
 	for _, cq := range qp.cqs() {
 		if left > 0 {
-			swept += cq.sweep()
+			drained += cq.drain()
 		}
-		cq.forget(qp.num)
+		cq.discard(qp.num)
 	}
-	if !watched && swept < left {
-		qp.sendCQ.haunted, qp.recvCQ.haunted = true, true
+	if !allPolled && drained < left {
+		qp.sendCQ.stale, qp.recvCQ.stale = true, true
 	}
 	return nil
 }
 
-// watchSubCQs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
-// ring that no QP reports to, so a dead QP's completions would lie in wait for the next
+// addIdleQPs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
+// ring that no QP reports to, so a closed QP's completions would stay there until the next
 // QP. It reports whether the device had QPs enough.
-func (qp *QP) watchSubCQs() (ok bool, dismiss func()) {
+func (qp *QP) addIdleQPs() (ok bool, closeIdle func()) {
 	wanted := 1
 	if qp.ctx.attr.VendorPartID == firstPart {
 		wanted = maxSubCQs
@@ -176,15 +176,15 @@ func (qp *QP) watchSubCQs() (ok bool, dismiss func()) {
 		SendCQ: qp.sendCQ, RecvCQ: qp.recvCQ, Type: QPTypeUD, SendOps: SendOpSend,
 		MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1,
 	}
-	var watchers []*verbs.QP
+	var added []*verbs.QP
 	for range wanted {
 		if raw, _, err := createRawQP(qp.rules.pd, &idle); err == nil {
-			watchers = append(watchers, raw)
+			added = append(added, raw)
 		}
 	}
-	return len(watchers) == wanted, func() {
+	return len(added) == wanted, func() {
 		defer qp.lockCQs()()
-		for _, raw := range watchers {
+		for _, raw := range added {
 			_ = verbs.DestroyQP(raw) // if the device is failing, closing the PD will say so
 		}
 	}

@@ -2,6 +2,7 @@ package efa_test
 
 import (
 	"errors"
+	"os"
 	"syscall"
 	"testing"
 
@@ -14,11 +15,7 @@ import (
 
 // Amazon's documents have a QP's work flushed at the move to ERR, or else at the destroy.
 func flushAtDestroy() efasim.Config {
-	cfg := efasim.Config{FlushAtDestroy: true}
-	for _, p := range emulatedPlatforms {
-		cfg.Devices = append(cfg.Devices, efatest.Profiles(p.name, p.name)...)
-	}
-	return cfg
+	return efasim.Config{FlushAtDestroy: true, Devices: platformProfiles()}
 }
 
 func TestWithFlushAtDestroy(t *testing.T) {
@@ -26,7 +23,7 @@ func TestWithFlushAtDestroy(t *testing.T) {
 		return
 	}
 	t.Run("close", TestCloseWithWorkInFlightSparesTheOtherQPs)
-	t.Run("only QP", TestCloseOfTheOnlyQPLeavesNothingForItsHeir)
+	t.Run("only QP", TestCloseOfTheOnlyQPLeavesNothingForItsSuccessor)
 	t.Run("small CQ", TestCloseWithACQSmallerThanTheQueues)
 	t.Run("out of QPs", func(t *testing.T) { eachPath(t, closeWithNoSpareQP) })
 	t.Run("unread completions", TestResetDiscardsUnreadCompletions)
@@ -112,13 +109,13 @@ func (s *sharedCQ) verifyUse(qp *efa.QP) {
 	require.Equal(s.t, []int{qp.Cap().MaxSendWR, qp.Cap().MaxRecvWR}, []int{qp.SendRoom(), qp.RecvRoom()})
 }
 
-// replaceVictim makes a QP that has the closed victim's number.
+// replaceVictim makes a QP that has the closed victim's slot, and as a rule its number.
 func (s *sharedCQ) replaceVictim() *efa.QP {
-	heir := s.a.NewQP(efa.QPConfig{})
-	if efasim.Current() != nil {
-		require.Equal(s.t, s.victim.Num(), heir.Num())
+	successor := s.a.NewQP(efa.QPConfig{})
+	if efasim.Current() != nil && os.Getenv("EFASIM_QPN") != "new" {
+		require.Equal(s.t, s.victim.Num(), successor.Num())
 	}
-	return heir
+	return successor
 }
 
 func TestCloseWithWorkInFlightSparesTheOtherQPs(t *testing.T) {
@@ -126,11 +123,11 @@ func TestCloseWithWorkInFlightSparesTheOtherQPs(t *testing.T) {
 		s := newSharedCQ(r, 0)
 		s.loadVictim(20)
 		require.NoError(t, s.victim.Close())
-		heir := s.replaceVictim()
+		successor := s.replaceVictim()
 		s.completeUnread(s.a.QP)
 
 		s.verifySurvivor()
-		s.verifyUse(heir)
+		s.verifyUse(successor)
 	})
 }
 
@@ -140,14 +137,14 @@ func TestCloseWithACQSmallerThanTheQueues(t *testing.T) {
 		s.loadVictim(45)
 		refused(t, resetQP(s.victim), syscall.EBUSY, "90 requests cannot be flushed", "CQ is too small")
 		require.NoError(t, s.victim.Close())
-		heir := s.replaceVictim()
+		successor := s.replaceVictim()
 
 		s.verifySurvivor()
-		s.verifyUse(heir)
+		s.verifyUse(successor)
 	})
 }
 
-func TestCloseOfTheOnlyQPLeavesNothingForItsHeir(t *testing.T) {
+func TestCloseOfTheOnlyQPLeavesNothingForItsSuccessor(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		s := newSharedCQ(r, 0)
 		sendCQ, recvCQ := s.a.NewCQ(), s.a.NewCQ()
@@ -156,13 +153,13 @@ func TestCloseOfTheOnlyQPLeavesNothingForItsHeir(t *testing.T) {
 		s.loadVictim(7)
 		require.NoError(t, s.victim.Close())
 
-		// The heir takes the other sub-CQs first, and then those that the victim had.
+		// The successor takes the other sub-CQs first, and then those that the victim had.
 		for range 2 {
-			heir := s.a.NewQP(efa.QPConfig{SendCQ: sendCQ, RecvCQ: recvCQ})
+			successor := s.a.NewQP(efa.QPConfig{SendCQ: sendCQ, RecvCQ: recvCQ})
 			requireEmpty(t, sendCQ)
 			requireEmpty(t, recvCQ)
-			exchangeOne(t, s.a, heir, s.b, s.b.QP, s.toB.AH)
-			exchangeOne(t, s.b, s.b.QP, s.a, heir, s.b.Resolve(s.a).AH)
+			exchangeOne(t, s.a, successor, s.b, s.b.QP, s.toB.AH)
+			exchangeOne(t, s.b, s.b.QP, s.a, successor, s.b.Resolve(s.a).AH)
 		}
 	})
 }
@@ -189,8 +186,8 @@ func closeWithNoSpareQP(t *testing.T, r rig) {
 		refused(t, second(s.a.PD.CreateQP(cfg)), syscall.EBUSY, "completions of a closed QP", "use a new CQ")
 		cfg = efa.QPConfig{SendCQ: spare, RecvCQ: spare}
 	}
-	heir := s.a.NewQP(cfg)
-	exchangeOne(t, s.a, heir, s.b, s.b.QP, s.toB.AH)
+	successor := s.a.NewQP(cfg)
+	exchangeOne(t, s.a, successor, s.b, s.b.QP, s.toB.AH)
 	requireEmpty(t, lonely)
 }
 
@@ -206,6 +203,7 @@ func TestResetDiscardsUnreadCompletions(t *testing.T) {
 }
 
 func TestResetWithWorkInFlightSparesTheOtherQPs(t *testing.T) {
+	needFlushAtErr(t)
 	eachPath(t, func(t *testing.T, r rig) {
 		s := newSharedCQ(r, 0)
 		for _, count := range []int{20, 120, 3} { // the second passes the end of the ring
@@ -225,7 +223,7 @@ func TestResetWithWorkInFlightSparesTheOtherQPs(t *testing.T) {
 func TestCloseDiscardsUnreadUnsolicitedWrites(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		cfg := efa.QPConfig{UnsolicitedWriteRecv: true}
-		if !r.takesQP(cfg, unsolicited) {
+		if !r.orSkip().takesQP(cfg, unsolicited) {
 			return
 		}
 		s := newSharedCQ(r, 0)
@@ -262,6 +260,7 @@ func TestTheDeviceLeavesBuffersAloneAfterClose(t *testing.T) {
 }
 
 func TestTheErrorStateFlushesRequests(t *testing.T) {
+	needFlushAtErr(t)
 	eachPath(t, func(t *testing.T, r rig) {
 		a, _, toB := r.pair(efatest.Config{})
 		require.NoError(t, a.QP.PostRecv(efa.Recv(1, a.MR.All())))

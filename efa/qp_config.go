@@ -53,8 +53,8 @@ const (
 	writeOps     = SendOpRDMAWrite | SendOpRDMAWriteWithImm
 )
 
-// settleQPConfig fills in the defaults, and refuses what the device or libefa would.
-func (c *Context) settleQPConfig(cfg *QPConfig) error {
+// resolveQPConfig fills in the defaults, and refuses what the device or libefa would.
+func (c *Context) resolveQPConfig(cfg *QPConfig) error {
 	const op = opCreateQP
 	cfg.Type = cmp.Or(cfg.Type, QPTypeSRD)
 	switch {
@@ -66,7 +66,7 @@ func (c *Context) settleQPConfig(cfg *QPConfig) error {
 		return invalid(op, "one CQ is Direct and the other is not; create both alike")
 	}
 	cfg.SendOps = cmp.Or(cfg.SendOps, c.defaultOps(cfg.Type))
-	err := cmp.Or(c.settleRequestSize(op, cfg), c.requireOps(op, cfg.Type, cfg.SendOps), c.requireAll(op,
+	err := cmp.Or(c.resolveRequestSize(op, cfg), c.requireOps(op, cfg.Type, cfg.SendOps), c.requireAll(op,
 		need{cfg.SL != 0, &featureServiceLevel}, need{cfg.UnsolicitedWriteRecv, &featureUnsolicited},
 		need{cfg.ProcessingHints, &featureHints}))
 	if err != nil {
@@ -83,8 +83,8 @@ func (c *Context) settleQPConfig(cfg *QPConfig) error {
 	return within(op, bound{"MaxSendWR", cfg.MaxSendWR, 1, maxSend}, bound{"MaxRecvWR", cfg.MaxRecvWR, 1, maxRecv})
 }
 
-// settleRequestSize does that for the fields on which the greatest depths depend.
-func (c *Context) settleRequestSize(op string, cfg *QPConfig) error {
+// resolveRequestSize does that for the fields on which the greatest depths depend.
+func (c *Context) resolveRequestSize(op string, cfg *QPConfig) error {
 	cfg.MaxSendSGE, cfg.MaxRecvSGE = cmp.Or(cfg.MaxSendSGE, 1), cmp.Or(cfg.MaxRecvSGE, 1)
 	maxInline := min(max(c.efa.InlineBufSize, c.efa.InlineBufSizeEx), work.MaxInline)
 	err := c.requireAll(op, need{cfg.InlineWrite, &featureWrite}, need{c.isWide(cfg), &featureWideRequests})
@@ -147,7 +147,7 @@ func (c *Context) MaxRQDepth(cfg QPConfig) (int, error) {
 func (c *Context) queryDepth(op string, cfg *QPConfig, verb func(*Context, *QPConfig) (int, error)) (int, error) {
 	c = orClosed(c)
 	return query(&c.res, op, func() (int, error) {
-		if err := c.settleRequestSize(op, cfg); err != nil {
+		if err := c.resolveRequestSize(op, cfg); err != nil {
 			return 0, err
 		}
 		return verb(c, cfg)
@@ -162,7 +162,7 @@ func (c *Context) maxSQDepth(cfg *QPConfig) (int, error) {
 	return verbs.EFAGetMaxSQDepth(c.raw, &attr, sizeOf(&attr))
 }
 
-// newPostRules puts a settled cfg in the form that a post checks.
+// newPostRules puts a resolved cfg in the form that a post checks.
 func newPostRules(pd *PD, cfg *QPConfig) postRules {
 	c := pd.ctx
 	rules := postRules{

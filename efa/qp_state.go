@@ -53,8 +53,12 @@ func (r RNRRetry) MarshalText() ([]byte, error) { return []byte(r.String()), nil
 // UnmarshalText reads what MarshalText wrote, in either letter case, and 7 as RNRForever.
 func (r *RNRRetry) UnmarshalText(text []byte) error {
 	const op = "parse RNR retry"
+	if len(text) > maxText {
+		return tooLong(op, len(text))
+	}
+	word := strings.TrimSpace(string(text))
 	for value := range rnrNever + 1 {
-		if word := strings.TrimSpace(string(text)); strings.EqualFold(word, value.String()) || value == RNRForever && word == "7" {
+		if strings.EqualFold(word, value.String()) || value == RNRForever && word == "7" {
 			return store(op, r, value)
 		}
 	}

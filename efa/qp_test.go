@@ -2,6 +2,7 @@ package efa_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"runtime"
 	"syscall"
@@ -85,9 +86,10 @@ func TestQPConfigRefusals(t *testing.T) {
 			cfg.SendCQ, cfg.RecvCQ = n.CQ, n.CQ
 			return second(n.PD.CreateQP(cfg))
 		}
+		mostRecvs := efatest.Must(n.Dev.QueryEFADevice())(t).MaxRQWR / 2
 		for words, cfg := range map[string]efa.QPConfig{
 			"MaxSendWR is -1": {MaxSendWR: -1}, "MaxSendWR is 4294967297": {MaxSendWR: 1<<32 + 1}, "MaxSendWR is 8192": {MaxSendWR: 8192},
-			"MaxRecvWR is -1": {MaxRecvWR: -1}, "MaxRecvWR is 20000; use 1 to 16384": {MaxRecvWR: 20000, MaxRecvSGE: 2},
+			"MaxRecvWR is -1": {MaxRecvWR: -1}, fmt.Sprint("; use 1 to ", mostRecvs): {MaxRecvWR: mostRecvs + 1, MaxRecvSGE: 2},
 			"MaxSendSGE is 3; use 1 to 2": {MaxSendSGE: 3}, "MaxRecvSGE is 4; use 1 to 3": {MaxRecvSGE: 4}, "MaxRecvSGE is -1": {MaxRecvSGE: -1},
 			"MaxInlineData is -1": {MaxInlineData: -1}, "MaxInlineData is 81": {MaxInlineData: 81},
 		} {
@@ -231,7 +233,7 @@ func TestRingLayoutsPointAtTheRings(t *testing.T) {
 		exchangeOne(t, a, a.QP, b, b.QP, toB.AH)
 		exchangeOne(t, b, b.QP, a, a.QP, b.Resolve(a).AH)
 
-		if sq, rq, err := a.QP.QueryWQs(); r.supports(err, ringLayouts) {
+		if sq, rq, err := a.QP.QueryWQs(); r.orSkip().supports(err, ringLayouts) {
 			require.Equal(t, []int{64, 32, 16, 64}, []int{sq.EntrySize, sq.Entries, rq.EntrySize, rq.Entries})
 			require.Positive(t, sq.MaxBatch)
 			require.Equal(t, []uint32{1, 1}, []uint32{peek[uint32](sq.Doorbell), peek[uint32](rq.Doorbell)})
@@ -251,8 +253,8 @@ func TestDataOrder(t *testing.T) {
 	eachPlatform(t, func(t *testing.T, r rig) {
 		qp := r.node(0, efatest.Config{}).QP
 		for _, o := range operations {
-			if order, err := qp.QueryDataOrder(o.op); r.supports(err, dataOrder) {
-				require.Equal(t, efa.DataOrder{Aligned128: r.generation >= p5 && runtime.GOARCH == "amd64"}, order)
+			if order, err := qp.QueryDataOrder(o.op); r.orSkip().supports(err, dataOrder) {
+				require.Equal(t, efa.DataOrder{Aligned128: r.profile.DataInOrder && runtime.GOARCH == "amd64"}, order)
 			}
 		}
 		refused(t, second(qp.QueryDataOrder(200)), syscall.EINVAL, "Op(200) is not an operation")

@@ -1,8 +1,10 @@
 package efa_test
 
 import (
+	"bytes"
 	"encoding/hex"
 	"math"
+	"runtime"
 	"syscall"
 	"testing"
 
@@ -94,5 +96,21 @@ func TestRNRRetryText(t *testing.T) {
 	require.Equal(t, "invalid", efa.RNRRetries(256+3).String())
 	for _, text := range []string{"8", "-1", "invalid", ""} {
 		refused(t, new(efa.RNRRetry).UnmarshalText([]byte(text)), syscall.EINVAL, "is not 0 to 6")
+	}
+}
+
+func TestLongInputIsRefusedWithoutACopy(t *testing.T) {
+	long := bytes.Repeat([]byte{0x80}, 32<<20)
+	text := string(long)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	errs := []error{
+		new(efa.GID).UnmarshalText(long), second(efa.ParseGID(text)), new(efa.RNRRetry).UnmarshalText(long),
+		new(efa.Remote).UnmarshalBinary(long), second(efa.Open(text)),
+	}
+	runtime.ReadMemStats(&after)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
+	for _, err := range errs {
+		require.ErrorContains(t, err, "has 33554432 bytes")
 	}
 }

@@ -16,10 +16,20 @@ const remoteSize = 20
 
 // Slice returns the length bytes of r from offset on.
 func (r Remote) Slice(offset, length int) (Remote, error) {
-	if err := checkRange("slice remote range", offset, length, r.Len); err != nil {
-		return Remote{}, err
+	return r.slice(offset, length, sliceError)
+}
+
+// slice takes refuse for the reason that MR.sge does.
+func (r Remote) slice(offset, length int, refuse func(int, int, uint64) error) (_ Remote, err error) {
+	if offset|length >= 0 && uint64(offset)+uint64(length) <= r.Len {
+		return Remote{r.Addr + uint64(offset), uint64(length), r.RKey}, nil
 	}
-	return Remote{Addr: r.Addr + uint64(offset), Len: uint64(length), RKey: r.RKey}, nil
+	err = refuse(offset, length, r.Len)
+	return
+}
+
+func sliceError(offset, length int, size uint64) error {
+	return rangeError("slice remote range", offset, length, size)
 }
 
 // MarshalBinary returns 20 bytes: Addr, Len and RKey, each big-endian.
@@ -40,10 +50,11 @@ func (r *Remote) UnmarshalBinary(data []byte) error {
 	return store(op, r, got)
 }
 
-// checkRange refuses a range that does not lie within size bytes.
-func checkRange(op string, offset, length int, size uint64) error {
-	if offset < 0 || length < 0 || uint64(offset)+uint64(length) > size {
-		return invalid(op, "%d bytes at offset %d do not lie within the region's %d bytes", length, offset, size)
-	}
-	return nil
+// inRange reports whether length bytes at offset lie within size bytes.
+func inRange(offset, length int, size uint64) bool {
+	return offset|length >= 0 && uint64(offset)+uint64(length) <= size
+}
+
+func rangeError(op string, offset, length int, size uint64) error {
+	return invalid(op, "%d bytes at offset %d do not lie within the region's %d bytes", length, offset, size)
 }

@@ -141,7 +141,8 @@ func (wr *SendWR) set(id uint64, op Op, dest Dest, remote Remote, local SGE) {
 	if wr != nil {
 		wr.ID, wr.Op, wr.Imm, wr.Flags, wr.Hints = id, op, 0, SendSignaled, 0
 		wr.Dest, wr.Inline, wr.Remote = dest, nil, remote
-		wr.list.count, wr.list.sges = 1, [work.MaxRecvSGEs]SGE{local}
+		wr.list.count, wr.list.sges[0] = 1, local
+		*(*[work.MaxRecvSGEs - 1]SGE)(wr.list.sges[1:]) = [work.MaxRecvSGEs - 1]SGE{}
 	}
 }
 

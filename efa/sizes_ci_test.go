@@ -14,10 +14,8 @@ const (
 	propertyChecks = 50
 )
 
-// It is slow, since each Close waits for a flush that does not come.
 func TestRandomUseWithFlushAtDestroy(t *testing.T) {
 	if efatest.OwnFabric(t, flushAtDestroy()) {
-		delete(actions, "modify") // a reset would wait far longer
-		useAtRandom(t, 8, func(*world) error { return nil })
+		useWithoutFlushes(t, 8)
 	}
 }

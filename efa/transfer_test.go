@@ -244,7 +244,7 @@ func TestInlineSend(t *testing.T) {
 func TestWideRequestsInlineMore(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		cfg := efa.QPConfig{MaxInlineData: 80}
-		if r.takesQP(cfg, wideRequests) {
+		if r.orSkip().takesQP(cfg, wideRequests) {
 			a, b, toB := r.pair(efatest.Config{QP: cfg})
 			sendInline(t, a, b, efa.Send(2, toB), 80)
 			sendInline(t, a, b, efa.Send(2, toB), 33)
@@ -256,7 +256,7 @@ func TestWideRequestsInlineMore(t *testing.T) {
 func TestInlineWrite(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		cfg := efa.QPConfig{InlineWrite: true}
-		if !r.takesQP(cfg, rdmaWrite, wideRequests) {
+		if !r.orSkip().takesQP(cfg, rdmaWrite, wideRequests) {
 			return
 		}
 		a, b, toB := r.pair(efatest.Config{QP: cfg})
@@ -273,7 +273,7 @@ func TestInlineWrite(t *testing.T) {
 func TestProcessingHints(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		cfg := efa.QPConfig{ProcessingHints: true, MaxInlineData: 8}
-		if r.takesQP(cfg, hints) {
+		if r.orSkip().takesQP(cfg, hints) {
 			a, b, toB := r.pair(efatest.Config{QP: cfg})
 			wr := efa.Send(2, toB)
 			wr.Hints = efa.HintBurstPPSSensitive
@@ -284,7 +284,10 @@ func TestProcessingHints(t *testing.T) {
 
 func TestServiceLevel(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
-		if cfg := (efa.QPConfig{SL: 8}); r.takesQP(cfg, serviceLevel) {
+		if efatest.Release(t) >= serviceLevel.release && !r.can(serviceLevel) {
+			t.Skip("needs a driver that takes a service level")
+		}
+		if cfg := (efa.QPConfig{SL: lowLatencySL}); r.orSkip().takesQP(cfg, serviceLevel) {
 			a, b, toB := r.pair(efatest.Config{QP: cfg})
 			exchangeOne(t, a, a.QP, b, b.QP, toB.AH)
 		}
@@ -333,7 +336,7 @@ func (r rig) takesCQ(cfg efa.CQExConfig, features ...feature) bool {
 func TestReplyToAnUnknownSenderByItsGID(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
 		cfg := efa.CQExConfig{SGID: true}
-		if !r.takesCQ(cfg) {
+		if !r.orSkip().takesCQ(cfg, senderGID) {
 			return
 		}
 		a, b := r.node(0, efatest.Config{}), r.node(1, efatest.Config{CQEx: &cfg})
@@ -363,7 +366,7 @@ func TestUnsolicitedWritesUseNoReceive(t *testing.T) {
 			cfg.CQEx = &efa.CQExConfig{Unsolicited: true}
 			r.takesCQ(*cfg.CQEx, unsolicited)
 		}
-		if !r.takesQP(cfg.QP, unsolicited) {
+		if !r.orSkip().takesQP(cfg.QP, unsolicited) {
 			return
 		}
 		a, b, toB := r.pair(cfg)

@@ -23,7 +23,7 @@ func asleep() (count int) {
 	stacks := make([]byte, 4<<20)
 	for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
 		state, _, _ := strings.Cut(stack, "\n")
-		if (strings.Contains(state, "[IO wait") || strings.Contains(state, "[select")) && strings.Contains(stack, "verbs/efa.(*") {
+		if (strings.Contains(state, "[IO wait") || strings.Contains(state, "[select") || strings.Contains(state, "[sleep")) && strings.Contains(stack, "verbs/efa.(*") {
 			count++
 		}
 	}
@@ -142,6 +142,30 @@ func TestWaitWakesWhileAnotherQPOfItsCQCloses(t *testing.T) {
 	})
 }
 
+func TestWaitAllocatesNothingWithNoDeadline(t *testing.T) {
+	eachSleep(t, func(t *testing.T, r rig) {
+		a, b, toB := r.pair(efatest.Config{})
+		const rounds = 5
+		require.NoError(t, b.QP.PostRecv(recvsInto(b.MR.All(), 0, rounds+1)...))
+		asked, wcs := make(chan struct{}), make([]efa.WC, 1)
+		defer close(asked)
+		var err error
+		go func() {
+			for range asked {
+				time.Sleep(2 * time.Millisecond) // past the spin
+				if a.QP.PostSend(efa.Send(0, toB)) != nil {
+					_ = errors.Join(b.QP.Close(), b.CQ.Close()) // which fails the wait
+				}
+			}
+		}()
+		require.Zero(t, testing.AllocsPerRun(rounds, func() {
+			asked <- struct{}{}
+			err = errors.Join(err, second(b.CQ.Wait(context.Background(), wcs))) //nolint:usetesting // one that can end costs an AfterFunc
+		}))
+		require.NoError(t, err)
+	})
+}
+
 func TestWaitRefusesWhatCouldNeverReturn(t *testing.T) {
 	cq := newest(t).node(0, efatest.Config{}).CQ
 	refused(t, second(cq.Wait(t.Context(), nil)), syscall.EINVAL, "dst is empty")
@@ -165,7 +189,7 @@ func TestAChannelTellsWhichCQHasACompletion(t *testing.T) {
 		var qps []*efa.QP
 		for range 2 {
 			cq, err := r.createCQ(b.Dev, efa.CQConfig{Channel: channel})
-			if !r.supports(err, channels) {
+			if !r.orSkip().supports(err, channels) {
 				return
 			}
 			qps = append(qps, b.NewQP(efa.QPConfig{SendCQ: efatest.Own(cq, err)(t), RecvCQ: cq}))

@@ -1,11 +1,6 @@
 package efa
 
-import (
-	"unsafe"
-
-	"github.com/efa-go/verbs"
-	"github.com/efa-go/verbs/internal/work"
-)
+import "github.com/efa-go/verbs"
 
 // WC is a work completion (struct ibv_wc). A field that the completion does not
 // have, or that its CQ was created without, is zero.
@@ -61,11 +56,3 @@ func (wc *WC) StatusText() string {
 	}
 	return status.String()
 }
-
-// completions lets package hand fill the caller's slice in place.
-func completions(wcs []WC) []work.Completion {
-	return *(*[]work.Completion)(unsafe.Pointer(&wcs))
-}
-
-// This fails to compile if the two layouts differ in length or in their last field.
-var _ [unsafe.Sizeof(WC{})][unsafe.Offsetof(WC{}.Unsolicited)]byte = [unsafe.Sizeof(work.Completion{})][unsafe.Offsetof(work.Completion{}.Unsolicited)]byte{}

@@ -12,60 +12,98 @@ enum { CHUNK = 64 };
 
 _Static_assert(sizeof(((struct hand_recv *)0)->sges) == 3 * sizeof(struct ibv_sge), "a receive holds three SGEs");
 
-// Starts a request, and returns the first of its local buffers.
-static inline struct hand_buffer *begin(struct ibv_qp_ex *qp, struct hand_send *r)
-{
-	struct hand_buffer *remote = r->buffers;
-
-	switch (r->kind & HAND_KIND_MASK & ~HAND_INLINE) {
-	case HAND_SEND:
-		ibv_wr_send(qp);
-		return r->buffers;
-	case HAND_SEND | HAND_IMM:
-		ibv_wr_send_imm(qp, htobe32(r->imm));
-		return r->buffers;
-	case HAND_WRITE:
-		ibv_wr_rdma_write(qp, remote->key, remote->addr);
-		break;
-	case HAND_WRITE | HAND_IMM:
-		ibv_wr_rdma_write_imm(qp, remote->key, remote->addr, htobe32(r->imm));
-		break;
-	default:
-		ibv_wr_rdma_read(qp, remote->key, remote->addr);
-	}
-	return remote + 1;
-}
-
-void hand_post_send(struct hand_qp *queue, struct hand_send *batch, size_t n)
+static inline struct ibv_qp_ex *start_batch(struct hand_qp *queue)
 {
 	struct ibv_qp_ex *qp = (struct ibv_qp_ex *)queue->qp_ex;
 
 	ibv_wr_start(qp);
 	qp->wr_flags = IBV_SEND_SIGNALED;
+	return qp;
+}
+
+static inline void begin_request(struct ibv_qp_ex *qp, uint8_t kind, uint64_t id, uint32_t imm, uint32_t rkey, uint64_t remote)
+{
+	qp->wr_id = id;
+	switch (kind & HAND_KIND_MASK & ~HAND_INLINE) {
+	case HAND_WRITE:
+		ibv_wr_rdma_write(qp, rkey, remote);
+		break;
+	case HAND_WRITE | HAND_IMM:
+		ibv_wr_rdma_write_imm(qp, rkey, remote, htobe32(imm));
+		break;
+	case HAND_READ:
+		ibv_wr_rdma_read(qp, rkey, remote);
+		break;
+	case HAND_SEND:
+		ibv_wr_send(qp);
+		break;
+	default:
+		ibv_wr_send_imm(qp, htobe32(imm));
+		break;
+	}
+}
+
+static inline void end_request(struct hand_qp *queue, struct ibv_qp_ex *qp, uintptr_t ah, const struct hand_head *head)
+{
+	ibv_wr_set_ud_addr(qp, (struct ibv_ah *)ah, head->qpn, head->qkey);
+	if (head->hints)
+		efadv_wr_set_processing_hints((struct efadv_qp *)queue->efa_qp, head->hints);
+}
+
+void hand_post_records(struct hand_qp *queue, struct hand_send *batch, size_t n)
+{
+	struct ibv_qp_ex *qp = start_batch(queue);
+
 	for (struct hand_send *r = batch; r < batch + n; r++) {
-		qp->wr_id = r->id;
-		struct hand_buffer *b = begin(qp, r);
-		if (r->kind & HAND_INLINE) {
-			ibv_wr_set_inline_data(qp, b, r->count);
-		} else if (r->count == 1) {
+		struct hand_buffer *b = r->buffers;
+
+		begin_request(qp, r->head.kind, r->id, r->head.imm, b->key, b->addr);
+		if (r->head.kind & (HAND_READ | HAND_WRITE))
+			b++; // the first was the remote buffer
+		if (r->head.kind & HAND_INLINE) {
+			ibv_wr_set_inline_data(qp, b, r->head.count);
+		} else if (r->head.count == 1) {
 			ibv_wr_set_sge(qp, b->key, b->addr, b->length);
 		} else {
 			struct ibv_sge list[] = {
 				{.addr = b[0].addr, .length = b[0].length, .lkey = b[0].key},
 				{.addr = b[1].addr, .length = b[1].length, .lkey = b[1].key},
 			};
-			ibv_wr_set_sge_list(qp, r->count, list);
+			ibv_wr_set_sge_list(qp, r->head.count, list);
 		}
-		ibv_wr_set_ud_addr(qp, (struct ibv_ah *)r->ah, r->qpn, r->qkey);
-		if (r->hints)
-			efadv_wr_set_processing_hints((struct efadv_qp *)queue->efa_qp, r->hints);
+		end_request(queue, qp, r->ah, &r->head);
+	}
+	queue->result = ibv_wr_complete(qp);
+}
+
+void hand_post_requests(struct hand_qp *queue, struct hand_header *header, struct hand_request *batch, size_t n)
+{
+	struct ibv_qp_ex *qp = start_batch(queue);
+
+	for (struct hand_request *r = batch; r < batch + n; r++) {
+		begin_request(qp, header->head.kind, r->id, r->imm, r->rkey, r->remote_addr);
+		ibv_wr_set_sge(qp, r->lkey, r->addr, r->length);
+		end_request(queue, qp, header->ah, &header->head);
+	}
+	queue->result = ibv_wr_complete(qp);
+}
+
+void hand_post_segments(struct hand_qp *queue, struct hand_header *header, struct hand_origins *from, uint64_t id,
+			struct hand_segment *batch, size_t n)
+{
+	struct ibv_qp_ex *qp = start_batch(queue);
+
+	for (struct hand_segment *s = batch; s < batch + n; s++) {
+		begin_request(qp, header->head.kind, id++, 0, from->rkey >> 32, from->remote + s->remote);
+		ibv_wr_set_sge(qp, from->lkey >> 32, from->local + s->local, s->len);
+		end_request(queue, qp, header->ah, &header->head);
 	}
 	queue->result = ibv_wr_complete(qp);
 }
 
 // libefa keeps the receives before one that it refuses. Go has checked for each
 // of its reasons, which is what makes the batch all or nothing.
-void hand_post_recv(struct hand_qp *queue, struct hand_recv *batch, size_t n)
+void hand_post_recvs(struct hand_qp *queue, struct hand_recv *batch, size_t n)
 {
 	struct ibv_recv_wr wrs[CHUNK], *bad;
 	int err = 0;

@@ -21,18 +21,49 @@ struct hand_buffer {
 	uint64_t addr;
 };
 
-struct hand_send {
-	uint64_t id;
-	uintptr_t ah;
-	uint16_t ticket;
+// The first three words of a descriptor.
+struct hand_head {
+	uint16_t request_id;
 	uint8_t kind, phase;
 	uint16_t qpn, count;
 	uint32_t imm;
 	uint16_t ahn;
 	uint8_t hints;
-	uint32_t qkey;
-	uint64_t wide_ticket;
+	uint32_t qkey, reserved;
+};
+
+struct hand_send {
+	uint64_t id;
+	uintptr_t ah;
+	struct hand_head head;
+	uint64_t wide_request_id;
 	struct hand_buffer buffers[6]; // inline bytes overlay these
+};
+
+struct hand_header {
+	uintptr_t ah;
+	struct hand_head head;
+	uint32_t imm_mask;
+};
+
+struct hand_request {
+	uint64_t id;
+	uint32_t unread_op, imm;
+	uint64_t unread_route[6];
+	uint64_t remote_addr, unread_len;
+	uint32_t rkey;
+	uint64_t unread_count;
+	uint64_t addr;
+	uint32_t length, lkey;
+	uint64_t unread_sges[4];
+};
+
+struct hand_segment {
+	int64_t local, remote, len;
+};
+
+struct hand_origins {
+	uint64_t local, remote, lkey, rkey; // the keys are in the upper halves
 };
 
 struct hand_recv {
@@ -66,6 +97,9 @@ struct hand_cq {
 
 // These leave their results in the queue, since cgo spends two more calls on a function
 // that returns one.
-void hand_post_send(struct hand_qp *queue, struct hand_send *batch, size_t n);
-void hand_post_recv(struct hand_qp *queue, struct hand_recv *batch, size_t n);
+void hand_post_records(struct hand_qp *queue, struct hand_send *batch, size_t n);
+void hand_post_requests(struct hand_qp *queue, struct hand_header *header, struct hand_request *batch, size_t n);
+void hand_post_segments(struct hand_qp *queue, struct hand_header *header, struct hand_origins *from, uint64_t id,
+			struct hand_segment *batch, size_t n);
+void hand_post_recvs(struct hand_qp *queue, struct hand_recv *batch, size_t n);
 void hand_poll(struct hand_cq *queue, struct hand_completion *dst, size_t n);

@@ -10,8 +10,9 @@ import (
 
 // CQ is the polling end of a completion queue.
 type CQ struct {
-	ledgers    work.Ledgers
-	ring       *ring.CQ // nil on the provider path
+	direct     bool
+	ring       ring.CQ
+	queues     work.QueueTable
 	provider   providerCQ
 	raw        *verbs.CQ
 	generation uint16
@@ -20,30 +21,20 @@ type CQ struct {
 // Init readies c, in place, for the queue in cfg. Its error matches
 // errors.ErrUnsupported.
 func (c *CQ) Init(cfg *work.CQ) (err error) {
-	*c = CQ{ledgers: work.NewLedgers(cfg.MaxQP), provider: newProviderCQ(cfg), raw: cfg.Raw}
-	if cfg.Ring != nil {
-		c.ring, err = ring.NewCQ(cfg, c.ledgers)
+	*c = CQ{queues: work.NewQueueTable(cfg.MaxQP), provider: newProviderCQ(cfg), raw: cfg.Raw}
+	if c.direct = cfg.Ring != nil; c.direct {
+		c.ring, err = ring.NewCQ(cfg, c.queues)
 	}
 	return err
 }
 
-// Attach has Poll enter the completions of one work queue in its ledger.
-func (c *CQ) Attach(ledger *work.Ledger, dir work.Direction) {
-	if c.ring != nil {
+func (c *CQ) attach(queue *work.Queue, dir work.Direction) {
+	if c.direct {
 		c.generation++
-		ring.IssueTickets(ledger, c.generation)
+		queue.Pool = ring.NewIDPool(queue.Depth, c.generation)
 	}
-	c.ledgers.Set(ledger.QPN, dir, ledger)
+	c.queues.Set(queue.QPN, dir, queue)
 }
-
-// Detach undoes Attach.
-func (c *CQ) Detach(ledger *work.Ledger, dir work.Direction) { c.ledgers.Set(ledger.QPN, dir, nil) }
-
-// Direct reports whether c is on the direct path.
-func (c *CQ) Direct() bool { return c.ring != nil }
-
-// Pull is Poll for a CQ that is known to be direct, and costs no call of its own.
-func (c *CQ) Pull(dst []work.Completion) int { return c.ring.Poll(dst) }
 
 // Poll reads up to len(dst) completions, which is not zero.
 //
@@ -51,19 +42,26 @@ func (c *CQ) Pull(dst []work.Completion) int { return c.ring.Poll(dst) }
 // is gone. Older releases then corrupt another QP if the same call had already
 // read a completion, so while such completions may exist, read one at a time.
 func (c *CQ) Poll(dst []work.Completion) (int, syscall.Errno) {
-	if c.ring != nil {
-		return c.ring.Poll(dst), 0
+	if !c.direct {
+		return c.pollProvider(dst)
 	}
+	if c.ring.Empty() {
+		return 0, 0
+	}
+	n := c.ring.PollSends(dst)
+	if n < len(dst) {
+		n += c.ring.Poll(dst[n:])
+	}
+	return n, 0
+}
+
+// pollProvider has libefa read completions, and counts them in their queues.
+func (c *CQ) pollProvider(dst []work.Completion) (int, syscall.Errno) {
 	n := c.provider.poll(dst)
 	if n < 0 {
 		return 0, syscall.Errno(-n)
 	}
-	c.enter(dst[:n])
-	return n, 0
-}
-
-// enter counts the completions that libefa read.
-func (c *CQ) enter(wcs []work.Completion) {
+	wcs := dst[:n]
 	for i := 0; i < len(wcs); {
 		wc := &wcs[i]
 		i++
@@ -74,27 +72,28 @@ func (c *CQ) enter(wcs []work.Completion) {
 		if wc.Opcode&verbs.WCRecv != 0 {
 			dir = work.Recvs
 		}
-		ledger := c.ledgers.Find(wc.QPN, dir)
+		queue := c.queues.Find(wc.QPN, dir)
 		switch {
-		case ledger == nil: // a QP made through Control
+		case queue == nil: // a QP made through Control
 		case wc.Opcode != verbs.WCRecvRDMAWithImm:
 			first := i - 1
 			for i < len(wcs) && wcs[i].QPN == wc.QPN && wcs[i].Opcode == wc.Opcode && wcs[i].Status == verbs.WCSuccess {
 				i++
 			}
-			ledger.Done += uint32(i - first)
-		case ledger.Unsolicited && wc.ID == 0:
+			queue.Limit += uint32(i - first)
+		case queue.Unsolicited && wc.ID == 0:
 			// No receive was used. A CQ that lacks the flag's reader cannot say so itself.
 			wc.Unsolicited = true
 		default:
-			ledger.Done++
+			queue.Limit++
 		}
 	}
+	return n, 0
 }
 
 // Arm asks for an event at the next completion.
 func (c *CQ) Arm() error {
-	if c.ring == nil {
+	if !c.direct {
 		return verbs.ReqNotifyCQ(c.raw, 0)
 	}
 	c.ring.Arm()
@@ -103,7 +102,7 @@ func (c *CQ) Arm() error {
 
 // CountEvent notes that an event of this CQ was read from its channel.
 func (c *CQ) CountEvent() {
-	if c.ring != nil {
+	if c.direct {
 		c.ring.CountEvent()
 	}
 }

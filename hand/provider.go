@@ -4,10 +4,14 @@ package hand
 
 /*
 #cgo CFLAGS: -O2 -fno-strict-aliasing
-#cgo noescape hand_post_send
-#cgo nocallback hand_post_send
-#cgo noescape hand_post_recv
-#cgo nocallback hand_post_recv
+#cgo noescape hand_post_records
+#cgo nocallback hand_post_records
+#cgo noescape hand_post_requests
+#cgo nocallback hand_post_requests
+#cgo noescape hand_post_segments
+#cgo nocallback hand_post_segments
+#cgo noescape hand_post_recvs
+#cgo nocallback hand_post_recvs
 #cgo noescape hand_poll
 #cgo nocallback hand_poll
 #include "batch.h"
@@ -21,16 +25,6 @@ import (
 	"github.com/efa-go/verbs/internal/work"
 )
 
-// These fail to compile if a record's two declarations drift apart.
-var (
-	_ [unsafe.Sizeof(work.Send{})]byte                 = [C.sizeof_struct_hand_send]byte{}
-	_ [unsafe.Sizeof(work.Recv{})]byte                 = [C.sizeof_struct_hand_recv]byte{}
-	_ [unsafe.Sizeof(work.Completion{})]byte           = [C.sizeof_struct_hand_completion]byte{}
-	_ [unsafe.Offsetof(work.Completion{}.HasSGID)]byte = [unsafe.Offsetof(C.struct_hand_completion{}.has_sgid)]byte{}
-	_ [work.KindRead | work.KindImm]byte               = [C.HAND_READ | C.HAND_IMM]byte{}
-	_ [work.KindWrite | work.KindInline]byte           = [C.HAND_WRITE | C.HAND_INLINE]byte{}
-)
-
 // providerQP posts through libefa.
 type providerQP struct{ c C.struct_hand_qp }
 
@@ -38,13 +32,26 @@ func newProviderQP(cfg *work.QP) providerQP {
 	return providerQP{C.struct_hand_qp{qp: address(cfg.Raw), qp_ex: address(cfg.Ex), efa_qp: address(cfg.EFA)}}
 }
 
-func (p *providerQP) postSend(batch []work.Send) syscall.Errno {
-	C.hand_post_send(&p.c, (*C.struct_hand_send)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+func (p *providerQP) postRecords(batch []work.Send) syscall.Errno {
+	C.hand_post_records(&p.c, (*C.struct_hand_send)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
 	return syscall.Errno(p.c.result)
 }
 
-func (p *providerQP) postRecv(batch []work.Recv) syscall.Errno {
-	C.hand_post_recv(&p.c, (*C.struct_hand_recv)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+// The program's requests hold Go pointers, in bytes that C declares as padding and never reads.
+func (p *providerQP) postRequests(h *work.Header, batch []work.Request) syscall.Errno {
+	C.hand_post_requests(&p.c, (*C.struct_hand_header)(unsafe.Pointer(h)),
+		(*C.struct_hand_request)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+	return syscall.Errno(p.c.result)
+}
+
+func (p *providerQP) postSegments(h *work.Header, from *work.Origins, firstID uint64, batch []work.Segment) syscall.Errno {
+	C.hand_post_segments(&p.c, (*C.struct_hand_header)(unsafe.Pointer(h)), (*C.struct_hand_origins)(unsafe.Pointer(from)),
+		C.uint64_t(firstID), (*C.struct_hand_segment)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
+	return syscall.Errno(p.c.result)
+}
+
+func (p *providerQP) postRecvs(batch []work.Recv) syscall.Errno {
+	C.hand_post_recvs(&p.c, (*C.struct_hand_recv)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))
 	return syscall.Errno(p.c.result)
 }
 

@@ -15,8 +15,14 @@ type (
 	providerCQ struct{}
 )
 
-func newProviderQP(*work.QP) providerQP                { return providerQP{} }
-func newProviderCQ(*work.CQ) providerCQ                { return providerCQ{} }
-func (*providerQP) postSend([]work.Send) syscall.Errno { return syscall.ENOSYS }
-func (*providerQP) postRecv([]work.Recv) syscall.Errno { return syscall.ENOSYS }
-func (*providerCQ) poll([]work.Completion) int         { return -int(syscall.ENOSYS) }
+func newProviderQP(*work.QP) providerQP                   { return providerQP{} }
+func newProviderCQ(*work.CQ) providerCQ                   { return providerCQ{} }
+func (*providerQP) postRecords([]work.Send) syscall.Errno { return syscall.ENOSYS }
+func (*providerQP) postRecvs([]work.Recv) syscall.Errno   { return syscall.ENOSYS }
+func (*providerCQ) poll([]work.Completion) int            { return -int(syscall.ENOSYS) }
+
+func (*providerQP) postRequests(*work.Header, []work.Request) syscall.Errno { return syscall.ENOSYS }
+
+func (*providerQP) postSegments(*work.Header, *work.Origins, uint64, []work.Segment) syscall.Errno {
+	return syscall.ENOSYS
+}

@@ -8,24 +8,28 @@ import (
 )
 
 // QP is the posting end of a queue pair.
+//
+// Each Post method posts all of a batch or none. The batch is not empty, it has been
+// checked, and its queue has room.
 type QP struct {
-	Sends    work.Ledger
 	direct   bool
 	provider providerQP
 	sq       ring.SQ
 	rq       ring.RQ
-	Recvs    work.Ledger
+	Sends    work.Queue
+	Recvs    work.Queue
 }
 
 // Init readies q, in place, for the queue pair in cfg. Its error matches
 // errors.ErrUnsupported.
 func (q *QP) Init(cfg *work.QP) (err error) {
 	*q = QP{
-		Sends:    work.Ledger{QPN: cfg.Raw.QPNum, Depth: cfg.Cap.MaxSendWR},
-		Recvs:    work.Ledger{QPN: cfg.Raw.QPNum, Depth: cfg.Cap.MaxRecvWR, Unsolicited: cfg.Unsolicited},
+		Sends:    work.NewQueue(cfg.Raw.QPNum, cfg.Cap.MaxSendWR),
+		Recvs:    work.NewQueue(cfg.Raw.QPNum, cfg.Cap.MaxRecvWR),
 		direct:   cfg.SendRing != nil,
 		provider: newProviderQP(cfg),
 	}
+	q.Recvs.Unsolicited = cfg.Unsolicited
 	if !q.direct {
 		return nil
 	}
@@ -36,31 +40,64 @@ func (q *QP) Init(cfg *work.QP) (err error) {
 	return err
 }
 
-// Direct reports which of the two sets of methods below serves q. Each posts all of a
-// batch or none; the batch is not empty, its ledger has room, and its records are used up.
-// They are apart so that the direct ones cost no call of their own.
-func (q *QP) Direct() bool { return q.direct }
-
-// PushSends posts on the direct path.
-func (q *QP) PushSends(batch []work.Send) { q.sq.Post(&q.Sends, batch) }
-
-// PushRecvs posts on the direct path.
-func (q *QP) PushRecvs(batch []work.Recv) { q.rq.Post(&q.Recvs, batch) }
-
-// PostSends posts on the provider path.
-func (q *QP) PostSends(batch []work.Send) syscall.Errno {
-	errno := q.provider.postSend(batch)
-	if errno == 0 {
-		q.Sends.Posted += uint32(len(batch))
-	}
-	return errno
+// Attach has the two CQs, which may be one, count q's completions.
+func (q *QP) Attach(sendCQ, recvCQ *CQ) {
+	sendCQ.attach(&q.Sends, work.Sends)
+	recvCQ.attach(&q.Recvs, work.Recvs)
+	q.sq.UsePool(q.Sends.Pool)
+	q.rq.UsePool(q.Recvs.Pool)
 }
 
-// PostRecvs posts on the provider path.
+// Detach undoes Attach.
+func (q *QP) Detach(sendCQ, recvCQ *CQ) {
+	sendCQ.queues.Set(q.Sends.QPN, work.Sends, nil)
+	recvCQ.queues.Set(q.Recvs.QPN, work.Recvs, nil)
+}
+
+// PostRecords posts send requests of any kind.
+func (q *QP) PostRecords(batch []work.Send) syscall.Errno {
+	if !q.direct {
+		return count(&q.Sends, len(batch), q.provider.postRecords(batch))
+	}
+	q.Sends.Posted += uint32(len(batch))
+	q.sq.PostRecords(batch)
+	return 0
+}
+
+// PostRequests posts send requests that share h.
+func (q *QP) PostRequests(h *work.Header, batch []work.Request) syscall.Errno {
+	if !q.direct {
+		return count(&q.Sends, len(batch), q.provider.postRequests(h, batch))
+	}
+	q.Sends.Posted += uint32(len(batch))
+	q.sq.PostRequests(h, batch)
+	return 0
+}
+
+// PostSegments posts an RDMA request with h for each segment, with ids from firstID up.
+func (q *QP) PostSegments(h *work.Header, from *work.Origins, firstID uint64, batch []work.Segment) syscall.Errno {
+	if !q.direct {
+		return count(&q.Sends, len(batch), q.provider.postSegments(h, from, firstID, batch))
+	}
+	q.Sends.Posted += uint32(len(batch))
+	q.sq.PostSegments(h, from, firstID, batch)
+	return 0
+}
+
+// PostRecvs posts receives.
 func (q *QP) PostRecvs(batch []work.Recv) syscall.Errno {
-	errno := q.provider.postRecv(batch)
+	if !q.direct {
+		return count(&q.Recvs, len(batch), q.provider.postRecvs(batch))
+	}
+	q.Recvs.Posted += uint32(len(batch))
+	q.rq.Post(batch)
+	return 0
+}
+
+// count adds n requests to queue if libefa took them, and passes its answer on.
+func count(queue *work.Queue, n int, errno syscall.Errno) syscall.Errno {
 	if errno == 0 {
-		q.Recvs.Posted += uint32(len(batch))
+		queue.Posted += uint32(n)
 	}
 	return errno
 }

@@ -1,6 +1,6 @@
 // Package work holds the records that pass between packages efa and hand:
 // checked requests going down, completions coming up, and the count of what is
-// in between. No record holds a pointer, so C may read and write them in place.
+// in between. C and assembly read and write them in place.
 package work
 
 import (
@@ -37,11 +37,12 @@ type SGE struct {
 	Length, LKey uint32
 }
 
-// Send is one checked send request.
+// Send is one checked send request, of a batch that is too varied to be posted as
+// Requests or Segments.
 //
 // Desc has the layout of the device's own descriptor, so that one pass over a
-// batch serves both paths: the direct path stamps Desc and copies it to the
-// ring, and the provider path reads the fields back for libefa. The setters
+// batch serves both paths: the direct path copies Desc to the ring with a request
+// id and a phase, and the provider path reads the fields back for libefa. The setters
 // write whole words, which keeps that copy free of store-forwarding stalls.
 //
 //	word 0     request id:16  kind:8  phase and flags:8  QP number:16  count:16
@@ -60,9 +61,9 @@ type Send struct {
 
 // Header is what requests of one kind to one destination share.
 type Header struct {
-	ah      uintptr
-	words   [3]uint64
-	immMask uint32
+	AH      uintptr
+	Words   [3]uint64 // the first of Send.Desc
+	ImmMask uint32
 }
 
 // NewHeader returns the header of a request with one SGE. ah is the struct ibv_ah, and
@@ -70,23 +71,23 @@ type Header struct {
 func NewHeader(kind Kind, ah uintptr, ahn, qpn uint16, qkey uint32, hints uint8) Header {
 	// Marks a request's only descriptor, and asks for a completion.
 	const whole = 0x1c80 << 16
-	h := Header{ah: ah, words: [3]uint64{
+	h := Header{AH: ah, Words: [3]uint64{
 		whole | uint64(kind)<<16 | uint64(qpn)<<32 | 1<<48,
 		uint64(ahn)<<32 | uint64(hints)<<48,
 		uint64(qkey),
 	}}
 	if kind&KindImm != 0 {
-		h.immMask = math.MaxUint32
+		h.ImmMask = math.MaxUint32
 	}
 	return h
 }
 
 // Begin fills what every request has.
 func (s *Send) Begin(h *Header, id uint64, imm uint32) {
-	s.ID, s.AH = id, h.ah
-	s.Desc[0] = h.words[0]
-	s.Desc[1] = h.words[1] | uint64(imm&h.immMask)
-	s.Desc[2] = h.words[2]
+	s.ID, s.AH = id, h.AH
+	s.Desc[0] = h.Words[0]
+	s.Desc[1] = h.Words[1] | uint64(imm&h.ImmMask)
+	s.Desc[2] = h.Words[2]
 }
 
 // SetBuffer fills the first or the second buffer, as slot is 0 or 1.
@@ -108,6 +109,33 @@ func (s *Send) SetInline(slot uint8, data []byte) {
 	s.SetCount(uint16(len(data)))
 	copy((*[MaxInline]byte)(unsafe.Pointer(&s.Desc[4+2*slot]))[:], data)
 }
+
+// Request is what the two paths read of an efa.SendWR that has one SGE and no inline bytes.
+// They read the program's own slice, which spares a copy of each request.
+type Request struct {
+	ID         uint64
+	_          uint8
+	Imm        uint32
+	_          [2]uint32
+	_          uintptr
+	_          [2]uint32
+	_          [3]uintptr
+	RemoteAddr uint64
+	_          uint64
+	RKey       uint32
+	_          int
+	Addr       uint64
+	Length     uint32
+	LKey       uint32
+	_          [MaxRecvSGEs - 1]SGE
+}
+
+// Segment is the underlying type of efa.Segment.
+type Segment struct{ Local, Remote, Len int }
+
+// Origins are what the offsets of a batch of segments count from. Each key is shifted left
+// by 32 bits, to where a buffer of Send.Desc has it.
+type Origins struct{ Local, Remote, LKey, RKey uint64 }
 
 // Recv is one checked receive request.
 type Recv struct {

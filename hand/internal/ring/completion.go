@@ -22,15 +22,19 @@ type entry struct {
 
 // The fields of entry.head.
 const (
-	statusShift    = 16
-	headPhase      = 1 << 24
-	headQueue      = 3 << 25
-	headSendQueue  = 1 << 25
-	headImm        = 1 << 27
-	headOp         = 7 << 28
-	headWrite      = uint32(work.KindWrite) << 28
-	headUnasked    = 1 << 31
-	unknownSender  = 0xffff // in entry.ahn
+	statusShift     = 16
+	headStatus      = 0xff << statusShift
+	headPhase       = 1 << 24
+	headQueue       = 3 << 25
+	headSendQueue   = 1 << 25
+	headImm         = 1 << 27
+	headOp          = 7 << 28
+	headWrite       = uint32(work.KindWrite) << 28
+	headUnsolicited = 1 << 31
+	// notPlainSend has the bits that must equal headSendQueue in a send that succeeded.
+	notPlainSend   = headStatus | headQueue | headUnsolicited
+	headAndQPN     = 1<<48 - 1 // of an entry's first word
+	unknownSender  = 0xffff    // in entry.ahn
 	doorbellArm    = 1 << 31
 	doorbellSerial = 29 // the shift of the two-bit count of events
 )
@@ -44,74 +48,88 @@ type CQ struct {
 	sgid     bool
 	events   uint32  // in place, at doorbellSerial
 	doorbell *uint32 // nil on a device that sends no notifications
-	ledgers  work.Ledgers
+	queues   work.QueueTable
 	fields   verbs.CreateCQWCFlags
 }
 
-// NewCQ takes over the ring in cfg, whose completions belong to ledgers.
-func NewCQ(cfg *work.CQ, ledgers work.Ledgers) (*CQ, error) {
+// NewCQ takes over the ring in cfg, whose completions belong to queues.
+func NewCQ(cfg *work.CQ, queues work.QueueTable) (CQ, error) {
 	attr := cfg.Ring
 	if uintptr(attr.EntrySize) != unsafe.Sizeof(entry{}) || !countable(attr.NumEntries) || attr.Buffer == nil {
-		return nil, unknownLayout("completion queue", attr.NumEntries, attr.EntrySize)
+		return CQ{}, unknownLayout("completion queue", attr.NumEntries, attr.EntrySize)
 	}
-	return &CQ{
+	return CQ{
 		entries:  unsafe.Slice((*entry)(unsafe.Pointer(attr.Buffer)), attr.NumEntries),
 		phase:    headPhase,
-		ledgers:  ledgers,
+		queues:   queues,
 		doorbell: attr.Doorbell,
 		fields:   cfg.Fields,
 		sgid:     cfg.SGID,
 	}, nil
 }
 
-// Poll reads completions into dst, which is not empty, and enters them in their ledgers.
-// It passes over those of QPs that are gone.
-func (q *CQ) Poll(dst []work.Completion) int {
-	first := &q.entries[q.next]
-	if atomic.LoadUint32(&first.head)&headPhase != q.phase {
-		return 0
-	}
-	ready := countWritten(first, uint32(min(len(q.entries)-int(q.next), len(dst))), q.phase)
+// Empty reports whether the device has written no completion that is still unread.
+func (q *CQ) Empty() bool {
+	return atomic.LoadUint32(&at(unsafe.SliceData(q.entries), q.next).head)&headPhase != q.phase
+}
+
+// PollSends is a faster Poll for a ring that is not Empty. It stops at the ring's end, and
+// at the first completion that is not a success of a live send queue. Nearly all are that
+// on a sender's CQ.
+func (q *CQ) PollSends(dst []work.Completion) int {
+	n := readSends(q, (*completion)(unsafe.SliceData(dst)), len(dst))
 	observe()
-	q.consumed += uint16(ready)
-	if q.next += ready; int(q.next) == len(q.entries) {
-		q.next, q.phase = 0, q.phase^headPhase
-	}
-	n := q.read(first, ready, dst)
-	q.ring(0)
-	if n < len(dst) && (q.next == 0 || n < int(ready)) {
-		n += q.Poll(dst[n:])
+	return n
+}
+
+// Poll reads completions into dst, and counts them in their queues. It passes over those
+// of QPs that are gone.
+func (q *CQ) Poll(dst []work.Completion) (n int) {
+	for n < len(dst) && !q.Empty() {
+		first := &q.entries[q.next]
+		ready := countWritten(first, uint32(min(len(q.entries)-int(q.next), len(dst)-n)), q.phase)
+		observe()
+		n += int(q.read(first, &dst[n], ready))
+		q.consumed += uint16(ready)
+		if q.next += ready; int(q.next) == len(q.entries) {
+			q.next, q.phase = 0, q.phase^headPhase
+		}
+		q.ring(0)
 	}
 	return n
 }
 
-// read turns count entries from first on into completions, and returns how many it kept.
-func (q *CQ) read(first *entry, count uint32, dst []work.Completion) int {
-	n := 0
+// release frees a request's index, and returns the program's id for it.
+func release(queue *work.Queue, index uint32) uint64 {
+	*at(queue.Pool.Free, queue.Limit&queue.Pool.Mask) = uint16(index)
+	queue.Limit++
+	return *at(queue.Pool.IDs, index)
+}
+
+// read turns count entries of any kind into completions, and returns how many it kept.
+func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 	for i := uint32(0); i < count; i++ {
 		e := at(first, i)
 		dir := work.Recvs
 		if e.head&headQueue == headSendQueue {
 			dir = work.Sends
 		}
-		l := q.ledgers.Find(uint32(e.qpn), dir)
-		if l == nil {
+		queue := q.queues.Find(uint32(e.qpn), dir)
+		if queue == nil {
 			continue
 		}
 		var id uint64
-		if e.head&headUnasked == 0 {
-			index := uint16(e.head) ^ l.Stamp
-			if int(index) >= len(l.IDs) {
+		if e.head&headUnsolicited == 0 {
+			index := e.head&math.MaxUint16 ^ queue.Pool.Generation
+			if index > queue.Pool.Mask {
 				continue
 			}
-			id = l.IDs[index]
-			*at(l.Tickets, (l.Done+l.Depth)&l.Mask) = index
-			l.Done++
+			id = release(queue, index)
 		}
-		c := &dst[n]
+		c := at(dst, n)
 		n++
 		*c = work.Completion{}
-		c.ID, c.QPN = id, l.QPN
+		c.ID, c.QPN = id, queue.QPN
 		if vendorErr := uint8(e.head >> statusShift); vendorErr != 0 {
 			c.VendorErr, c.Status = uint32(vendorErr), work.Statuses[vendorErr]
 		}
@@ -126,34 +144,29 @@ func (q *CQ) read(first *entry, count uint32, dst []work.Completion) int {
 			c.Opcode = verbs.WCSend
 		}
 		if i+1 < count && at(e, 1).qpn == e.qpn {
-			alike := readAlike(l, e, c, count-i-1)
-			i, n = i+alike, n+int(alike)
+			alike := readAlike(queue, e, c, count-i-1)
+			i, n = i+alike, n+alike
 		}
 	}
 	return n
 }
 
 // readAlike reads on from e, which gave model, for as long as the entries differ from it
-// in nothing but their tickets, as those of a batch mostly do. It returns how many it
+// in nothing but their request ids, as those of a batch mostly do. It returns how many it
 // read, up to limit. There is room for as many completions behind model.
-func readAlike(l *work.Ledger, e *entry, model *work.Completion, limit uint32) uint32 {
-	first, second := e.words()[0]&^math.MaxUint16|uint64(l.Stamp), e.words()[1]
-	ids, tickets, mask := l.IDs, l.Tickets, l.Mask
-	start := l.Done + l.Depth
-	place, c := start, model
-	for end := start + limit; place != end; place++ {
+func readAlike(queue *work.Queue, e *entry, model *work.Completion, limit uint32) (n uint32) {
+	first, second := e.words()[0]&^math.MaxUint16|uint64(queue.Pool.Generation), e.words()[1]
+	for c := model; n < limit; n++ {
 		e = at(e, 1)
 		index := e.words()[0] ^ first // any other difference makes this too large
-		if index >= uint64(len(ids)) || e.words()[1] != second {
+		if index > uint64(queue.Pool.Mask) || e.words()[1] != second {
 			break
 		}
 		c = at(c, 1)
 		*c = *model
-		c.ID = ids[index]
-		*at(tickets, place&mask) = uint16(index)
+		c.ID = release(queue, uint32(index))
 	}
-	l.Done += place - start
-	return place - start
+	return n
 }
 
 // words returns all of e but its tail.
@@ -166,7 +179,7 @@ func (q *CQ) readArrival(c *work.Completion, e *entry) {
 	c.Opcode = verbs.WCRecv
 	if e.head&headOp == headWrite {
 		c.Opcode = verbs.WCRecvRDMAWithImm
-		c.Unsolicited = e.head&headUnasked != 0
+		c.Unsolicited = e.head&headUnsolicited != 0
 		length |= uint32(e.tail[0])<<16 | uint32(e.tail[1])<<24
 	} else if q.sgid && e.ahn == unknownSender && c.VendorErr == 0 {
 		c.SGID, c.HasSGID = e.tail, true

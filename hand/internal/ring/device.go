@@ -2,17 +2,18 @@
 
 package ring
 
-import "unsafe"
+// The push functions write count descriptors, not zero, in ascending 8-byte stores, each with
+// a request id from q's pool. They write them in runs, which end at the ring's end or after
+// q.maxBatch. A run has a fence before it, and a fence and the doorbell after it.
 
-// fence completes all earlier stores, those to write-combined memory too.
-func fence()
-
-// pushSends copies count descriptors of size bytes to dst in ascending
-// 8-byte stores, fences, and stores value in the doorbell. The descriptors
-// lie stride bytes apart from src on. count is not zero, and size is 64 or 128.
-//
 //go:noescape
-func pushSends(dst unsafe.Pointer, src *uint64, stride uintptr, count, size uint32, doorbell *uint32, value uint32)
+func pushRecords(q *SQ, first *record, count uint32)
+
+//go:noescape
+func pushRequests(q *SQ, first *request, count uint32, h *header)
+
+//go:noescape
+func pushSegments(q *SQ, first *segment, count uint32, h *header, from *origins, firstID uint64)
 
 // ringAfterWrites stores value in the doorbell once the device can see all
 // earlier stores to host memory.
@@ -31,3 +32,8 @@ func ring(doorbell *uint32, value uint32)
 //
 //go:noescape
 func countWritten(first *entry, limit, phase uint32) uint32
+
+// readSends is the body of CQ.PollSends. It counts entries as countWritten does.
+//
+//go:noescape
+func readSends(q *CQ, dst *completion, limit int) int

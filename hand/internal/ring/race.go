@@ -6,7 +6,7 @@ import "sync/atomic"
 
 // The race detector cannot see that the device orders a post before its
 // completion. It takes every cgo call for such an edge; this gives the direct
-// path the same one, for our ledgers and for the program's buffers.
+// path the same one, for our counters and for the program's buffers.
 var device atomic.Uint32
 
 func publish() { device.Add(1) }

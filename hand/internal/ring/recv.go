@@ -23,6 +23,8 @@ type RQ struct {
 	descs    []recvDesc
 	doorbell *uint32
 	produced uint32
+	taken    uint32 // how many indexes have come from pool
+	pool     work.IDPool
 }
 
 // NewRQ takes over the ring that attr describes.
@@ -38,15 +40,17 @@ func NewRQ(attr *verbs.EFAWQAttr) (RQ, error) {
 	}, nil
 }
 
-// Post hands batch to the device, and enters it in ledger, which must have room.
-func (q *RQ) Post(ledger *work.Ledger, batch []work.Recv) {
+// UsePool gives q its request ids, before the first post.
+func (q *RQ) UsePool(ids work.IDPool) { q.pool = ids }
+
+// Post hands batch to the device. The queue must have room.
+func (q *RQ) Post(batch []work.Recv) {
 	descs, produced := q.descs, q.produced
 	for i := range batch {
 		r := &batch[i]
-		index := *at(ledger.Tickets, ledger.Posted&ledger.Mask)
-		ledger.Posted++
-		ledger.IDs[index] = r.ID
-		marks := uint64(index|ledger.Stamp) | recvFirst // only the first buffer has the ticket
+		index := uint32(*at(q.pool.Free, (q.taken+uint32(i))&q.pool.Mask))
+		*at(q.pool.IDs, index) = r.ID
+		marks := uint64(index|q.pool.Generation) | recvFirst // only the first buffer has the request id
 		for j := range r.Count {
 			if j == r.Count-1 {
 				marks |= recvLast
@@ -60,7 +64,7 @@ func (q *RQ) Post(ledger *work.Ledger, batch []work.Recv) {
 			marks = 0
 		}
 	}
-	q.produced = produced
+	q.produced, q.taken = produced, q.taken+uint32(len(batch))
 	publish()
 	ringAfterWrites(q.doorbell, uint32(uint16(produced)))
 }

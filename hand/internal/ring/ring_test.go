@@ -39,27 +39,27 @@ func (m *memory) workQueue(maxBatch uint32) *verbs.EFAWQAttr {
 	return &verbs.EFAWQAttr{Buffer: &m.bytes[0], EntrySize: m.size, NumEntries: m.entries, Doorbell: &m.doorbell, MaxBatch: maxBatch}
 }
 
-func newLedger(depth uint32, generation uint16) *work.Ledger {
-	l := &work.Ledger{QPN: qpn, Depth: depth}
-	ring.IssueTickets(l, generation)
-	return l
+func newQueue(depth uint32, generation uint16) *work.Queue {
+	q := work.NewQueue(qpn, depth)
+	q.Pool = ring.NewIDPool(depth, generation)
+	return &q
 }
 
 // completer is a CQ, and the device's end of it.
 type completer struct {
 	*memory
-	cq       *ring.CQ
-	ledgers  work.Ledgers
+	cq       ring.CQ
+	queues   work.QueueTable
 	produced uint32
 }
 
 func newCompleter(t *testing.T, entries uint32, fields verbs.CreateCQWCFlags) *completer {
-	m, ledgers := newMemory(entries, 32), work.NewLedgers(256)
+	m, queues := newMemory(entries, 32), work.NewQueueTable(256)
 	cq, err := ring.NewCQ(&work.CQ{Fields: fields, SGID: true, Ring: &verbs.EFACQAttr{
 		Buffer: &m.bytes[0], EntrySize: m.size, NumEntries: entries, Doorbell: &m.doorbell,
-	}}, ledgers)
+	}}, queues)
 	require.NoError(t, err)
-	return &completer{memory: m, cq: cq, ledgers: ledgers}
+	return &completer{memory: m, cq: cq, queues: queues}
 }
 
 // The bits of a completion's fourth byte, but for the phase.
@@ -72,10 +72,10 @@ const (
 )
 
 // complete writes an entry, and returns it for the rest to be filled in.
-func (c *completer) complete(ticket uint16, status, flags byte) []byte {
+func (c *completer) complete(deviceID uint16, status, flags byte) []byte {
 	e := c.entry(c.produced)
 	clear(e)
-	le.PutUint16(e, ticket)
+	le.PutUint16(e, deviceID)
 	e[2], e[3] = status, flags|byte(c.produced/c.entries+1)&1
 	le.PutUint16(e[4:], qpn)
 	c.produced++
@@ -84,24 +84,29 @@ func (c *completer) complete(ticket uint16, status, flags byte) []byte {
 
 func (c *completer) poll(limit int) []work.Completion {
 	dst := make([]work.Completion, limit)
-	return dst[:c.cq.Poll(dst)]
+	n := 0
+	if !c.cq.Empty() {
+		n = c.cq.PollSends(dst)
+	}
+	return dst[:n+c.cq.Poll(dst[n:])]
 }
 
 func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 	for _, size := range []uint32{64, 128} {
 		const depth = 16
 		random := rand.New(rand.NewPCG(3, uint64(size)))
-		m, c, ledger := newMemory(depth, size), newCompleter(t, 32, verbs.WCStandardFlags), newLedger(depth, 9)
-		c.ledgers.Set(qpn, work.Sends, ledger)
+		m, c, queue := newMemory(depth, size), newCompleter(t, 32, verbs.WCStandardFlags), newQueue(depth, 9)
+		c.queues.Set(qpn, work.Sends, queue)
 		sq, err := ring.NewSQ(m.workQueue(5))
 		require.NoError(t, err)
+		sq.UsePool(queue.Pool)
 
 		var held []uint16
 		ids := map[uint16]uint64{}
 		for seen := uint32(0); seen < 70_000; { // past the doorbells' 16 bits
-			ledger.Settle()
-			require.EqualValues(t, depth-len(held), ledger.Room())
-			batch := make([]work.Send, random.IntN(int(ledger.Room())+1))
+			queue.Refresh()
+			require.EqualValues(t, depth-len(held), queue.Room())
+			batch := make([]work.Send, random.IntN(int(queue.Room())+1))
 			for i := range batch {
 				batch[i].ID = random.Uint64()
 				for word := 1; word < len(batch[i].Desc); word++ {
@@ -109,16 +114,17 @@ func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 				}
 			}
 			if len(batch) > 0 {
-				sq.Post(ledger, slices.Clone(batch))
+				sq.PostRecords(batch)
+				queue.Posted += uint32(len(batch))
 			}
 			for i := range batch {
 				desc := m.entry(seen)
 				want, _ := binary.Append(nil, le, batch[i].Desc[1:size/8])
-				ticket := le.Uint16(desc)
-				if _, taken := ids[ticket]; taken || desc[3] != byte(seen/depth)&1 || !bytes.Equal(want, desc[8:]) {
-					t.Fatalf("request %d has a ticket in use, the wrong phase or the wrong body: %x", seen, desc)
+				deviceID := le.Uint16(desc)
+				if _, taken := ids[deviceID]; taken || desc[3] != byte(seen/depth)&1 || !bytes.Equal(want, desc[8:]) {
+					t.Fatalf("request %d has an id in use, the wrong phase or the wrong body: %x", seen, desc)
 				}
-				held, ids[ticket] = append(held, ticket), batch[i].ID
+				held, ids[deviceID] = append(held, deviceID), batch[i].ID
 				seen++
 			}
 			require.Equal(t, seen&0xffff, m.doorbell)
@@ -145,12 +151,14 @@ func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 }
 
 func TestReceivesAreWrittenAndRead(t *testing.T) {
-	m, c, ledger := newMemory(4, 16), newCompleter(t, 8, verbs.WCStandardFlags), newLedger(2, 0)
-	c.ledgers.Set(qpn, work.Recvs, ledger)
+	m, c, queue := newMemory(4, 16), newCompleter(t, 8, verbs.WCStandardFlags), newQueue(2, 0)
+	c.queues.Set(qpn, work.Recvs, queue)
 	rq, err := ring.NewRQ(m.workQueue(4))
 	require.NoError(t, err)
+	rq.UsePool(queue.Pool)
 
-	rq.Post(ledger, []work.Recv{
+	queue.Posted += 2
+	rq.Post([]work.Recv{
 		{ID: 70, Count: 1, SGEs: [3]work.SGE{{Addr: 0x1122334455, Length: 0x100, LKey: 0xabcdef}}},
 		{ID: 71, Count: 2, SGEs: [3]work.SGE{{Addr: 1, Length: 2, LKey: 3}, {Addr: 4, Length: 5, LKey: 6}}},
 	})
@@ -170,24 +178,26 @@ func TestReceivesAreWrittenAndRead(t *testing.T) {
 		{Opcode: verbs.WCRecvRDMAWithImm, Flags: verbs.WCWithImm, ByteLen: 0x04030201, Imm: 1, QPN: qpn, SrcQPN: 7, SrcAHN: 8, Unsolicited: true},
 		{ID: 70, Opcode: verbs.WCRecv, Status: verbs.WCLocLenErr, VendorErr: 6, QPN: qpn},
 	}, c.poll(8))
-	require.Zero(t, ledger.Outstanding())
+	require.Zero(t, queue.Outstanding())
 
 	rq.Rewind()
-	rq.Post(ledger, []work.Recv{{Count: 1}})
+	rq.Post([]work.Recv{{Count: 1}})
 	require.EqualValues(t, 1, m.doorbell)
 }
 
 func TestCompletionsOfADeadQPArePassedOver(t *testing.T) {
 	c := newCompleter(t, 8, verbs.WCStandardFlags)
-	dead, live := newLedger(4, 1), newLedger(4, 2)
-	c.complete(dead.Stamp, 1, sendQueue)
-	require.Empty(t, c.poll(1), "no QP has the number")
+	dead, live := newQueue(4, 1), newQueue(4, 2)
+	for status := range byte(2) {
+		c.complete(uint16(dead.Pool.Generation), status, sendQueue)
+		require.Empty(t, c.poll(1), "no QP has the number")
+	}
 
-	c.ledgers.Set(qpn, work.Sends, live)
-	live.Posted, live.IDs[0] = 1, 42
-	c.complete(dead.Stamp, 1, sendQueue)
-	c.complete(live.Stamp, 200, sendQueue)
-	c.complete(dead.Stamp, 200, sendQueue)
+	c.queues.Set(qpn, work.Sends, live)
+	live.Posted, *live.Pool.IDs = 1, 42
+	c.complete(uint16(dead.Pool.Generation), 0, sendQueue)
+	c.complete(uint16(live.Pool.Generation), 200, sendQueue)
+	c.complete(uint16(dead.Pool.Generation), 200, sendQueue)
 	require.Equal(t, []work.Completion{{ID: 42, QPN: qpn, Status: verbs.WCGeneralErr, VendorErr: 200}}, c.poll(4))
 	require.Zero(t, live.Outstanding())
 }

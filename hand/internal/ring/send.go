@@ -1,7 +1,6 @@
 package ring
 
 import (
-	"runtime"
 	"unsafe"
 
 	"github.com/efa-go/verbs"
@@ -11,10 +10,15 @@ import (
 const (
 	narrowSend = 64
 	wideSend   = 128
-	phaseShift = 24 // of the phase bit, in a send descriptor's first word
+	sendPhase  = 1 << 24 // in a send descriptor's first word
+	// rdmaKinds has a bit of each RDMA operation, in the same word.
+	rdmaKinds = uint32(work.KindRead|work.KindWrite) << 16
 )
 
 // SQ is a send queue's ring.
+//
+// Each Post method hands the device a batch that is not empty, and for which the queue
+// has room.
 type SQ struct {
 	base      unsafe.Pointer
 	doorbell  *uint32
@@ -22,12 +26,14 @@ type SQ struct {
 	entries   uint32
 	maxBatch  uint32 // descriptors that one doorbell may announce
 	produced  uint32
-	phase     uint64 // in place, at phaseShift
+	marks     uint32 // the phase and the generation, in place in a descriptor's first word
+	taken     uint32 // the place of the next index in pool.Free
+	pool      pool
 }
 
 // NewSQ takes over the ring that attr describes.
 func NewSQ(attr *verbs.EFAWQAttr) (SQ, error) {
-	// A device with wide request ids echoes all 64 bits, and a ticket is the low 16.
+	// A device with wide request ids echoes all 64 bits, of which we use the low 16.
 	known := (attr.EntrySize == narrowSend || attr.EntrySize == wideSend) && countable(attr.NumEntries) &&
 		attr.MaxBatch > 0 && attr.Caps&^verbs.EFAWQCaps64BitReqID == 0 && attr.Buffer != nil && attr.Doorbell != nil
 	if !known {
@@ -42,38 +48,25 @@ func NewSQ(attr *verbs.EFAWQAttr) (SQ, error) {
 	}, nil
 }
 
-// Post hands batch, which is not empty, to the device, and enters it in ledger, which
-// must have room.
-//
-// The caller has just taken a lock, which on amd64 is the fence that must come before
-// stores to write-combined memory. libefa counts on its own lock in the same way.
-func (q *SQ) Post(ledger *work.Ledger, batch []work.Send) {
-	if runtime.GOARCH != "amd64" {
-		fence()
-	}
-	slot := q.produced & (q.entries - 1)
-	n := min(uint32(len(batch)), q.entries-slot, q.maxBatch)
-	first, marks := &batch[0], q.phase|uint64(ledger.Stamp)
-	tickets, mask, ids := ledger.Tickets, ledger.Mask, unsafe.SliceData(ledger.IDs)
-	for i, posted := uint32(0), ledger.Posted; i < n; i++ {
-		r, index := at(first, i), *at(tickets, (posted+i)&mask)
-		*at(ids, uint32(index)) = r.ID
-		r.Desc[0] |= marks | uint64(index)
-	}
-	ledger.Posted += n
-	q.produced += n
-	if slot+n == q.entries {
-		q.phase ^= 1 << phaseShift
-	}
+// UsePool gives q its request ids, before the first post.
+func (q *SQ) UsePool(ids work.IDPool) { q.pool, q.marks = pool(ids), ids.Generation }
+
+// PostRecords posts requests of any kind.
+func (q *SQ) PostRecords(batch []work.Send) {
 	publish()
-	pushSends(unsafe.Add(q.base, slot*q.entrySize), &first.Desc[0], unsafe.Sizeof(*first),
-		n, q.entrySize, q.doorbell, uint32(uint16(q.produced)))
-	if int(n) < len(batch) {
-		if runtime.GOARCH == "amd64" {
-			fence()
-		}
-		q.Post(ledger, batch[n:])
-	}
+	pushRecords(q, (*record)(&batch[0]), uint32(len(batch)))
+}
+
+// PostRequests posts requests that share h.
+func (q *SQ) PostRequests(h *work.Header, batch []work.Request) {
+	publish()
+	pushRequests(q, (*request)(&batch[0]), uint32(len(batch)), (*header)(h))
+}
+
+// PostSegments posts an RDMA request with h for each segment.
+func (q *SQ) PostSegments(h *work.Header, from *work.Origins, firstID uint64, batch []work.Segment) {
+	publish()
+	pushSegments(q, (*segment)(&batch[0]), uint32(len(batch)), (*header)(h), (*origins)(from), firstID)
 }
 
 // Rewind follows the QP's move to RESET. Like libefa, it keeps the phase.
