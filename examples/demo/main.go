@@ -51,20 +51,20 @@ func run(address string) error {
 	if _, err := efa.Devices(); err != nil {
 		return err
 	}
-	release, err := verbs.LoadedRelease()
-	if err != nil {
-		return err
+	release := "of an unknown release"
+	if loaded, err := verbs.LoadedRelease(); err == nil {
+		release = loaded.String()
 	}
 	where := "EFA hardware"
 	if efasim.Current() != nil {
 		where = "the emulator, not on EFA hardware"
 	}
 	fmt.Printf("Running on %s, with rdma-core %v.\n", where, release)
-	return lead(ctx)
+	return runSink(ctx)
 }
 
-// lead starts the source, and is the sink.
-func lead(ctx context.Context) error {
+// runSink starts the source, and is the sink.
+func runSink(ctx context.Context) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err

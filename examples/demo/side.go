@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"net"
 	"os"
 
@@ -77,7 +78,8 @@ func open(name string) (*side, error) {
 	if s.outbox, err = s.pd.RegMR(make([]byte, 1024), 0); err != nil {
 		return nil, err
 	}
-	return s, s.qp.Prepare(efa.PrepareConfig{QKey: 0x1234})
+	// A random qkey keeps out messages that were meant for an earlier QP of this number.
+	return s, s.qp.Prepare(efa.PrepareConfig{QKey: mathrand.Uint32N(1 << 31)})
 }
 
 func (s *side) can(op efa.SendOps) bool { return s.qp.SendOps()&op != 0 }
