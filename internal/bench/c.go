@@ -28,8 +28,9 @@ func openC(threadDomain bool) func(string, workload) (loop, error) {
 		defer C.free(unsafe.Pointer(name))
 		raw, err := C.loop_open(name, C.struct_workload{
 			op: uint32(w.op), batch: C.int(w.batch), qps: C.int(w.qps), depth: C.int(w.depth), per_qp: C.int(w.perQP),
+			cq_entries: C.int(w.cqEntries()), buffer_size: bufferSize,
 			message_size: messageSize, inline_size: inlineSize, qkey: qkey, thread_domain: C.bool(threadDomain),
-		})
+		}, (*C.struct_offsets)(unsafe.Pointer(&scattered)))
 		if raw == nil {
 			return nil, fmt.Errorf("set up: %w", err)
 		}

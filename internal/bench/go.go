@@ -13,10 +13,19 @@ import (
 
 type goStyle struct {
 	direct bool
-	// rebuild makes each request anew, as by efa.Write, where the others keep a batch
-	// and change only its ids.
-	rebuild bool
+	build  building
 }
+
+// building is how a Go contender makes its RDMA writes, each anew and with other addresses.
+type building int
+
+const (
+	inPlace         building = iota // SetWrite, adding the offsets up itself as C does
+	asSegments                      // PostWrites
+	sliced                          // SetWrite, with MR.SGE and Remote.Slice
+	byValue                         // efa.Write
+	twoDestinations                 // SetWrite, with the destination changing at every request
+)
 
 // goLoop uses the public API, with all its checks and locks.
 type goLoop struct {
@@ -25,9 +34,9 @@ type goLoop struct {
 	sendCQ, recvCQ *efa.CQ
 	queuePairs     []*efa.QP
 	ah             *efa.AH
-	local          efa.SGE
-	remote         efa.Remote
-	inline         []byte
+	mr             *efa.MR
+	otherQPN       uint32
+	segments       []efa.Segment
 	sends          []efa.SendWR
 	recvs          []efa.RecvWR
 	wcs            []efa.WC
@@ -45,63 +54,53 @@ func keep[T io.Closer](l *goLoop) func(T, error) T {
 }
 
 func (l *goLoop) note(err error) {
-	if l.err == nil {
+	if err != nil && l.err == nil {
 		l.err = err
 	}
 }
 
 func openGo(style goStyle) func(string, workload) (loop, error) {
 	return func(device string, w workload) (loop, error) {
-		l := &goLoop{workload: w, goStyle: style, inline: make([]byte, inlineSize), wcs: make([]efa.WC, w.batch)}
-		dev := keep[*efa.Context](l)(efa.Open(device))
-		pd := keep[*efa.PD](l)(dev.AllocPD())
-		l.sendCQ, l.recvCQ = l.createCQ(dev), l.createCQ(dev)
-		gid, err := dev.QueryGID(1, 0)
-		l.note(err)
-		l.ah = keep[*efa.AH](l)(pd.CreateAH(gid))
-		mr := keep[*efa.MR](l)(pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite|efa.AccessRemoteRead|efa.AccessRemoteWrite))
-		for range w.qps {
-			qp := keep[*efa.QP](l)(pd.CreateQP(efa.QPConfig{
-				SendCQ: l.sendCQ, RecvCQ: l.recvCQ, MaxSendWR: w.depth, MaxRecvWR: w.depth, MaxInlineData: inlineSize,
-			}))
-			l.note(qp.Prepare(efa.PrepareConfig{QKey: qkey}))
-			l.queuePairs = append(l.queuePairs, qp)
-		}
-		l.local, err = mr.SGE(0, messageSize)
-		l.note(err)
-		inbox, err := mr.SGE(messageSize, messageSize)
-		l.note(err)
-		l.remote, err = mr.Remote().Slice(messageSize, messageSize)
-		l.note(err)
-		l.recvs = slices.Repeat([]efa.RecvWR{efa.Recv(0, inbox)}, w.batch)
-		l.sends = make([]efa.SendWR, w.batch)
-		l.build(0, l.queuePairs[0].Num())
+		l := newGoLoop(device, w, style)
 		return l, l.err
 	}
 }
 
-func (l *goLoop) createCQ(dev *efa.Context) *efa.CQ {
-	if l.direct {
-		return keep[*efa.CQ](l)(dev.CreateCQEx(efa.CQExConfig{Entries: l.qps * l.perQP, Direct: true}))
+func newGoLoop(device string, w workload, style goStyle) *goLoop {
+	l := &goLoop{
+		workload: w, goStyle: style, segments: make([]efa.Segment, w.batch),
+		sends: make([]efa.SendWR, w.batch), recvs: make([]efa.RecvWR, w.batch),
+		// The spare room keeps the poller's completions out of the poster's cache lines.
+		wcs: make([]efa.WC, w.batch, 128),
 	}
-	return keep[*efa.CQ](l)(dev.CreateCQ(efa.CQConfig{Entries: l.qps * l.perQP}))
+	dev := keep[*efa.Context](l)(efa.Open(device))
+	pd := keep[*efa.PD](l)(dev.AllocPD())
+	l.sendCQ, l.recvCQ = l.createCQ(dev), l.createCQ(dev)
+	gid, err := dev.QueryGID(1, 0)
+	l.note(err)
+	l.ah = keep[*efa.AH](l)(pd.CreateAH(gid))
+	l.mr = keep[*efa.MR](l)(pd.RegMR(make([]byte, bufferSize), efa.AccessLocalWrite|efa.AccessRemoteRead|efa.AccessRemoteWrite))
+	createQP := func() *efa.QP {
+		qp := keep[*efa.QP](l)(pd.CreateQP(efa.QPConfig{
+			SendCQ: l.sendCQ, RecvCQ: l.recvCQ, MaxSendWR: w.depth, MaxRecvWR: w.depth, MaxInlineData: inlineSize,
+		}))
+		l.note(qp.Prepare(efa.PrepareConfig{QKey: qkey}))
+		return qp
+	}
+	for range w.qps {
+		l.queuePairs = append(l.queuePairs, createQP())
+	}
+	if l.build == twoDestinations {
+		l.otherQPN = createQP().Num()
+	}
+	return l
 }
 
-func (l *goLoop) build(id uint64, qpn uint32) {
-	to, sends := efa.Dest{AH: l.ah, QPN: qpn, QKey: qkey}, l.sends
-	for i := range sends {
-		switch l.op {
-		case opWrite:
-			sends[i] = efa.Write(id, to, l.remote, l.local)
-		case opRead:
-			sends[i] = efa.Read(id, to, l.remote, l.local)
-		case opInline:
-			sends[i] = efa.SendWR{ID: id, Flags: efa.SendSignaled, Dest: to, Inline: l.inline}
-		default:
-			sends[i] = efa.Send(id, to, l.local)
-		}
-		id++
+func (l *goLoop) createCQ(dev *efa.Context) *efa.CQ {
+	if l.direct {
+		return keep[*efa.CQ](l)(dev.CreateCQEx(efa.CQExConfig{Entries: l.cqEntries(), Direct: true}))
 	}
+	return keep[*efa.CQ](l)(dev.CreateCQ(efa.CQConfig{Entries: l.cqEntries()}))
 }
 
 // epoch lets a time be read with one call of the clock, as in C.
@@ -118,38 +117,14 @@ func (l *goLoop) post() (time.Duration, error) {
 	if l.op == opSendRecv {
 		l.postRecvs()
 	}
+	postSends := [...]func(*goLoop, *efa.QP){
+		inPlace: (*goLoop).postInPlace, asSegments: (*goLoop).postSegments, sliced: (*goLoop).postSliced,
+		byValue: (*goLoop).postByValue, twoDestinations: (*goLoop).postToTwo,
+	}[l.build]
 	for _, qp := range l.queuePairs {
-		l.postSends(qp)
+		postSends(l, qp)
 	}
 	return time.Since(epoch) - start, l.err
-}
-
-func (l *goLoop) postSends(qp *efa.QP) {
-	sends, qpn := l.sends, qp.Num()
-	for id := uint64(0); id < uint64(l.perQP); id += uint64(len(sends)) {
-		if l.rebuild {
-			l.build(id, qpn)
-		} else {
-			for i := range sends {
-				sends[i].ID, sends[i].Dest.QPN = id+uint64(i), qpn
-			}
-		}
-		if err := qp.PostSend(sends...); err != nil {
-			l.note(err)
-		}
-	}
-}
-
-func (l *goLoop) postRecvs() {
-	recvs, qp := l.recvs, l.queuePairs[0]
-	for id := uint64(0); id < uint64(l.perQP); id += uint64(len(recvs)) {
-		for i := range recvs {
-			recvs[i].ID = id + uint64(i)
-		}
-		if err := qp.PostRecv(recvs...); err != nil {
-			l.note(err)
-		}
-	}
 }
 
 func (l *goLoop) reap() (time.Duration, error) {
@@ -170,9 +145,7 @@ func (l *goLoop) drain(cq *efa.CQ) {
 	var ids uint64
 	for i := 0; i < total; i += len(wcs) {
 		n, err := cq.Poll(wcs)
-		if err != nil {
-			l.note(err)
-		}
+		l.note(err)
 		for i := range wcs[:n] {
 			if wcs[i].Status == efa.WCSuccess {
 				good++
@@ -180,6 +153,12 @@ func (l *goLoop) drain(cq *efa.CQ) {
 			ids += wcs[i].ID
 		}
 	}
+	l.check(good, ids)
+}
+
+// check takes a round's count of successes and the sum of its ids.
+func (l *goLoop) check(good int, ids uint64) {
+	total := l.qps * l.perQP
 	if l.op == opEmptyPoll {
 		total = 0
 	}

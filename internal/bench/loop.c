@@ -9,7 +9,7 @@
 
 #include "loop.h"
 
-enum { MAX_BATCH = 32, MAX_QPS = 256 };
+enum { MAX_BATCH = 32, MAX_QPS = 256, MAX_PER_QP = 2048 };
 
 struct loop {
 	struct workload w;
@@ -20,9 +20,10 @@ struct loop {
 	struct ibv_qp_ex *qps[MAX_QPS];
 	struct ibv_ah *ah;
 	struct ibv_mr *mr;
-	struct ibv_sge recv_sge;
+	struct ibv_sge recv_sges[MAX_BATCH];
 	struct ibv_recv_wr recvs[MAX_BATCH];
-	char buffer[4096];
+	struct offsets scattered[MAX_PER_QP];
+	char buffer[];
 };
 
 static int64_t now(void)
@@ -47,7 +48,7 @@ static struct ibv_context *open_device(const char *name)
 
 static struct ibv_cq_ex *create_cq(struct loop *l)
 {
-	struct ibv_cq_init_attr_ex attr = {.cqe = l->w.qps * l->w.per_qp};
+	struct ibv_cq_init_attr_ex attr = {.cqe = l->w.cq_entries};
 
 	if (l->td) {
 		attr.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD;
@@ -80,14 +81,15 @@ static struct ibv_qp_ex *create_qp(struct loop *l)
 }
 
 // A failure leaks, as the program then ends.
-struct loop *loop_open(const char *device, struct workload w)
+struct loop *loop_open(const char *device, struct workload w, const struct offsets *scattered)
 {
-	struct loop *l = calloc(1, sizeof(*l));
+	struct loop *l = calloc(1, sizeof(*l) + w.buffer_size);
 	struct ibv_ah_attr path = {.is_global = 1, .port_num = 1};
 
 	if (!l || !(l->ctx = open_device(device)) || !(l->domain = l->pd = ibv_alloc_pd(l->ctx)))
 		return NULL;
 	l->w = w;
+	memcpy(l->scattered, scattered, w.per_qp * sizeof(*scattered));
 	if (w.thread_domain) {
 		if (!(l->td = ibv_alloc_td(l->ctx, &(struct ibv_td_init_attr){})))
 			return NULL;
@@ -95,15 +97,14 @@ struct loop *loop_open(const char *device, struct workload w)
 	}
 	if (!l->domain || !(l->send_cq = create_cq(l)) || !(l->recv_cq = create_cq(l)) ||
 	    ibv_query_gid(l->ctx, 1, 0, &path.grh.dgid) || !(l->ah = ibv_create_ah(l->pd, &path)) ||
-	    !(l->mr = ibv_reg_mr(l->pd, l->buffer, sizeof(l->buffer),
+	    !(l->mr = ibv_reg_mr(l->pd, l->buffer, w.buffer_size,
 				 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)))
 		return NULL;
 	for (int i = 0; i < w.qps; i++)
 		if (!(l->qps[i] = create_qp(l)))
 			return NULL;
-	l->recv_sge = (struct ibv_sge){(uintptr_t)l->buffer + w.message_size, w.message_size, l->mr->lkey};
 	for (int i = 0; i < w.batch; i++)
-		l->recvs[i] = (struct ibv_recv_wr){.next = i + 1 < w.batch ? &l->recvs[i + 1] : NULL, .sg_list = &l->recv_sge, .num_sge = 1};
+		l->recvs[i] = (struct ibv_recv_wr){.next = i + 1 < w.batch ? &l->recvs[i + 1] : NULL, .sg_list = &l->recv_sges[i], .num_sge = 1};
 	return l;
 }
 
@@ -113,8 +114,10 @@ static int post_recvs(struct loop *l)
 	int err = 0;
 
 	for (int id = 0; id < l->w.per_qp;) {
-		for (int i = 0; i < l->w.batch; i++)
-			l->recvs[i].wr_id = id++;
+		for (int i = 0; i < l->w.batch; i++, id++) {
+			l->recvs[i].wr_id = id;
+			l->recv_sges[i] = (struct ibv_sge){(uintptr_t)l->buffer + l->scattered[id].target, l->w.message_size, l->mr->lkey};
+		}
 		err |= ibv_post_recv(&l->qps[0]->qp_base, l->recvs, &bad);
 	}
 	return err;
@@ -124,7 +127,7 @@ static int post_recvs(struct loop *l)
 static inline __attribute__((always_inline)) int post_sends(struct loop *l, enum op op)
 {
 	const struct workload w = l->w;
-	const uint64_t local = (uintptr_t)l->buffer, remote = local + w.message_size;
+	const uint64_t base = (uintptr_t)l->buffer;
 	const uint32_t lkey = l->mr->lkey, rkey = l->mr->rkey;
 	int err = 0;
 
@@ -135,17 +138,19 @@ static inline __attribute__((always_inline)) int post_sends(struct loop *l, enum
 			ibv_wr_start(qp);
 			qp->wr_flags = IBV_SEND_SIGNALED;
 			for (int i = 0; i < w.batch; i++) {
+				const struct offsets p = l->scattered[id];
+
 				qp->wr_id = id++;
 				if (op == OP_WRITE)
-					ibv_wr_rdma_write(qp, rkey, remote);
+					ibv_wr_rdma_write(qp, rkey, base + p.target);
 				else if (op == OP_READ)
-					ibv_wr_rdma_read(qp, rkey, remote);
+					ibv_wr_rdma_read(qp, rkey, base + p.source);
 				else
 					ibv_wr_send(qp);
 				if (op == OP_INLINE)
-					ibv_wr_set_inline_data(qp, l->buffer, w.inline_size);
+					ibv_wr_set_inline_data(qp, l->buffer + p.source, w.inline_size);
 				else
-					ibv_wr_set_sge(qp, lkey, local, w.message_size);
+					ibv_wr_set_sge(qp, lkey, base + (op == OP_READ ? p.target : p.source), w.message_size);
 				ibv_wr_set_ud_addr(qp, l->ah, qpn, w.qkey);
 			}
 			err |= ibv_wr_complete(qp);

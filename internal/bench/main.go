@@ -6,60 +6,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/internal/bench/compare"
 )
-
-// op is what a workload posts. The values are those of enum op in loop.h.
-type op int
-
-const (
-	opWrite op = iota
-	opRead
-	opSendRecv
-	opInline
-	opEmptyPoll
-)
-
-func (o op) String() string {
-	return [...]string{"RDMA write", "RDMA read", "send and receive", "inline send", "empty poll"}[o]
-}
-
-// workload is one row of a table. A round posts perQP requests on each QP, batch at a
-// time, and polls as many at a time.
-type workload struct {
-	op                       op
-	batch, qps, depth, perQP int
-}
-
-const (
-	defaultDepth = 128
-	messageSize  = 64
-	inlineSize   = 32
-	qkey         = 0x1234
-)
-
-func simple(o op, batch int) workload { return workload{o, batch, 1, defaultDepth, defaultDepth} }
-
-func (w workload) String() string {
-	switch {
-	case w.op == opEmptyPoll:
-		return w.op.String()
-	case w.qps > 1:
-		return fmt.Sprintf("%v, batch %d, %d QPs", w.op, w.batch, w.qps)
-	case w.depth != defaultDepth:
-		return fmt.Sprintf("%v, batch %d, depth %d", w.op, w.batch, w.depth)
-	}
-	return fmt.Sprintf("%v, batch %d", w.op, w.batch)
-}
 
 // loop is a contender set up for a workload. Each half of a round times itself.
 type loop interface {
@@ -71,16 +30,21 @@ type loop interface {
 type contender struct {
 	name string
 	open func(device string, w workload) (loop, error)
+	// takes, if set, says which workloads it can do.
+	takes func(workload) bool
 }
 
+func writesOnly(w workload) bool { return w.op == opWrite }
+func oneThread(w workload) bool  { return !w.twoCores }
+
 var (
-	inC      = contender{"C", openC(false)}
-	provider = contender{"Provider", openGo(goStyle{})}
-	direct   = contender{"Direct", openGo(goStyle{direct: true})}
+	inC      = contender{name: "C", open: openC(false)}
+	provider = contender{name: "Provider", open: openGo(goStyle{})}
+	direct   = contender{name: "Direct", open: openGo(goStyle{direct: true})}
 
 	runs   = flag.Int("runs", 10, "runs to take the median of")
 	rounds = flag.Int("rounds", 100, "rounds in a run")
-	only   = flag.String("only", "", "measure only the row of this name")
+	only   = flag.String("only", "", "measure only the workloads that this regular expression matches in full")
 	python = flag.String("python", "", "compare with pyverbs under this interpreter, instead")
 )
 
@@ -110,79 +74,136 @@ func run() (err error) {
 	fmt.Printf("Host CPU time for each request on an emulated device, rdma-core %v, median of %d runs\n\n", release, *runs)
 
 	if *python != "" {
-		return table(fabric, []contender{inC, provider, {"pyverbs", openPython}}, []workload{simple(opRead, 1), simple(opRead, 32)})
+		return workloadTable(fabric, []contender{inC, provider, {name: "pyverbs", open: openPython}}, simple(opRead, 1), simple(opRead, 32))
 	}
 	var rows []workload
 	for _, o := range []op{opWrite, opSendRecv, opInline} {
 		rows = append(rows, simple(o, 1), simple(o, 8), simple(o, 32))
 	}
 	rows = append(rows, simple(opEmptyPoll, 1),
-		workload{opWrite, 32, 16, defaultDepth, 32}, workload{opWrite, 32, 256, defaultDepth, 32},
-		workload{opWrite, 32, 1, 10 * defaultDepth, 10 * defaultDepth})
-	return table(fabric, []contender{
-		inC, {"C, thread domain", openC(true)}, provider, direct,
-		{"Direct, rebuilt", openGo(goStyle{direct: true, rebuild: true})},
-	}, rows)
+		workload{op: opWrite, batch: 32, qps: 16, depth: defaultDepth, perQP: 32},
+		workload{op: opWrite, batch: 32, qps: 256, depth: defaultDepth, perQP: 32},
+		workload{op: opWrite, batch: 32, qps: 1, depth: 10 * defaultDepth, perQP: 10 * defaultDepth},
+		workload{op: opWrite, batch: 1, qps: 1, depth: 2048, perQP: 1024, twoCores: true},
+		workload{op: opWrite, batch: 32, qps: 1, depth: 2048, perQP: 1024, twoCores: true})
+	err = workloadTable(fabric, []contender{
+		inC, {"C, thread domain", openC(true), oneThread},
+		provider, {"Provider, segments", openGo(goStyle{build: asSegments}), writesOnly},
+		direct, {"Direct, segments", openGo(goStyle{direct: true, build: asSegments}), writesOnly},
+	}, rows...)
+	if err != nil {
+		return err
+	}
+	fmt.Println()
+	return contenderTable(fabric, []contender{
+		inC, direct,
+		{name: "Direct, with MR.SGE and Remote.Slice", open: openGo(goStyle{direct: true, build: sliced})},
+		{name: "Direct, with efa.Write", open: openGo(goStyle{direct: true, build: byValue})},
+		{name: "Direct, to two QPs in a batch", open: openGo(goStyle{direct: true, build: twoDestinations})},
+		{name: "Package verbs", open: openVerbs},
+	}, simple(opWrite, 1), simple(opWrite, 32))
 }
 
-// table prints each contender's time, and its ratio to the first's.
-func table(fabric *efasim.Fabric, contenders []contender, rows []workload) error {
-	fmt.Print("| Workload |")
-	for _, c := range contenders {
-		fmt.Printf(" %s |", c.name)
+// chosen applies the flag -only.
+func chosen(workloads []workload) ([]workload, error) {
+	pattern, err := regexp.Compile("(?i)^(" + cmp.Or(*only, ".*") + ")$")
+	if err != nil {
+		return nil, err
 	}
-	fmt.Printf("\n|---|%s\n", strings.Repeat("--:|", len(contenders)))
-	for _, w := range rows {
-		if *only != "" && !strings.EqualFold(w.String(), *only) {
-			continue
-		}
-		times, err := measure(fabric, contenders, w)
-		if err != nil {
+	return slices.DeleteFunc(workloads, func(w workload) bool { return !pattern.MatchString(w.String()) }), nil
+}
+
+// workloadTable prints a row for each workload.
+func workloadTable(fabric *efasim.Fabric, contenders []contender, workloads ...workload) error {
+	workloads, err := chosen(workloads)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, c := range contenders {
+		names = append(names, c.name)
+	}
+	fmt.Println(compare.Heading("Workload", names...))
+	for _, w := range workloads {
+		switch results, err := measure(fabric, contenders, w); {
+		case errors.Is(err, errOneCPU):
+			fmt.Printf("| %v | %v |\n", w, err)
+		case err != nil:
 			return fmt.Errorf("%v: %w", w, err)
+		default:
+			fmt.Println(compare.Row(w.String(), results...))
 		}
-		fmt.Printf("| %v | %.1f ns |", w, median(times[0]))
-		for _, own := range times[1:] {
-			ratios := make([]float64, len(own))
-			for run := range own {
-				ratios[run] = own[run] / times[0][run]
-			}
-			fmt.Printf(" %.1f ns, %.2f |", median(own), median(ratios))
-		}
-		fmt.Println()
 	}
 	return nil
 }
 
-// measure returns the nanoseconds for each request, by contender and by run. The
-// contenders take turns at every round, so that all meet the same noise.
-func measure(fabric *efasim.Fabric, contenders []contender, w workload) (times [][]float64, err error) {
-	loops := make([]loop, len(contenders))
+// contenderTable prints a row for each contender.
+func contenderTable(fabric *efasim.Fabric, contenders []contender, workloads ...workload) error {
+	workloads, err := chosen(workloads)
+	if len(workloads) == 0 {
+		return err
+	}
+	var names []string
+	rows := make([][]compare.Result, len(contenders))
+	for _, w := range workloads {
+		results, err := measure(fabric, contenders, w)
+		if err != nil {
+			return fmt.Errorf("%v: %w", w, err)
+		}
+		names = append(names, w.String())
+		for i := range rows {
+			rows[i] = append(rows[i], results[i])
+		}
+	}
+	fmt.Println(compare.Heading("Contender", names...))
 	for i, c := range contenders {
-		if loops[i], err = c.open(fmt.Sprint("efa_", i), w); err != nil {
-			return nil, fmt.Errorf("%s: %w", c.name, err)
-		}
-		defer func() { err = errors.Join(err, loops[i].close()) }()
+		fmt.Println(compare.Row(c.name, rows[i]...))
 	}
-	times = make([][]float64, len(loops))
-	for range *runs {
-		samples := make([][]float64, len(loops))
-		for range max(*rounds/w.qps, 5) {
-			for i, l := range loops {
-				took, err := round(fabric, l)
-				if err != nil {
-					return nil, fmt.Errorf("%s: %w", contenders[i].name, err)
-				}
-				samples[i] = append(samples[i], float64(took)/float64(w.qps*w.perQP))
-			}
-		}
-		for i := range loops {
-			times[i] = append(times[i], median(samples[i]))
-		}
-	}
-	return times, nil
+	return nil
 }
 
-func round(fabric *efasim.Fabric, l loop) (time.Duration, error) {
+func measure(fabric *efasim.Fabric, contenders []contender, w workload) (_ []compare.Result, err error) {
+	var second *secondCore
+	if w.twoCores {
+		second, err = startSecondCore()
+		defer second.stop()
+		if err != nil {
+			return nil, err
+		}
+	}
+	all := make([]compare.Round, len(contenders))
+	for i, c := range contenders {
+		if c.takes != nil && !c.takes(w) {
+			continue
+		}
+		var l loop
+		if l, err = c.open(fmt.Sprint("efa_", i), w); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, err)
+		}
+		defer func() { err = errors.Join(err, l.close()) }()
+		if w.twoCores { // its polls are always a round behind
+			if _, err = l.post(); err != nil {
+				return nil, fmt.Errorf("%s: %w", c.name, err)
+			}
+		}
+		all[i] = func() (time.Duration, error) {
+			took, err := round(fabric, l, second)
+			if err != nil {
+				return 0, fmt.Errorf("%s: %w", c.name, err)
+			}
+			return took, nil
+		}
+	}
+	requests := w.qps * w.perQP
+	return compare.Method{Runs: *runs, Rounds: max(*rounds*defaultDepth/requests, 5), Requests: requests}.Measure(all)
+}
+
+// round leaves the device's work out of the time.
+func round(fabric *efasim.Fabric, l loop, second *secondCore) (time.Duration, error) {
+	if second != nil {
+		fabric.Drain()
+		return second.overlap(l)
+	}
 	posting, err := l.post()
 	if err != nil {
 		return 0, err
@@ -191,5 +212,3 @@ func round(fabric *efasim.Fabric, l loop) (time.Duration, error) {
 	reaping, err := l.reap()
 	return posting + reaping, err
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

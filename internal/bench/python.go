@@ -26,7 +26,8 @@ type pythonLoop struct {
 }
 
 func openPython(device string, w workload) (_ loop, err error) {
-	l := &pythonLoop{cmd: exec.Command(*python, "-c", script, device, fmt.Sprint(w.batch), fmt.Sprint(w.perQP), fmt.Sprint(messageSize))}
+	l := &pythonLoop{cmd: exec.Command(*python, "-c", script, device,
+		fmt.Sprint(w.batch), fmt.Sprint(w.perQP), fmt.Sprint(messageSize), fmt.Sprint(bufferSize))}
 	l.cmd.Stderr = os.Stderr
 	if l.cmd.Env, err = efasim.Current().Environ(); err != nil {
 		return nil, err
