@@ -113,6 +113,6 @@ func (ah *AH) Close() error {
 				qp.forgetRoute()
 			}
 		}
-		return unlessLost(verbs.DestroyAH(ah.raw))
+		return ah.pd.ctx.unlessLost(verbs.DestroyAH(ah.raw))
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/efa-go/verbs"
 )
@@ -16,6 +18,7 @@ type Context struct {
 	raw    *verbs.Context
 	device Device
 	events *eventFile
+	lost   atomic.Bool // see unlessLost
 
 	// What the device said of itself when it was opened.
 	isEFA      bool
@@ -120,6 +123,20 @@ func (c *Context) Close() error {
 		_ = verbs.CloseDevice(c.raw)
 		return nil
 	})
+}
+
+// unlessLost passes on the error of a destroy verb, unless the device is lost: removed (EIO),
+// or no longer answering commands (ETIME, and then ENODEV). No later try could succeed, so the
+// object counts as closed. libibverbs keeps its memory for it, and the kernel of a device that
+// does not answer keeps the object, so that its parents then give EBUSY.
+func (c *Context) unlessLost(err error) error {
+	switch {
+	case errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ETIME) || errors.Is(err, syscall.ENODEV):
+		c.lost.Store(true)
+	case !errors.Is(err, syscall.EBUSY) || !c.lost.Load():
+		return err
+	}
+	return nil
 }
 
 // owns refuses an object that was made on another Context than c, which is owner.

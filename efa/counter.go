@@ -118,5 +118,5 @@ func (c *CompCounter) Control(f func(*verbs.CompCntr) error) error {
 // Close frees the counter (ibv_destroy_comp_cntr), once its QPs are closed.
 func (c *CompCounter) Close() error {
 	c = orClosed(c)
-	return c.res.close(func() error { return unlessLost(verbs.DestroyCompCntr(c.raw)) })
+	return c.res.close(func() error { return c.ctx.unlessLost(verbs.DestroyCompCntr(c.raw)) })
 }

@@ -289,7 +289,7 @@ func (cq *CQ) destroy() error {
 	if cq.raw != nil {
 		cq.ctx.cqs.remove(cq.raw)
 		err := verbs.DestroyCQ(cq.raw)
-		if unlessLost(err) != nil {
+		if cq.ctx.unlessLost(err) != nil {
 			return err
 		}
 		if ch := cmp.Or(cq.own, cq.config.Channel); err != nil && ch != nil {

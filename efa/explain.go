@@ -63,6 +63,7 @@ var causes = map[refusal]string{
 	{"", syscall.EPROTONOSUPPORT}: causeOldDriver,
 	{"", syscall.EIO}:             causeDeviceGone,
 	{"", syscall.ENODEV}:          causeDeviceGone,
+	{"", syscall.ETIME}:           causeDeviceGone,
 	{"", syscall.EMFILE}:          "the process is out of file descriptors; raise ulimit -n",
 }
 

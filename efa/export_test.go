@@ -15,5 +15,8 @@ func RefuseRegion(pd *PD, addr uintptr, length int, access AccessFlags, errno sy
 	return failed(opRegMR, mr.explain(opRegMR, errno, int64(length)))
 }
 
+// UnlessLost is what Close makes of a destroy verb's error.
+func UnlessLost(c *Context, err error) error { return c.unlessLost(err) }
+
 // Disguise makes c pass for a device of another maker.
 func Disguise(c *Context) { c.isEFA, c.efa = false, EFADeviceAttr{} }

@@ -322,3 +322,13 @@ func TestEverythingClosesAfterTheDeviceIsLost(t *testing.T) {
 	s.end() // requires that each Close succeeds
 	require.Equal(t, added, open-countEntries(t, "/proc/self/fd"))
 }
+
+// A real driver keeps what it could not destroy, so the parent's destroy is then refused.
+func TestEBUSYIsPassedOverOnlyOnceTheDeviceIsLost(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.ETIME, syscall.ENODEV} {
+		dev := newest(t).open(0)
+		require.Equal(t, syscall.EBUSY, efa.UnlessLost(dev, syscall.EBUSY))
+		require.NoError(t, errors.Join(efa.UnlessLost(dev, errno), efa.UnlessLost(dev, syscall.EBUSY)))
+		require.Equal(t, syscall.EINVAL, efa.UnlessLost(dev, syscall.EINVAL))
+	}
+}

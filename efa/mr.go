@@ -247,11 +247,11 @@ func (mr *MR) Close() error {
 	return mr.res.close(func() error {
 		atomic.StoreUint64(&mr.bound, 0)
 		err := verbs.DeregMR(mr.raw)
-		if unlessLost(err) != nil {
+		if mr.pd.ctx.unlessLost(err) != nil {
 			return err
 		}
 		held := mr.held.Swap(nil)
-		if errors.Is(err, syscall.ENODEV) { // the kernel keeps the region, and the device may yet write to it
+		if err != nil && !errors.Is(err, syscall.EIO) { // the kernel keeps the region, and the device may yet write to it
 			stillRegistered.Store(held, nil)
 			return nil
 		}

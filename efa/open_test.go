@@ -82,6 +82,9 @@ func TestOpenWithNoDevice(t *testing.T) {
 func TestOpenWithNoPermission(t *testing.T) {
 	efatest.Fabric(t)
 	if !efatest.IsChild(t) {
+		if exec.Command("cc", "--version").Run() != nil {
+			t.Skip("needs a C compiler")
+		}
 		deny := filepath.Join(t.TempDir(), "deny.so")
 		out, err := exec.Command("cc", "-shared", "-fPIC", "-o", deny, "testdata/deny.c").CombinedOutput()
 		require.NoError(t, err, "%s", out)

@@ -35,5 +35,5 @@ func (pd *PD) Control(f func(*verbs.PD) error) error {
 // Close frees the domain (ibv_dealloc_pd), once its MRs, AHs and QPs are closed.
 func (pd *PD) Close() error {
 	pd = orClosed(pd)
-	return pd.res.close(func() error { return unlessLost(verbs.DeallocPD(pd.raw)) })
+	return pd.res.close(func() error { return pd.ctx.unlessLost(verbs.DeallocPD(pd.raw)) })
 }

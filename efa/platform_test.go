@@ -116,10 +116,21 @@ func firstPlatform() (platform, error) {
 }
 
 func platforms(t testing.TB) []platform {
-	if efasim.Current() != nil {
-		return emulatedPlatforms
+	switch {
+	case efasim.Current() == nil:
+		return []platform{efatest.Must(hardwarePlatform())(t)}
+	case testing.Short():
+		return []platform{emulatedPlatforms[0], emulatedPlatforms[len(emulatedPlatforms)-1]}
 	}
-	return []platform{efatest.Must(hardwarePlatform())(t)}
+	return emulatedPlatforms
+}
+
+// sized chooses the size of a long test. The flag -short is for a machine under software emulation.
+func sized[T any](full, short T) T {
+	if testing.Short() {
+		return short
+	}
+	return full
 }
 
 // feature is the first release of rdma-core that has something, and what it needs of the

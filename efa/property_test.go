@@ -284,7 +284,7 @@ func openObjects(t testing.TB) []efasim.Object {
 func TestRandomUseFromSeveralGoroutines(t *testing.T) {
 	efatest.Fabric(t)
 	if flushesAtErr(t) {
-		useAtRandom(t, propertyChecks, (*world).finish)
+		useAtRandom(t, sized(propertyChecks, 2), (*world).finish)
 	} else {
 		useWithoutFlushes(t, 2)
 	}

@@ -145,7 +145,7 @@ func (qp *QP) destroy(left uint32) error {
 		_ = qp.modify(QPAttr{State: QPStateReset}, QPAttrState)
 	}
 	qp.ctx.qps.remove(qp.raw)
-	if err := unlessLost(verbs.DestroyQP(qp.raw)); err != nil {
+	if err := qp.ctx.unlessLost(verbs.DestroyQP(qp.raw)); err != nil {
 		return err
 	}
 	qp.queues.Detach(&qp.sendCQ.queue, &qp.recvCQ.queue)

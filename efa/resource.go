@@ -1,7 +1,6 @@
 package efa
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -187,16 +186,6 @@ func (r *resource) close(destroy func() error) error {
 	}
 	livesChanged.Broadcast()
 	return failed(op, err)
-}
-
-// unlessLost passes on the error of a destroy verb, unless it says that the device is lost:
-// removed (EIO), or no longer taking commands (ENODEV). No later try could succeed, so the
-// object counts as closed. libibverbs then keeps its own memory for it.
-func unlessLost(err error) error {
-	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENODEV) {
-		return nil
-	}
-	return err
 }
 
 // listChildren names r's children, as in "1 CQ, 2 QPs".

@@ -43,7 +43,7 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	if !efatest.OwnFabric(t, efasim.Config{Devices: efatest.Profiles("p6")}) {
 		return
 	}
-	usable := newest(t).usablePaths()
+	usable, cycles := newest(t).usablePaths(), sized(cycles, 40)
 	cycle := func(i int) {
 		s := &scope{T: t}
 		defer s.end()
@@ -177,6 +177,7 @@ func TestEveryMessageArrivesExactlyOnce(t *testing.T) {
 		defer sending.Wait()
 		defer cancel()
 		var sendErr error
+		messages := sized[uint64](messages, 2000)
 		sending.Go(func() { sendErr = sendStream(ctx, a, toB, messages) })
 
 		overtakes := receiveStream(ctx, t, b, messages)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -31,7 +32,8 @@ func Child(t testing.TB, env ...string) *exec.Cmd {
 	// Unlike t.Context, this outlasts a later cleanup that waits for the child.
 	ctx, kill := context.WithCancel(context.WithoutCancel(t.Context()))
 	t.Cleanup(kill)
-	cmd := exec.CommandContext(ctx, Must(os.Executable())(t), "-test.run="+run, "-test.v", "-test.timeout=4m")
+	cmd := exec.CommandContext(ctx, Must(os.Executable())(t), "-test.run="+run, "-test.v", "-test.timeout=4m",
+		"-test.short="+strconv.FormatBool(testing.Short()))
 	if dir := flag.Lookup("test.gocoverdir").Value.String(); dir != "" {
 		cmd.Args = append(cmd.Args, "-test.gocoverdir="+dir)
 	}
