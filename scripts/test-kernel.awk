@@ -38,6 +38,11 @@ FILENAME == ARGV[1] { if (!/^(#|$)/) expected[$0]; next }
 /^#### start / { endSuite("unknown"); kind = $3; suite = $0; sub(/^#### start [a-z]+ /, "", suite); next }
 /#### end [0-9]+$/ { endSuite($NF); next }
 /^=== (RUN|CONT|NAME|PAUSE) / { test = $3; next }
+# A test that passes counts only if it has no subtests, which may all have skipped.
+/^(    )*--- [A-Z]+: / {
+	if (passedAt && index($0, "-") > passedAt) suitePassed--
+	passedAt = $2 == "PASS:" ? index($0, "-") : 0
+}
 /^(    )*--- PASS: / { suitePassed++; next }
 /^(    )*--- FAIL: / { fail($3, outputOf[$3]); next }
 /^(    )*--- SKIP: / { skip($3); next }
