@@ -4,6 +4,7 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,12 +18,12 @@ import (
 const smallMessage = 64
 
 // compare alternates between two ways of doing ops operations, so that both meet the same load.
-// It reports the time of each for one operation, the second's allocations in all goroutines, and
+// It reports the median time of each for one operation, the second's allocations in all goroutines, and
 // returns the second's time over the first's.
 func compare(b *testing.B, ops int, firstName string, first func(), secondName string, second func()) float64 {
 	first()
 	second()
-	var times [2]time.Duration
+	var times [2][]time.Duration
 	var allocations uint64
 	var before, after runtime.MemStats
 	for b.Loop() {
@@ -30,17 +31,18 @@ func compare(b *testing.B, ops int, firstName string, first func(), secondName s
 			runtime.ReadMemStats(&before)
 			began := time.Now()
 			run()
-			times[i] += time.Since(began)
+			took := time.Since(began)
+			runtime.ReadMemStats(&after)
+			times[i] = append(times[i], took)
 		}
-		runtime.ReadMemStats(&after)
 		allocations += after.Mallocs - before.Mallocs
 	}
-	total := float64(b.N * ops)
+	median := func(i int) float64 { return float64(slices.Sorted(slices.Values(times[i]))[b.N/2]) / float64(ops) }
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(times[0])/total, firstName+"-ns")
-	b.ReportMetric(float64(times[1])/total, secondName+"-ns")
-	b.ReportMetric(float64(allocations)/total, secondName+"-allocs")
-	return float64(times[1]) / float64(times[0])
+	b.ReportMetric(median(0), firstName+"-ns")
+	b.ReportMetric(median(1), secondName+"-ns")
+	b.ReportMetric(float64(allocations)/float64(b.N*ops), secondName+"-allocs")
+	return median(1) / median(0)
 }
 
 // check is for the timed loops, where require would cost time.
@@ -125,10 +127,11 @@ func echoConns(t testing.TB, n int) (conns []net.Conn) {
 
 // roundTrips uses one connection after another.
 func roundTrips(conns []net.Conn, trips int) func() {
-	message := make([]byte, smallMessage)
+	message, next := make([]byte, smallMessage), 0
 	return func() {
-		for i := range trips {
-			c := conns[i%len(conns)]
+		for range trips {
+			c := conns[next%len(conns)]
+			next++
 			check(write(c, message))
 			_, err := io.ReadFull(c, message)
 			check(err)
@@ -137,7 +140,7 @@ func roundTrips(conns []net.Conn, trips int) func() {
 }
 
 func BenchmarkRoundTrip(b *testing.B) {
-	const trips = 1000
+	const trips = 200
 	sides := rawPair(b, smallMessage)
 	raw := func() {
 		echoed := start(func() error {
@@ -158,7 +161,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 
 // An operation is 1 MiB.
 func BenchmarkBulk(b *testing.B) {
-	const chunk, chunks = 1 << 20, 32
+	const chunk, chunks = 1 << 20, 16
 	size := efatest.Must(efatest.Own(efa.Open(""))(b).QueryPort(1))(b).MaxMsgSize
 	sides, messages := rawPair(b, size), chunk*chunks/size
 	raw := func() {
@@ -184,7 +187,10 @@ func BenchmarkBulk(b *testing.B) {
 }
 
 func BenchmarkManyConnections(b *testing.B) {
-	const trips = 1000
+	const trips = 200
 	few, many := roundTrips(echoConns(b, 10), trips), roundTrips(echoConns(b, 1000), trips)
+	for range 1000 / trips { // so that each connection has been used
+		many()
+	}
 	b.ReportMetric(compare(b, trips, "10-conns", few, "1000-conns", many), "time-ratio")
 }
