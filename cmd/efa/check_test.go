@@ -83,6 +83,16 @@ func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
 	require.Zero(t, *report.Ranks[0].Cards[1].Counters.Retransmitted)
 }
 
+func TestCheckDoesNotFailACardThatRanOutOfTime(t *testing.T) {
+	fabric, env := fabricOf(t, "p6", 1)
+	require.NoError(t, fabric.LimitBandwidth("efa_0", 200_000))
+	got := start(t, env, "check", "--rounds", "1", "--duration", "1ms", "--timeout", "1500ms", "--message-size", "4k", "--depth", "1024").wait()
+
+	require.Equal(t, 1, got.status)
+	require.Contains(t, got.stdout, "INCOMPLETE: 1 untested card")
+	require.Contains(t, got.stdout, "1 of 1 measurement did not finish")
+}
+
 func TestCheckWithoutALauncherSaysThatItCheckedOneHost(t *testing.T) {
 	text := runEFA(t, append(briefCheck, "--sim")...).succeeded(t)
 	require.True(t, strings.HasPrefix(text, emulatedNotice+"\nPASS: no suspect, among 2 cards on one host only\n"), text)

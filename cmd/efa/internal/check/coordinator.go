@@ -48,7 +48,7 @@ func coordinate(ctx context.Context, c *Config, listener net.Listener) (Verdict,
 	}
 
 	co := &coordinator{Settings: c.Settings, members: meeting.await(ctx)}
-	co.Traffic = co.Traffic.withDefaults(co.members)
+	co.Traffic = co.withDefaults(co.members)
 	plan := newSchedule(co.members, co.Settings)
 	co.Rounds = 0
 	for co.Rounds < plan.rounds && ctx.Err() == nil {
@@ -145,7 +145,7 @@ func (co *coordinator) runRound(ctx context.Context, round int, pairs []pair) {
 				m.RoundTrip = cmp.Or(m.RoundTrip, o.RoundTrip)
 				m.Ends[i] = End{
 					id: id, fromPartner: o.FromPartner, Rank: id.Rank, Device: co.members[id.Rank].Cards[id.Card].Name,
-					Sent: o.Sent, Counters: o.Counters, Error: printable(o.Error, maxText),
+					Sent: o.Sent, Counters: o.Counters, Error: printable(o.Error, maxText), Unfinished: o.Unfinished,
 				}
 			}
 			next[id.Rank]++

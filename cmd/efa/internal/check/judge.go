@@ -77,7 +77,7 @@ func (r *Report) tally(members []member) [][]*judgement {
 
 func (c *judgement) add(t trial) {
 	c.trials, c.Counters = append(c.trials, t), c.Counters.plus(t.own.Counters)
-	if !t.failed() {
+	if t.complete() {
 		c.Sent, c.Received = max(c.Sent, t.own.Sent), max(c.Received, t.other.Sent)
 		c.RoundTrip = min(cmp.Or(c.RoundTrip, t.RoundTrip.P50), t.RoundTrip.P50)
 	}
@@ -138,10 +138,15 @@ func (r *Report) blameUncleared(cards []*judgement) {
 		if c.cleared || len(evidence) == 0 {
 			continue
 		}
-		if slices.ContainsFunc(evidence, func(t trial) bool { return !t.failed() }) {
+		switch failures := slices.DeleteFunc(slices.Clone(evidence), func(t trial) bool { return !t.failed() }); {
+		case slices.ContainsFunc(evidence, trial.complete):
 			c.fault = r.shortfall(c.Card)
-		} else {
-			c.fault = c.failure(evidence)
+		case len(failures) > 0:
+			c.fault, evidence = c.failure(failures), failures
+		case convicted(c):
+			c.fault = &fault{Slow, fmt.Sprint("too slow to finish a round in ", r.Settings.roundLimit()), ""}
+		default:
+			continue // all that is known is that time ran out
 		}
 		if !convicted(c) {
 			c.shareBlame(evidence)

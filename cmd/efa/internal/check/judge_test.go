@@ -87,6 +87,25 @@ func TestAFailureThatComesAndGoesIsNeverExcused(t *testing.T) {
 	require.Equal(t, []string{"2 efa_0 failed or partner", "3 efa_0 failed or partner"}, suspects(c.run(t)))
 }
 
+func TestRunningOutOfTimeIsNotFailing(t *testing.T) {
+	run := func(late func(round, rank int) bool) *Report {
+		c := newCluster(t, 8, 1)
+		c.measured = func(_ context.Context, rank int, a assignment, outcomes []outcome) {
+			if late(a.Round, rank) {
+				outcomes[0] = outcome{Error: "no time", Unfinished: true}
+			} else if late(a.Round, a.Tasks[0].Partner.Rank) {
+				outcomes[0] = outcome{Error: "the peer has no time", FromPartner: true}
+			}
+		}
+		return c.run(t)
+	}
+	once := run(func(round, _ int) bool { return round == 2 })
+	require.True(t, once.Passed)
+	require.Contains(t, once.Notes[0], "4 of 12 measurements did not finish")
+	require.Equal(t, []string{"6 efa_0 slow"}, suspects(run(func(_, rank int) bool { return rank == 6 })))
+	require.Equal(t, "INCOMPLETE: 8 untested cards, among 8 cards on 8 ranks", run(func(int, int) bool { return true }).Summary)
+}
+
 func TestOneSlowRoundIsOnlyANote(t *testing.T) {
 	c := newCluster(t, 8, 2)
 	c.measured = func(_ context.Context, rank int, a assignment, outcomes []outcome) {

@@ -101,7 +101,7 @@ func (m *cardMeter) measure(ctx context.Context, a assignment) []outcome {
 			before, _ := card.HardwareCounters() // without them the report has none
 			for p := roundTrips; p < phases && o.Error == ""; p++ {
 				err := m.runPhase(ctx, a, t, p, o)
-				o.Error, o.FromPartner = errorText(err), perf.FromPeer(err)
+				o.Error, o.FromPartner, o.Unfinished = errorText(err), perf.FromPeer(err), errors.Is(err, errUnfinished)
 			}
 			after, _ := card.HardwareCounters()
 			o.Counters = countersBetween(before, after)

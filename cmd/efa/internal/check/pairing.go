@@ -85,7 +85,9 @@ func (l *sessionListener) connect(ctx context.Context, t task, round int, p phas
 		return near, nil
 	}
 	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", t.Address.String())
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	} else if err != nil {
 		return nil, fmt.Errorf("%w; let the hosts reach each other on all TCP ports", err)
 	}
 	_ = binary.Write(conn, binary.BigEndian, sessionHeader{t.Key, id}) // the session finds a failure

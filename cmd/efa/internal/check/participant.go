@@ -83,9 +83,11 @@ func participate(ctx context.Context, c *Config, conn net.Conn) (Verdict, error)
 	}
 }
 
+var errUnfinished = errors.New("the round did not finish")
+
 func measureInTime(ctx context.Context, meter Meter, a assignment) []outcome {
 	limit := a.Traffic.roundLimit()
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the round did not finish in %v; raise --timeout if the card is only slow", limit))
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w in %v; raise --timeout, or lower --message-size", errUnfinished, limit))
 	defer cancel()
 	return meter.measure(ctx, a)
 }

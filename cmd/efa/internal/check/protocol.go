@@ -99,6 +99,8 @@ type outcome struct {
 	Error     string    `json:"error,omitzero"`
 	// FromPartner is set if Error only repeats what the partner said.
 	FromPartner bool `json:"from_partner,omitzero"`
+	// Unfinished is set if Error is only that the round's time ran out.
+	Unfinished bool `json:"unfinished,omitzero"`
 }
 
 // possible refuses figures that no card gives, and a success that lacks one.

@@ -86,7 +86,15 @@ type Measurement struct {
 	RoundTrip RoundTrip `json:"round_trip,omitzero"`
 }
 
-func (m *Measurement) failed() bool { return m.Ends[0].Error != "" || m.Ends[1].Error != "" }
+func (m *Measurement) complete() bool { return m.Ends[0].Error == "" && m.Ends[1].Error == "" }
+
+// unfinished means that time ran out with nothing having failed, as on a starved host.
+func (m *Measurement) unfinished() bool {
+	failedHere := func(e End) bool { return e.Error != "" && !e.Unfinished && !e.fromPartner }
+	return (m.Ends[0].Unfinished || m.Ends[1].Unfinished) && !failedHere(m.Ends[0]) && !failedHere(m.Ends[1])
+}
+
+func (m *Measurement) failed() bool { return !m.complete() && !m.unfinished() }
 
 // End is one card's part in a Measurement.
 type End struct {
@@ -98,6 +106,8 @@ type End struct {
 	Sent     Rate     `json:"sent_bytes_per_second,omitzero"`
 	Counters Counters `json:"counters"`
 	Error    string   `json:"error,omitempty"`
+	// Unfinished is set if Error is only that the round's time ran out.
+	Unfinished bool `json:"unfinished,omitempty"`
 }
 
 // RoundTrip sums up the times of small messages that were echoed.

@@ -73,10 +73,21 @@ func (r *Report) addNotes(cards []*judgement) {
 		note("With two ranks, either end may be at fault. A third host tells them apart.")
 	}
 
+	unfinished := 0
+	for i := range r.Measurements {
+		if r.Measurements[i].unfinished() {
+			unfinished++
+		}
+	}
+	if unfinished > 0 {
+		note("%d of %s did not finish in %v, though nothing failed. Raise --timeout, or lower --message-size.",
+			unfinished, plural(len(r.Measurements), "measurement"), r.Settings.roundLimit())
+	}
+
 	var slow []trial
 	for _, c := range cards {
 		slow = append(slow, c.trialsWhere(func(t trial) bool {
-			return t.own == &t.Ends[0] && c.State == OK && t.partner.State == OK && r.shortfall(t.figures()) != nil
+			return t.complete() && t.own == &t.Ends[0] && c.State == OK && t.partner.State == OK && r.shortfall(t.figures()) != nil
 		})...)
 	}
 	if len(slow) > 0 {
