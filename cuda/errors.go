@@ -9,11 +9,11 @@ import (
 
 var (
 	// ErrNoDriver matches the error of every call when libcuda.so.1 cannot be loaded,
-	// or is only the CUDA toolkit's stub. It matches errors.ErrUnsupported in turn.
+	// or is only the CUDA toolkit's stub. It also matches errors.ErrUnsupported.
 	ErrNoDriver = refuse(errors.ErrUnsupported, "cuda: no NVIDIA driver")
 
-	// ErrNoGPU matches the error of every call when the driver finds no GPU. It matches
-	// errors.ErrUnsupported in turn.
+	// ErrNoGPU matches the error of every call when the driver finds no GPU. It also
+	// matches errors.ErrUnsupported.
 	ErrNoGPU = refuse(errors.ErrUnsupported, "cuda: no GPU")
 )
 

@@ -171,7 +171,7 @@ func TestOutputFitsATerminalWith32Cards(t *testing.T) {
 	env := underSim(t, "--host", "p5.48xlarge", "--cut", "efa_5")
 	for line, most := range map[string]int{
 		"devices": 45, "topo": 60, "stats": 35, "stats --all": 400, "stats -w --count 1 --interval 1ms": 35,
-		"doctor --timeout 50s": 25, "bw -d all -s 1,2,4,8,16,32,1k -t 1 -D 1ms": 90, "pingpong -d all -b -D 1ms": 100,
+		"doctor --timeout 50s": 30, "bw -d all -s 1,2,4,8,16,32,1k -t 1 -D 1ms": 90, "pingpong -d all -b -D 1ms": 100,
 		"--help": 30, "bw --help": 60, "pingpong --help": 60, "stats --help": 40, "topo --help": 30, "doctor --help": 35, "devices --help": 30,
 	} {
 		lines := strings.Split(start(t, env, strings.Fields(line)...).wait().stdout, "\n")

@@ -49,7 +49,7 @@ func selectGPUs(asked []string) ([]cuda.GPU, error) {
 	return gpus, nil
 }
 
-// devicesOfGPUs lists each GPU's share in turn, with the index of the GPU for each device.
+// devicesOfGPUs lists each GPU's share, with the index of the GPU for each device.
 func devicesOfGPUs(gpus []cuda.GPU) (devices []inventory.Device, indexes []int, err error) {
 	var names []string
 	for _, gpu := range gpus {

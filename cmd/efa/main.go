@@ -50,7 +50,8 @@ func newRootCommand() *cobra.Command {
 		Use:   "efa",
 		Short: "Inspect, test and emulate AWS Elastic Fabric Adapters",
 		Example: `  efa doctor
-  efa bw --sim --verify`,
+  efa bw --sim --verify
+  efa --version`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

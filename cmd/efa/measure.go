@@ -138,7 +138,7 @@ func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error)
 		m.connect, err = parsePeerAddress(text)
 	}
 	if err != nil {
-		return fmt.Errorf("%.*q is not an address: %w (see %s --help)", maxQuoted, text, err, cmd.CommandPath())
+		return fmt.Errorf("%.40q is not an address: %w (see %s --help)", text, err, cmd.CommandPath())
 	}
 	return nil
 }

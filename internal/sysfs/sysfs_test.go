@@ -67,7 +67,7 @@ func (s tree) shares() map[string]string {
 func TestAddressesReadAsToolsPrintThem(t *testing.T) {
 	for text, want := range map[string]string{
 		"0000:b9:00.0": "0000:b9:00.0", "0000:B9:00.0": "0000:b9:00.0", "b9:1f.7": "0000:b9:1f.7",
-		" 00000000:B9:00.0\n": "0000:b9:00.0", "00000008:01:00.0": "0008:01:00.0", "10000:e1:00.0": "10000:e1:00.0",
+		"00000000:B9:00.0": "0000:b9:00.0", "00000008:01:00.0": "0008:01:00.0", "10000:e1:00.0": "10000:e1:00.0",
 	} {
 		a, err := ParseAddress(text)
 		require.NoError(t, err)

@@ -100,13 +100,13 @@ static int back(struct block *b, CUdeviceptr start, size_t size, const char *con
 	return -1;
 }
 
-static struct block *reserve(enum kind kind, size_t size, size_t lead) {
-	size_t length = (lead + size + PAGE - 1) / PAGE * PAGE;
+static struct block *reserve(enum kind kind, size_t size, size_t padding) {
+	size_t length = (padding + size + PAGE - 1) / PAGE * PAGE;
 	char *base = mmap(NULL, 2 * length + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (base == MAP_FAILED)
 		return NULL;
 	struct block *b = malloc(sizeof *b);
-	*b = (struct block){.next = blocks, .kind = kind, .base = (CUdeviceptr)base, .start = (CUdeviceptr)base + lead,
+	*b = (struct block){.next = blocks, .kind = kind, .base = (CUdeviceptr)base, .start = (CUdeviceptr)base + padding,
 		.length = length, .size = size, .shadow = base + length + PAGE};
 	state.allocations++;
 	return blocks = b;

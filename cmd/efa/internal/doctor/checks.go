@@ -16,6 +16,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/sys"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -120,10 +121,17 @@ func checkLockedMemory(d inventory.Device, limit *uint64) Check {
 		return c.because(Warn, err)
 	case err != nil:
 		return c.found(Fail, "cannot register %v: %s", lockProbe, c.because(Fail, err).Detail)
+	}
+	return c.judgeLimit(limit, sys.MayLockAnyAmount())
+}
+
+// judgeLimit is for a process that has registered lockProbe. exempt is CAP_IPC_LOCK.
+func (c Check) judgeLimit(limit *uint64, exempt bool) Check {
+	switch {
 	case limit == nil:
 		return c.found(OK, "no limit")
-	case *limit < uint64(lockProbe):
-		return c.found(OK, "registered %v, so the limit of %s does not bind this process", lockProbe, humanize.IBytes(*limit))
+	case exempt || *limit < uint64(lockProbe):
+		return c.found(OK, "the limit of %s does not bind this process", humanize.IBytes(*limit))
 	}
 	return c.found(Warn, "without CAP_IPC_LOCK a process can register only %s; raise that with ulimit -l unlimited", humanize.IBytes(*limit))
 }
@@ -170,6 +178,8 @@ func (e *examination) moveData(ctx context.Context, d inventory.Device) {
 					"and see the kernel's log", e.stall())
 			case errors.Is(err, context.Cause(ctx)):
 				c = c.because(Unfinished, context.Cause(ctx))
+			case perf.FromPeer(err): // both ends are this process, and one waited too long for the other
+				c = c.found(Unfinished, "not finished, as setting up took over %v; raise --timeout", e.stall())
 			case errors.Is(err, errors.ErrUnsupported) && !op.In(d.Caps):
 				c = c.because(Skip, err)
 			case errors.Is(err, perf.ErrBusy):

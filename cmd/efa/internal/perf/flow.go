@@ -24,7 +24,7 @@ type flow struct {
 	op   opTraits
 	role role
 	pair *pair
-	// index is the flow's number at both ends. The reverse flows follow all the others.
+	// index is the flow's number at both ends. The reverse flows come after all the others.
 	index int
 
 	step    step

@@ -80,6 +80,21 @@ func TestASilentPairDoesNotCountAgainstTheOthers(t *testing.T) {
 	require.Less(t, seen.results[0].Elapsed, c.Timeout)
 }
 
+func TestWhenEveryPairFailsTheErrorIsTheirs(t *testing.T) {
+	if !efatest.OwnFabric(t, fourDevices()) {
+		return
+	}
+	require.NoError(t, efatest.Fabric(t).CutLink("efa_0"))
+	require.NoError(t, efatest.Fabric(t).CutLink("efa_1"))
+	c := newConfig(t, PingPong, Send)
+	for range 20 { // the ends race to stop
+		clientErr, serverErr := runEnds(t, c, &recorder{})
+		require.IsType(t, &PairsError{}, clientErr)
+		require.IsType(t, &PairsError{}, serverErr)
+		require.False(t, FromPeer(clientErr))
+	}
+}
+
 func TestASustainedRunIsOneCheckedStep(t *testing.T) {
 	c := newConfig(t, Bandwidth, Read)
 	c.Verify, c.Sustain, c.Duration = true, true, 20*time.Millisecond

@@ -132,7 +132,7 @@ func (s *session) outcome(err error) error {
 	switch {
 	case len(failed.Failures) == 0:
 		return err
-	case err == nil || errors.Is(err, errPairsFailed):
+	case err == nil || errors.Is(err, errPairsFailed) || len(failed.Failures) == failed.Pairs: // the peer may have noticed that first
 		return failed
 	}
 	return fmt.Errorf("%w; before that, %w", err, failed)
