@@ -230,3 +230,25 @@ func TestUnknownLayoutsAreRefused(t *testing.T) {
 	_, err := ring.NewCQ(&work.CQ{Ring: &verbs.EFACQAttr{Buffer: new(byte), EntrySize: 16, NumEntries: 4}}, nil)
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 }
+
+func TestSendsOfSeveralQPsInterleave(t *testing.T) {
+	c, other := newCompleter(t, 8, verbs.WCStandardFlags), newQueue(4, 2)
+	own := newQueue(4, 1)
+	other.QPN, *own.Pool.IDs, *other.Pool.IDs = qpn+1, 10, 20
+	c.queues.Set(qpn, work.Sends, own)
+	c.queues.Set(qpn+1, work.Sends, other)
+	for _, q := range []*work.Queue{own, other, other, own} {
+		q.Posted++
+		e := c.complete(uint16(q.Pool.Generation), 0, sendQueue)
+		le.PutUint16(e[4:], uint16(q.QPN))
+		e[6] = byte(c.produced) // a send's entry does not define this
+	}
+	le.PutUint16(c.complete(uint16(own.Pool.Generation), 0, sendQueue)[4:], qpn+256) // own's slot, under another number
+
+	got := make([]work.Completion, 8)
+	require.Equal(t, []work.Completion{{ID: 10, QPN: qpn}, {ID: 20, QPN: qpn + 1}, {ID: 20, QPN: qpn + 1}, {ID: 10, QPN: qpn}},
+		got[:c.cq.PollSends(got)])
+	require.EqualValues(t, 4, c.doorbell)
+	require.Empty(t, c.poll(8))
+	require.Zero(t, own.Outstanding()+other.Outstanding())
+}
