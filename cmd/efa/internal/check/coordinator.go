@@ -39,7 +39,7 @@ func coordinate(ctx context.Context, c *Config, listener net.Listener) (Verdict,
 	ownDone := make(chan struct{})
 	go func() {
 		defer close(ownDone)
-		_, _ = participate(ctx, c, far) // the report says how it went
+		_, _ = participate(ctx, c, c.Meter.open(), far) // the report says how it went
 	}()
 	meeting.greet(ctx, near, max(c.Wait, c.Timeout))
 	if listener != nil {

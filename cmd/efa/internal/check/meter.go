@@ -48,14 +48,13 @@ func NewMeter(devices []string) Meter {
 	return &cardMeter{asked: devices, listed: map[string]efa.Device{}, sessions: newSessionListener()}
 }
 
-func (m *cardMeter) open(ip netip.Addr, timeout time.Duration) offer {
-	own := offer{Key: m.sessions.key}
-	var err error
-	if own.Cards, err = m.findCards(); err == nil && ip.IsValid() {
-		own.Port, err = m.sessions.listen(ip, timeout)
-	}
-	own.Error = errorText(err)
-	return own
+func (m *cardMeter) open() offer {
+	cards, err := m.findCards()
+	return offer{Cards: cards, Error: errorText(err), Key: m.sessions.key}
+}
+
+func (m *cardMeter) listen(ip netip.Addr, timeout time.Duration) (uint16, error) {
+	return m.sessions.listen(ip, timeout)
 }
 
 // findCards keeps the place of a card that cannot be opened, so that the others still meet

@@ -14,21 +14,25 @@ import (
 
 // Meter measures one host's cards. Tests have a stand-in for it.
 type Meter interface {
-	// open finds the cards. If ip is valid, partners can connect to the meter there.
-	open(ip netip.Addr, timeout time.Duration) offer
+	// open finds the cards.
+	open() offer
+	// listen lets partners connect at ip.
+	listen(ip netip.Addr, timeout time.Duration) (port uint16, err error)
 	// measure does the tasks side by side, and has an outcome for each.
 	measure(context.Context, assignment) []outcome
 	close()
 }
 
-// join is Run for the ranks other than 0.
+// join is Run for the ranks other than 0. It finds the cards first, as that may take longer
+// than rank 0 lets a new connection be silent.
 func join(ctx context.Context, c *Config) (Verdict, error) {
+	own := c.Meter.open()
 	conn, err := dialRendezvous(ctx, c.Rendezvous, c.Wait)
 	if err != nil {
 		return Verdict{}, fmt.Errorf("rank %d could not reach rank 0 within %v: %w; check --rendezvous, and that "+
 			"the security group passes that TCP port, or raise --wait", c.Rank, c.Wait, err)
 	}
-	verdict, err := participate(ctx, c, conn)
+	verdict, err := participate(ctx, c, own, conn)
 	if err != nil {
 		return verdict, fmt.Errorf("rank %d: rank 0 at %s %w", c.Rank, c.Rendezvous, err)
 	}
@@ -53,11 +57,14 @@ func dialRendezvous(ctx context.Context, address string, wait time.Duration) (ne
 }
 
 // participate does what rank 0 asks, and closes conn. Its errors say what rank 0 did.
-func participate(ctx context.Context, c *Config, conn net.Conn) (Verdict, error) {
+func participate(ctx context.Context, c *Config, own offer, conn net.Conn) (Verdict, error) {
 	root := newConnection(conn)
 	defer root.close()
-	own := c.Meter.open(ipOf(conn.LocalAddr()), c.Timeout)
 	defer c.Meter.close()
+	if ip := ipOf(conn.LocalAddr()); ip.IsValid() && own.Error == "" {
+		port, err := c.Meter.listen(ip, c.Timeout)
+		own.Port, own.Error = port, errorText(err)
+	}
 	root.send(message{Hello: &hello{Rank: c.Rank, Ranks: c.Ranks, Job: c.Job, Host: c.Host, offer: own}}, c.Timeout)
 
 	for patience := c.Wait + c.Timeout; ; {

@@ -63,6 +63,14 @@ func TestImpossibleResultsAreRefused(t *testing.T) {
 	}
 }
 
+func TestARankMayTakeLongToFindItsCards(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, 1)
+	c.Timeout = 2 * time.Second
+	c.offered = func(rank int, _ *offer) { time.Sleep(time.Duration(rank) * (c.Timeout + time.Second/2)) }
+	require.True(t, c.run(t).Passed)
+}
+
 func TestStrangersDoNotEndTheJob(t *testing.T) {
 	c := newCluster(t, 4, 2)
 	for _, text := range []string{

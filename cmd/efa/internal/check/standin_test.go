@@ -83,7 +83,7 @@ func (c *cluster) run(t testing.TB) *Report {
 func (c *cluster) connect(t testing.TB, rank int) *connection {
 	conn := newConnection(efatest.Must(net.Dial("tcp", c.Rendezvous))(t))
 	t.Cleanup(conn.close)
-	h := hello{Rank: rank, Ranks: c.Ranks, Host: "by-hand", offer: standIn{c, rank}.open(netip.Addr{}, 0)}
+	h := hello{Rank: rank, Ranks: c.Ranks, Host: "by-hand", offer: standIn{c, rank}.open()}
 	conn.send(message{Hello: &h}, efatest.Patience)
 	return conn
 }
@@ -93,7 +93,7 @@ type standIn struct {
 	rank    int
 }
 
-func (s standIn) open(netip.Addr, time.Duration) (o offer) {
+func (s standIn) open() (o offer) {
 	for card := range s.cluster.cards {
 		o.Cards = append(o.Cards, cardInfo{Name: fmt.Sprint("efa_", card), Caps: uint32(efa.CapRDMARead | efa.CapRDMAWrite), SendBytes: 8928})
 	}
@@ -126,6 +126,8 @@ func (s standIn) measure(ctx context.Context, a assignment) []outcome {
 	}
 	return outcomes
 }
+
+func (standIn) listen(netip.Addr, time.Duration) (uint16, error) { return 0, nil }
 
 func (standIn) close() {}
 
