@@ -148,8 +148,8 @@ type Symbol struct {
 type Forward struct {
 	Callee string // the C expression for the function, unless Extended
 	Extern string
-	// Path leads from a parameter, through fields, to the record that holds Slot.
-	// With Extended it leads to a context, and Slot is in its verbs_context.
+	// Path goes from a parameter, through fields, to the record that holds Slot.
+	// With Extended it ends at a context, and Slot is in its verbs_context.
 	Path     []string
 	Slot     string
 	Extended bool

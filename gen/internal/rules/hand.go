@@ -1,8 +1,8 @@
 package rules
 
 // hand lists what inlines.go and slot.go in package verbs spell out. Where
-// there are several fingerprints, the newest body comes first, and the Go that
-// follows it is right for the older ones too.
+// there are several fingerprints, the newest body comes first, and the Go
+// written from it is right for the older ones too.
 var hand = map[string]Hand{
 	"ibv_cq_ex_to_cq":             {Fingerprints: []string{"3e941614b0f0"}, Pure: true},
 	"verbs_get_ctx":               {Fingerprints: []string{"2883e80e27a6", "44870ae6c4ab"}, Pure: true},

@@ -53,7 +53,7 @@ type Table struct {
 }
 
 // Address makes a pointer a uintptr in [Table.Typed]: it need not be one that
-// the CPU can follow.
+// the CPU can dereference.
 const Address = "uintptr"
 
 // Enum adjusts one enum. Other rules refer to an enum by its Tag.
