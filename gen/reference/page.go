@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -94,6 +95,13 @@ func (p *page) values(values []*doc.Value) {
 	}
 }
 
+// standardMethods describes the methods that Go's custom leaves without a comment.
+var standardMethods = map[string]string{
+	"Error":  "Error returns the message, and makes the type an error.",
+	"String": "String returns the value as text for people to read.",
+	"Unwrap": "Unwrap returns the cause, for [errors.Is] and [errors.As].",
+}
+
 func (p *page) funcs(level string, funcs []*doc.Func) {
 	for _, fn := range funcs {
 		name := fn.Name
@@ -103,7 +111,7 @@ func (p *page) funcs(level string, funcs []*doc.Func) {
 		}
 		p.heading(level, name, "func "+name)
 		p.code(fn.Decl)
-		p.prose(fn.Doc)
+		p.prose(cmp.Or(fn.Doc, standardMethods[fn.Name]))
 		p.examples(fn.Examples)
 	}
 }

@@ -31,6 +31,7 @@ import "github.com/efa-go/verbs"
 type QP struct{ hidden *verbs.PD }
 // Close closes.
 func (*QP) Close() error { return nil }
+func (*QP) String() string { return "" }
 `),
 		"efa/efa_windows.go":  file("package efa\nfunc OnlyOnWindows() {}\n"),
 		"efa/example_test.go": file("package efa_test\nfunc ExampleQP_Close() {\n\t// twice is fine\n\tqp.Close()\n}\n"),
@@ -47,6 +48,7 @@ func (*QP) Close() error { return nil }
 	assert.Contains(t, page, "See [verbs.PD](verbs.md#PD) and [QP.Close](#QP.Close).")
 	assert.Contains(t, page, "<a id=\"QP.Close\"></a>func QP.Close\n\n```go\nfunc (*QP) Close() error\n```\n\nClose closes.")
 	assert.Contains(t, page, "```go\n// twice is fine\nqp.Close()\n```")
+	assert.Contains(t, page, "String returns the value as text")
 	assert.NotContains(t, page, "hidden")
 	assert.NotContains(t, page, "OnlyOnWindows")
 	assert.Contains(t, read("README.md"), "| [efa](efa.md) | Package efa is cooked. |")
