@@ -28,8 +28,8 @@ type Device struct {
 // AllDevices lists every RDMA device, by name (ibv_get_device_list). With none it
 // returns an empty list, and with no rdma-core [ErrNoLibrary].
 func AllDevices() (devices []Device, err error) {
-	err = eachDevice(func(d Device, _ *verbs.Device) bool {
-		devices = append(devices, d)
+	err = eachDevice(func(raw *verbs.Device) bool {
+		devices = append(devices, describeDevice(raw))
 		return true
 	})
 	return devices, err
@@ -59,12 +59,12 @@ func Open(name string) (c *Context, err error) {
 		return openFirst()
 	}
 	var others []string
-	listErr := eachDevice(func(d Device, raw *verbs.Device) bool {
-		if !strings.EqualFold(d.Name, name) {
-			others = append(others, d.Name)
+	listErr := eachDevice(func(raw *verbs.Device) bool {
+		if !strings.EqualFold(nameOf(raw), name) {
+			others = append(others, nameOf(raw))
 			return true
 		}
-		c, err = openDevice(d, raw)
+		c, err = openDevice(describeDevice(raw), raw)
 		return false
 	})
 	switch {
@@ -102,12 +102,12 @@ func openFirst() (first *Context, err error) {
 func eachEFA(keep func(*Context) bool) error {
 	var refusal error
 	found := false
-	err := eachDevice(func(d Device, raw *verbs.Device) bool {
+	err := eachDevice(func(raw *verbs.Device) bool {
 		// That another maker's card cannot be opened is no reason to give.
-		if found := sysfs.Root().RDMADevice(d.Name); found.PCI != nil && found.PCI.Vendor != 0 && !found.IsEFA() {
+		if found := sysfs.Root().RDMADevice(nameOf(raw)); found.PCI != nil && found.PCI.Vendor != 0 && !found.IsEFA() {
 			return true
 		}
-		c, err := openDevice(d, raw)
+		c, err := openDevice(describeDevice(raw), raw)
 		switch {
 		case err != nil:
 			refusal = err
@@ -126,7 +126,7 @@ func eachEFA(keep func(*Context) bool) error {
 }
 
 // eachDevice calls visit in order of name, until that returns false.
-func eachDevice(visit func(Device, *verbs.Device) bool) error {
+func eachDevice(visit func(*verbs.Device) bool) error {
 	var count int32
 	list, err := verbs.GetDeviceList(&count)
 	if errors.Is(err, syscall.ENOSYS) { // a kernel with no RDMA modules loaded
@@ -138,17 +138,19 @@ func eachDevice(visit func(Device, *verbs.Device) bool) error {
 	defer func() { _ = verbs.FreeDeviceList(list) }() // it fails only with no library
 
 	raws := slices.Clone(unsafe.Slice(list, count))
-	slices.SortFunc(raws, func(a, b *verbs.Device) int { return sysfs.CompareNames(cString(a.Name[:]), cString(b.Name[:])) })
+	slices.SortFunc(raws, func(a, b *verbs.Device) int { return sysfs.CompareNames(nameOf(a), nameOf(b)) })
 	for _, raw := range raws {
-		if !visit(describeDevice(raw), raw) {
+		if !visit(raw) {
 			break
 		}
 	}
 	return nil
 }
 
+func nameOf(raw *verbs.Device) string { return cString(raw.Name[:]) }
+
 func describeDevice(raw *verbs.Device) Device {
-	found := sysfs.Root().RDMADevice(cString(raw.Name[:]))
+	found := sysfs.Root().RDMADevice(nameOf(raw))
 	d := Device{Name: found.Name, NUMANode: found.NUMANode}
 	if guid, err := verbs.GetDeviceGUID(raw); err == nil {
 		d.GUID = fromBigEndian(guid)

@@ -12,6 +12,9 @@
 //     returns nil. Use after Close gives [ErrClosed], and a nil argument or an
 //     object of another device gives an error too.
 //   - A parent with open children refuses to close, with EBUSY, and stays usable.
+//   - Objects are handled by pointer. A copy of one is refused as closed, and go vet
+//     flags it.
+//   - After a device is lost, Close still succeeds.
 //   - The garbage collector frees nothing, as a peer may still be writing. An object
 //     that is never closed is leaked, with the memory that it holds.
 //   - Whatever blocks takes a context, holds no thread, and is woken by Close.

@@ -19,7 +19,7 @@ import (
 func readText(t *testing.T, path string) string { return string(efatest.Must(os.ReadFile(path))(t)) }
 
 func TestTheGuidesSnippetsComeFromExamples(t *testing.T) {
-	efatest.RequireSnippets(t, "../docs/guide.md", "example_test.go", "../helpers/example_test.go")
+	efatest.RequireSnippets(t, "../docs/guide.md", "example_test.go", "../helpers/example_test.go", "../cuda/example_test.go")
 }
 
 // declaredNames lists what a package exports, as "efa.Open", and "QP.Close" for a method or a field.

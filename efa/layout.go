@@ -17,7 +17,7 @@ type WQLayout struct {
 	Caps     WQCaps
 }
 
-// CQLayout is the like for a CQ (struct efadv_cq_attr). Doorbell is zero before
+// CQLayout is where a CQ's ring lies (struct efadv_cq_attr). Doorbell is zero before
 // rdma-core 60, and on a device that sends no notifications.
 type CQLayout struct {
 	Buffer, Doorbell   uintptr `format:"%#x"`

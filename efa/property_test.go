@@ -284,9 +284,9 @@ func openObjects(t testing.TB) []efasim.Object {
 func TestRandomUseFromSeveralGoroutines(t *testing.T) {
 	efatest.Fabric(t)
 	if flushesAtErr(t) {
-		useAtRandom(t, sized(propertyChecks, 2), (*world).finish)
+		useAtRandom(t, propertyChecks, (*world).finish)
 	} else {
-		useWithoutFlushes(t, 2)
+		useWithoutFlushes(t, 5)
 	}
 }
 

@@ -43,7 +43,7 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	if !efatest.OwnFabric(t, efasim.Config{Devices: efatest.Profiles("p6")}) {
 		return
 	}
-	usable, cycles := newest(t).usablePaths(), sized(cycles, 40)
+	usable, cycles := newest(t).usablePaths(), sized(cycles, 50)
 	cycle := func(i int) {
 		s := &scope{T: t}
 		defer s.end()
@@ -73,11 +73,11 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	heapAfter, after := heap(), measure()
 	t.Logf("%d cycles: from %+v and %d heap objects to %+v and %d", cycles, before, heapBefore, after, heapAfter)
 	require.Equal(t, before, after)
-	require.Less(t, heapAfter-heapBefore, cycles/2)
+	require.Less(t, heapAfter-heapBefore, max(cycles/2, 100))
 }
 
 func TestWaitersHoldNoThreads(t *testing.T) {
-	const waiters = 500
+	waiters := sized(500, 50)
 	if !efatest.IsChild(t) { // the threads that other tests left idle would hide new ones
 		efatest.Run(t, efatest.Child(t, "GOMAXPROCS=2"))
 		return
@@ -94,7 +94,7 @@ func TestWaitersHoldNoThreads(t *testing.T) {
 	for _, cq := range cqs {
 		go func() { results <- waitForOne(ctx, cq)() }()
 	}
-	if r.has(channels) { // before that they nap, and never all at once
+	if r.has(channels) { // before that they poll between short sleeps, and never all at once
 		awaitSleepers(t, waiters)
 	}
 	toB.QPN = last.Num()

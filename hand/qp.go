@@ -102,7 +102,8 @@ func count(queue *work.Queue, n int, errno syscall.Errno) syscall.Errno {
 	return errno
 }
 
-// Rewind follows the queue pair's move to RESET, with nothing outstanding.
+// Rewind restarts at the first slot, after the queue pair has moved to RESET with nothing
+// outstanding.
 func (q *QP) Rewind() {
 	q.sq.Rewind()
 	q.rq.Rewind()

@@ -60,6 +60,9 @@ func Run(t testing.TB, cmd *exec.Cmd) {
 func OwnFabric(t testing.TB, cfg efasim.Config) bool {
 	t.Helper()
 	if !IsChild(t) {
+		if os.Getenv("EFASIM") == "off" { // the run is for a real device, which this test would not meet
+			t.Skip("needs the emulator")
+		}
 		Run(t, Child(t, "EFASIM=off"))
 		return false
 	}

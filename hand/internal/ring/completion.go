@@ -43,7 +43,7 @@ const (
 type CQ struct {
 	entries  []entry
 	next     uint32 // an index into entries
-	phase    uint32 // headPhase on the first lap, and flipped with each
+	phase    uint32 // headPhase at first, and flipped at each wrap
 	consumed uint16
 	sgid     bool
 	events   uint32  // in place, at doorbellSerial

@@ -69,5 +69,5 @@ func (q *RQ) Post(batch []work.Recv) {
 	ringAfterWrites(q.doorbell, uint32(uint16(produced)))
 }
 
-// Rewind follows the QP's move to RESET.
+// Rewind restarts at the first slot, after the QP's move to RESET.
 func (q *RQ) Rewind() { q.produced = 0 }

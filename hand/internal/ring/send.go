@@ -69,5 +69,5 @@ func (q *SQ) PostSegments(h *work.Header, from *work.Origins, firstID uint64, ba
 	pushSegments(q, (*segment)(&batch[0]), uint32(len(batch)), (*header)(h), (*origins)(from), firstID)
 }
 
-// Rewind follows the QP's move to RESET. Like libefa, it keeps the phase.
+// Rewind restarts at the first slot, after the QP's move to RESET. Like libefa, it keeps the phase.
 func (q *SQ) Rewind() { q.produced = 0 }
