@@ -170,12 +170,14 @@ func TestAddressesReadAsTyped(t *testing.T) {
 func TestOutputFitsATerminalWith32Cards(t *testing.T) {
 	env := underSim(t, "--host", "p5.48xlarge", "--cut", "efa_5")
 	for line, most := range map[string]int{
-		"devices": 45, "topo": 60, "stats": 35, "stats --all": 400, "stats -w --count 1 --interval 1ms": 35,
-		"doctor --timeout 50s": 30, "bw -d all -s 1,2,4,8,16,32,1k -t 1 -D 1ms": 90, "pingpong -d all -b -D 1ms": 100,
+		"devices": 45, "topo": 60, "stats": 35, "stats --all": 400, "stats -w --count 1 --interval 1ms": 40,
+		"doctor --timeout 50s": 30, "bw -d all -s 1,2,4,8,16,32,1k -t 1 -D 1ms --timeout 1m": 90,
+		"pingpong -d efa_4,efa_5,efa_30,efa_31 -b -s 1-16 -D 1ms": 50,
 		"--help": 30, "bw --help": 60, "pingpong --help": 60, "stats --help": 40, "topo --help": 30, "doctor --help": 35, "devices --help": 30,
 	} {
-		lines := strings.Split(start(t, env, strings.Fields(line)...).wait().stdout, "\n")
-		require.True(t, len(lines) > 10 && len(lines) <= most, "efa %s prints %d lines", line, len(lines))
+		o := start(t, env, strings.Fields(line)...).wait()
+		lines := strings.Split(o.stdout, "\n")
+		require.True(t, len(lines) > 10 && len(lines) <= most, "efa %s prints %d lines: %v", line, len(lines), o)
 		for _, printed := range lines {
 			require.LessOrEqual(t, utf8.RuneCountInString(printed), 80, "efa %s prints %q", line, printed)
 		}

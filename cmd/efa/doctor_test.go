@@ -13,6 +13,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/doctor"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/sys"
 )
 
 // examine runs the doctor, and requires that its status and its report agree.
@@ -73,7 +74,7 @@ func TestDoctorFailsWithLittleLockedMemory(t *testing.T) {
 	_, env := newFabric(t, efasim.Config{LockedMemory: 8 << 20})
 	report, o := examine(t, env)
 	o.failedWith(t, "locked-memory: cannot register 16 MiB")
-	if report.Host.LockedMemory != nil {
+	if report.Host.LockedMemory != nil && !sys.MayLockAnyAmount() {
 		require.Contains(t, o.stderr, "ulimit -l unlimited")
 	}
 }
