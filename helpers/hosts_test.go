@@ -32,6 +32,21 @@ var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
 // impatient is trickle with a Timeout that a test can sit out.
 var impatient = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024, Timeout: time.Second}
 
+// scaled shrinks a size or a count under -short, as in a guest that emulates its CPU.
+func scaled(n int) int {
+	if testing.Short() {
+		return n / 16
+	}
+	return n
+}
+
+func needTime(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too large for -short")
+	}
+}
+
 // caps returns what the first device and the loaded rdma-core can do.
 func caps(t testing.TB) efa.Caps {
 	t.Helper()
@@ -63,9 +78,10 @@ type host struct {
 // openHost has the test close the host, which a device refuses if an object has leaked.
 func openHost(t testing.TB, cfg helpers.TransportConfig, devices []string) *host {
 	t.Helper()
-	if cfg.Devices = devices; efasim.Current() == nil {
+	cfg.Devices = devices
+	present := efatest.Must(efa.Devices())(t)
+	if efasim.Current() == nil && !slices.ContainsFunc(present, func(d efa.Device) bool { return d.Name == sendOnlyDevice }) {
 		cfg.Devices = nil
-		present := efatest.Must(efa.Devices())(t)
 		for _, device := range present[:min(len(present), len(devices))] {
 			cfg.Devices = append(cfg.Devices, device.Name)
 		}

@@ -131,7 +131,7 @@ func TestNextGoesByFirstArrival(t *testing.T) {
 }
 
 func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
-	const count = 3000
+	count := scaled(3000)
 	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
 	start := time.Now()
 	var waits sync.WaitGroup
@@ -147,6 +147,7 @@ func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
 }
 
 func TestAFullMailboxPushesBackAndRecovers(t *testing.T) {
+	needTime(t)
 	ctx, r := efatest.Context(t), newRoute(t, false, helpers.TransportConfig{}, nearDevices[:1], farDevices[:1], 1)
 	remote, sent := r.far.region.Remote(), map[helpers.Tag]bool{}
 	var refusal error

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,7 +14,9 @@ import (
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/memlock"
 )
+
 
 const opRegister = "register region"
 
@@ -82,14 +85,16 @@ func (r *region) register(buf []byte, access efa.AccessFlags) error {
 }
 
 // explain gives an ENOMEM the figure for all devices, as each locks the memory anew. Package
-// efa has counted only those that came before the one that failed.
+// efa has counted only those that came before the one that failed. The region is closed.
 func (r *region) explain(err error) error {
 	refusal, ok := errors.AsType[*efa.Error](err)
 	if !ok || refusal.Errno != syscall.ENOMEM {
 		return err
 	}
-	devices := len(r.transport.devices)
-	return &efa.Error{Op: opRegister, Errno: refusal.Errno, Cause: fmt.Sprintf("%d devices lock %d KiB in all: %s", devices, int64(devices)*int64(r.length)>>10, refusal.Cause)}
+	page, devices := int64(os.Getpagesize()), len(r.transport.devices)
+	total := int64(devices) * ((int64(r.length) + page - 1) / page * page)
+	cause := fmt.Sprintf("on %d devices the buffer takes %d KiB; %s", devices, total>>10, cmp.Or(memlock.Explain(total), refusal.Cause))
+	return &efa.Error{Op: opRegister, Errno: refusal.Errno, Cause: cause}
 }
 
 // RegisterFunc is Register for any kind of memory, such as a GPU's with cuda.Register.

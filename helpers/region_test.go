@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -11,12 +12,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/efatest"
 )
+
 
 func TestRegisterFuncChecksWhatItIsGiven(t *testing.T) {
 	efatest.Fabric(t)
@@ -56,9 +59,15 @@ func TestTheLockedMemoryFigureCountsEveryDevice(t *testing.T) {
 	if !efatest.OwnFabric(t, efasim.Config{Devices: efatest.Profiles("p5", "p5", "p5", "p5"), LockedMemory: 3 << 20}) {
 		return
 	}
-	_, err := openHost(t, trickle, nearDevices).Register(make([]byte, 2<<20), 0)
+	h := openHost(t, trickle, nearDevices)
+	require.NoError(t, syscall.Setrlimit(unix.RLIMIT_MEMLOCK, &syscall.Rlimit{Cur: 1, Max: 1}))
+	if os.Getuid() == 0 { // whom the limit does not bind
+		require.NoError(t, syscall.Seteuid(65534))
+	}
+	_, err := h.Register(make([]byte, 2<<20), 0)
+	require.NoError(t, syscall.Seteuid(os.Getuid()))
 	require.ErrorIs(t, err, syscall.ENOMEM)
-	require.ErrorContains(t, err, "8192 KiB")
+	require.Regexp(t, `on 4 devices the buffer takes 8192 KiB; .* would need 8[2-9]\d\d KiB`, err.Error())
 }
 
 func TestABufferOverTheLimitOfOneMR(t *testing.T) {

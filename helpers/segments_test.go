@@ -41,7 +41,8 @@ func (r *route) expected(segments []helpers.Segment, offset int) []byte {
 }
 
 func TestScatteredPages(t *testing.T) {
-	const count, size, offset = 40_960, 16, 3
+	const size, offset = 16, 3
+	count := scaled(40_960)
 	for _, direct := range []bool{false, true} {
 		t.Run(fmt.Sprint("direct ", direct), func(t *testing.T) {
 			if direct && efatest.Release(t) < 60 {
@@ -68,7 +69,7 @@ func TestScatteredPages(t *testing.T) {
 				require.Equal(t, count*size+901, last)
 				require.True(t, transfer.Settled())
 				sum := r.near.totals()
-				require.Equal(t, helpers.OpStats{Requests: count + 10, Bytes: count*size + 901}, map[bool]helpers.OpStats{true: sum.Writes, false: sum.Reads}[write])
+				require.Equal(t, helpers.OpStats{Requests: int64(count + 10), Bytes: int64(count*size + 901)}, map[bool]helpers.OpStats{true: sum.Writes, false: sum.Reads}[write])
 				require.Equal(t, helpers.OpStats{Requests: 1}, sum.Sends)
 			})
 		})
@@ -76,6 +77,7 @@ func TestScatteredPages(t *testing.T) {
 }
 
 func TestAPageAllocatesNothing(t *testing.T) {
+	needTime(t)
 	r := newRoute(t, canWrite(t), helpers.TransportConfig{}, nearDevices[:2], farDevices[:2], 4096*8)
 	ctx, remote, segments := efatest.Context(t), r.far.region.Remote(), scatter(4096, 8)
 	if efatest.Release(t) < 38 {

@@ -27,6 +27,7 @@ const forever = time.Hour
 // Each silent link alone has more calls than a path takes, and all have six times as many
 // as the card's send queue.
 func TestSilentPeersDoNotStallAHealthyOne(t *testing.T) {
+	needTime(t)
 	const links, calls = 100, 256
 	efatest.Fabric(t)
 	cfg := helpers.TransportConfig{Timeout: forever}
@@ -85,6 +86,7 @@ func TestMoreSilentLinksThanTheQueueHasSlots(t *testing.T) {
 }
 
 func TestACancelOnASilentPeerLeavesAnAnsweringOneSettled(t *testing.T) {
+	needTime(t)
 	needWrite(t)
 	efatest.Fabric(t)
 	slow := newRoute(t, true, trickle, nearDevices[:1], farDevices[:1], 32<<10)
@@ -104,6 +106,7 @@ func TestACancelOnASilentPeerLeavesAnAnsweringOneSettled(t *testing.T) {
 }
 
 func TestACancelOnAHealthyPathTakesNothingBack(t *testing.T) {
+	needTime(t)
 	r := newRoute(t, canWrite(t), trickle, nearDevices, farDevices, 16<<20)
 	ctx, cancel := context.WithCancel(efatest.Context(t))
 	transfer := r.start(ctx, t, helpers.TransferConfig{})
@@ -115,6 +118,7 @@ func TestACancelOnAHealthyPathTakesNothingBack(t *testing.T) {
 
 // One path after another, twice, would take 32 Timeouts, which is more than the test's patience.
 func TestASilentHostIsFoundOnAllPathsAtOnce(t *testing.T) {
+	needTime(t)
 	if !efatest.OwnFabric(t, efasim.Config{Devices: slices.Repeat(efatest.Profiles("p5"), 32)}) {
 		return
 	}

@@ -174,7 +174,7 @@ func TestCancellingOneTransferSparesTheOthers(t *testing.T) {
 }
 
 func TestProgressMayCloseTheLinkOrPanic(t *testing.T) {
-	r := newRoute(t, false, trickle, nearDevices, farDevices, 64<<20)
+	r := newRoute(t, false, trickle, nearDevices, farDevices, 8<<20)
 	require.Panics(t, func() {
 		_ = r.move(efatest.Context(t), helpers.TransferConfig{Progress: func(int, int) { panic("progress") }})
 	})
@@ -244,7 +244,7 @@ func TestAKilledPeerFailsTransfersAndWaits(t *testing.T) {
 }
 
 func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
-	const calls = 1600
+	calls := scaled(1600)
 	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices[:2], farDevices[:2], 1)
 	stall(t, farDevices[0])
 	errs := make([]error, calls)

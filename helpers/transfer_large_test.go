@@ -60,7 +60,7 @@ func liveMemory() int {
 
 // Either size has 5,120 chunks, 40 times the default queue depth.
 func TestLargeTransfer(t *testing.T) {
-	size, cfg := 20<<20, helpers.TransportConfig{ChunkSize: 4096}
+	size, cfg := scaled(20<<20), helpers.TransportConfig{ChunkSize: 4096}
 	if *large {
 		size, cfg = hugeSize, helpers.TransportConfig{}
 	}

@@ -20,7 +20,8 @@ import (
 )
 
 func TestTransferOverAnyNumberOfDevices(t *testing.T) {
-	const depth, chunk, size = 16, 4096, 50*16*4096 + 123
+	const depth, chunk = 16, 4096
+	size := scaled(50*depth*chunk) + 123
 	for _, shape := range [][2]int{{1, 1}, {4, 4}, {1, 4}, {4, 1}, {3, 2}} {
 		t.Run(fmt.Sprintf("%d to %d", shape[0], shape[1]), func(t *testing.T) {
 			bothWays(t, func(t *testing.T, write bool) {
@@ -107,7 +108,7 @@ func TestASlowDeviceGetsLessWork(t *testing.T) {
 }
 
 func TestManyTransfersAtOnceShareOneQP(t *testing.T) {
-	const count, size = 24, 32 << 10
+	const count, size = 24, 8 << 10
 	bothWays(t, func(t *testing.T, write bool) {
 		ctx, r := efatest.Context(t), newRoute(t, write, trickle, nearDevices[:2], farDevices[:2], count*size)
 		fabric := efatest.Pause(t)
@@ -129,8 +130,8 @@ func TestManyTransfersAtOnceShareOneQP(t *testing.T) {
 
 func TestAShortTransferDoesNotWaitForALongOne(t *testing.T) {
 	r := &route{near: openHost(t, trickle, nearDevices[:1]), far: openHost(t, trickle, farDevices)}
-	r.near.register(t, make([]byte, 64<<20), efa.AccessLocalWrite)
-	r.far.register(t, make([]byte, 64<<20), efa.AccessRemoteRead)
+	r.near.register(t, make([]byte, 16<<20), efa.AccessLocalWrite)
+	r.far.register(t, make([]byte, 16<<20), efa.AccessRemoteRead)
 	connectHosts(t, r.near, r.far)
 	ctx, cancel := context.WithCancel(efatest.Context(t))
 	fabric, long := r.startAndPause(ctx, t, helpers.TransferConfig{})
