@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 	"github.com/efa-go/verbs/internal/memlock"
 )
-
 
 const opRegister = "register region"
 
@@ -193,7 +191,7 @@ func (r *Region) Close() error {
 		return nil
 	}
 	s := r.state
-	if err := engine.CloseAll(slices.Concat(s.memory.MRs...)); err != nil {
+	if err := s.memory.Close(); err != nil {
 		return err
 	}
 	s.release.Do(func() {

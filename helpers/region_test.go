@@ -20,7 +20,6 @@ import (
 	"github.com/efa-go/verbs/internal/efatest"
 )
 
-
 func TestRegisterFuncChecksWhatItIsGiven(t *testing.T) {
 	efatest.Fabric(t)
 	h, buf := openHost(t, trickle, nearDevices), make([]byte, 64)

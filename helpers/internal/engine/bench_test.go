@@ -293,10 +293,12 @@ func BenchmarkSmallWrite(b *testing.B) {
 				_, err := q.CQ.Wait(b.Context(), q.wcs[:])
 				check(b, err)
 			}
-			var ratios []float64
+			var times, ratios []float64
 			for b.Loop() {
-				ratios = append(ratios, medianTime(r.write)/medianTime(raw))
+				ours := medianTime(r.write)
+				times, ratios = append(times, ours), append(ratios, ours/medianTime(raw))
 			}
+			b.ReportMetric(median(times), "ns/op")
 			b.ReportMetric(median(ratios), "x-raw")
 		})
 	}

@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	// batchSize is the most requests of one post, and completions of one poll.
+	// batchSize is the most requests of one post, a bit for each in a word, and the most
+	// completions of one poll.
 	batchSize = 64
 
 	// probeInterval lies between the probes of a watched link, and of a path that is down.
@@ -68,8 +69,6 @@ type Engine struct {
 	timer    *time.Timer
 	lastTick instant // zero while the timer is stopped
 	logs     []slog.Record
-	batch    [batchSize]efa.SendWR
-	inline   [batchSize][wire.MessageSize]byte
 }
 
 // Open takes two QPs on each of devices, which stay the caller's to close, after e.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
+	"sync/atomic"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
@@ -11,37 +13,44 @@ import (
 
 // Memory is a local region: for each card, the MRs of its parts in order. All parts but
 // the last are equally long, and all cards have them alike.
-type Memory struct{ MRs [][]*efa.MR }
+type Memory struct {
+	MRs    [][]*efa.MR
+	closed atomic.Bool
+}
 
 // Closed reports whether the region is closed, or being closed.
-func (m *Memory) Closed() bool { return m.MRs[0][0].Closed() }
+func (m *Memory) Closed() bool { return m.closed.Load() || m.MRs[0][0].Closed() }
 
-// part is the bytes of a region from start to end, which one key opens. The device knows
-// the byte at an offset as base plus that offset.
-type part struct {
-	start, end int
-	base       uint64
-	key        uint32
+// Close deregisters the MRs, side by side.
+func (m *Memory) Close() error {
+	m.closed.Store(true)
+	return CloseAll(slices.Concat(m.MRs...))
 }
 
-func (p *part) holds(offset int) bool { return p.start <= offset && offset < p.end }
-
-func (m *Memory) part(card, offset int) part {
-	mrs := m.MRs[card]
-	i := offset / mrs[0].Len()
-	start := i * mrs[0].Len()
-	return part{start, start + mrs[i].Len(), mrs[i].Addr() - uint64(start), mrs[i].LKey()}
-}
-
-func remotePart(r *wire.Region, device, offset int) part {
-	for i, start := device, 0; ; i += r.Devices {
-		remote := &r.Remotes[i]
-		end := start + int(remote.Len)
-		if offset < end {
-			return part{start, end, remote.Addr - uint64(start), remote.RKey}
-		}
-		start = end
+// localPart and peerPart are the parts of two regions that hold an offset, and where they start.
+type (
+	localPart struct {
+		mr    *efa.MR
+		start int
 	}
+	peerPart struct {
+		efa.Remote
+		start int
+	}
+)
+
+func (m *Memory) part(card, offset int) localPart {
+	mrs := m.MRs[card]
+	size := mrs[0].Len()
+	return localPart{mrs[offset/size], offset / size * size}
+}
+
+func remotePart(r *wire.Region, device, offset int) peerPart {
+	i, start := device, 0
+	for ; offset-start >= int(r.Remotes[i].Len); i += r.Devices {
+		start += int(r.Remotes[i].Len)
+	}
+	return peerPart{r.Remotes[i], start}
 }
 
 // Flush has each card read a byte of m, which PCIe orders after the card's earlier writes

@@ -97,32 +97,35 @@ func (p *path) room() int {
 	return max(room, 0)
 }
 
-// send posts requests that were added to the current queue for p.
-func (p *path) send(wrs []efa.SendWR) {
-	if e := p.card.engine; p.idle() {
+// acquire counts requests of t, or a probe if t is nil, as in flight.
+func (p *path) acquire(t *Transfer, requests, bytes int) {
+	e := p.card.engine
+	if p.idle() {
 		// However long it was silent before, it gets a moment to answer.
 		p.fresh, p.silence = true, min(p.silence, e.cfg.Timeout-e.stallTime)
 		p.link.busyPaths++
 		p.link.activate()
 	}
-	p.card.current.post(wrs)
-}
-
-// release counts requests of transfers that are no longer in flight.
-func (p *path) release(requests, bytes int) {
-	p.requests, p.bytes = p.requests-requests, p.bytes-bytes
-	if p.requests == 0 {
-		p.card.busyPaths--
+	if t == nil {
+		p.probedAt = e.now()
+		return
 	}
-	p.noteIdle()
+	if p.requests == 0 {
+		p.card.busyPaths++
+	}
+	p.requests, p.bytes, t.inFlight = p.requests+requests, p.bytes+bytes, t.inFlight+requests
 }
 
-func (p *path) endProbe() {
-	p.probedAt = 0
-	p.noteIdle()
-}
-
-func (p *path) noteIdle() {
+// release undoes acquire.
+func (p *path) release(t *Transfer, requests, bytes int) {
+	if t == nil {
+		p.probedAt = 0
+	} else {
+		p.requests, p.bytes, t.inFlight = p.requests-requests, p.bytes-bytes, t.inFlight-requests
+		if p.requests == 0 {
+			p.card.busyPaths--
+		}
+	}
 	if p.idle() {
 		p.stalled = false
 		p.link.busyPaths--
@@ -193,20 +196,11 @@ func (p *path) probe() {
 	if p.crossing != nil {
 		m.Kind, m.Device = p.crossing.kind(), uint8(c.index)
 	}
-	p.send(append(c.engine.batch[:0], efa.SendWR{
-		ID: c.current.add(p, nil, chunk{}), Flags: efa.SendSignaled, Dest: p.dest, Inline: m.Encode(&c.engine.inline[0]),
-	}))
-	p.probedAt = c.engine.now()
+	c.current.postMessage(p, nil, &m)
 }
 
-// probed takes in the result of a probe.
-func (p *path) probed(class errorClass, err error) {
-	at := p.probedAt
-	p.endProbe()
-	if err != nil {
-		p.fail(class, err, at)
-		return
-	}
+func (p *path) probeSucceeded() {
+	p.release(nil, 1, 0)
 	p.card.stats.Probes++
 	p.answered()
 	if p.crossing.isMutual() {

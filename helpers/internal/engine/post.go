@@ -2,9 +2,9 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 var errRegionClosed = fmt.Errorf("the local Region was closed: %w", efa.ErrClosed)
@@ -66,113 +66,110 @@ func (l *Link) pump() {
 // fill posts one batch on p, and reports whether it could. Messages go first. Transfers
 // are served round robin, and each is spread over so many paths.
 func (p *path) fill(paths int) bool {
-	room := min(p.room(), batchSize)
+	room := p.room()
 	if room == 0 {
 		return false
 	}
-	l, e := p.link, p.link.engine
-	batch, n := e.batch[:room], 0
-	for t := l.messageQueue.first; t != nil && n < room; {
-		next := t.next
-		if t.mayUse(p) && t.addMessage(p, &batch[n], &e.inline[n]) {
-			n++
-		}
-		t = next
-	}
-	for t, left := l.chunkQueue.first, l.chunkQueue.len; left > 0 && n < room; left-- {
-		next := t.next
+	for t := p.link.messageQueue.first; t != nil; t = t.next {
 		if t.mayUse(p) {
-			share := max(1, (t.spec.Chunks+t.inFlight+paths-1)/paths)
-			added, full := t.addChunks(p, batch[n:min(room, n+share)])
-			if n += added; full {
-				break
-			}
+			t.postMessage(p)
+			return true
 		}
-		t = next
 	}
-	if n == 0 {
-		return false
+	for t := p.link.chunkQueue.first; t != nil; t = t.next {
+		if t.mayUse(p) {
+			share := (t.spec.Chunks + t.inFlight + paths - 1) / paths
+			return t.postChunks(p, min(room, batchSize, max(share, 1)))
+		}
 	}
-	p.send(batch[:n])
-	if p.requests == 0 {
-		p.card.busyPaths++
-	}
-	p.requests += n
-	return true
+	return false
 }
 
-// addMessage makes the request for t's message, or ends t if the peer has no room for it.
-func (t *Transfer) addMessage(p *path, wr *efa.SendWR, buf *[wire.MessageSize]byte) bool {
+// postMessage ends t instead if the peer has no room for its notice.
+func (t *Transfer) postMessage(p *path) {
 	l := t.link
 	if t.message.Seq == 0 { // a repeat keeps its number, by which the peer knows it
 		if l.flow.peerFull {
 			t.abort(errPeerFull)
-			return false
+			return
 		}
 		l.noticesSent++
 		t.message.Seq = l.noticesSent
 	}
 	t.message.Session = l.session
-	*wr = efa.SendWR{ID: p.card.current.add(p, t, chunk{}), Flags: efa.SendSignaled, Dest: p.dest, Inline: t.message.Encode(buf)}
-	t.inFlight++
 	l.messageQueue.remove(t)
+	p.card.current.postMessage(p, t, &t.message)
+}
+
+// postChunks posts up to limit chunks of t, and sends t to the back of its queue. It
+// reports false if p has too many bytes in flight for the first.
+func (t *Transfer) postChunks(p *path, limit int) bool {
+	q, cfg := p.card.current, &t.link.engine.cfg
+	first, again := t.peek()
+	local, remote := t.spec.Local.part(p.card.index, first.local), remotePart(&t.spec.Remote, p.remote, first.remote)
+	b, id := q.newBatch()
+	b.start, b.segments = chunk{local: local.start, remote: remote.start, position: first.position}, b.segments[:0]
+	bytes, budget := 0, cfg.MaxInFlight-p.bytes
+	if !again {
+		bytes = t.cut(b, limit, budget, local.mr.Len(), int(remote.Len))
+	} else if first.len <= budget {
+		b.segments = append(b.segments, efa.Segment{Local: first.local - local.start, Remote: first.remote - remote.start, Len: first.len})
+		bytes, t.returned = first.len, t.returned[:len(t.returned)-1]
+	}
+	if bytes == 0 {
+		return false
+	}
+	t.spec.Chunks = max(0, t.spec.Chunks-len(b.segments))
+	t.queue.remove(t)
+	if t.position < t.spec.Len || len(t.returned) > 0 {
+		t.link.chunkQueue.push(t)
+	}
+
+	var err error
+	switch t.spec.Op {
+	case efa.OpWrite:
+		err = q.qp.PostWrites(id, p.dest, remote.Remote, local.mr, b.segments)
+	case efa.OpRead:
+		err = q.qp.PostReads(id, p.dest, remote.Remote, local.mr, b.segments)
+	default: // the one byte of a Flush
+		err = q.qp.PostSend(efa.Send(id, p.dest, efa.SGE{Addr: local.mr.Addr(), Length: 1, LKey: local.mr.LKey()}))
+	}
+	q.posted(p, t, bytes, err)
 	return true
 }
 
-// addChunks makes requests for t's next chunks, and sends t to the back of its queue. It
-// returns how many, and whether the path's limit on bytes kept it from making more.
-func (t *Transfer) addChunks(p *path, wrs []efa.SendWR) (n int, full bool) {
-	if t.spec.Local.Closed() { // its keys may be another region's by now
-		t.cancel(errRegionClosed)
-		return 0, false
+// peek returns the next chunk if that was given back, and else where the cursor stands.
+func (t *Transfer) peek() (c chunk, again bool) {
+	if n := len(t.returned); n > 0 {
+		return t.returned[n-1], true
 	}
-	cfg, q, op := &t.link.engine.cfg, p.card.current, t.spec.Op
-	segments, budget := *t.segments, cfg.MaxInFlight-p.bytes
-	var local, remote part
-	for ; n < len(wrs); n++ {
-		var c chunk
-		again := len(t.returned) > 0
-		if again {
-			c = t.returned[len(t.returned)-1]
-		} else if t.position < t.spec.Len {
-			for t.offset == segments[t.segment].Len {
-				t.segment, t.offset = t.segment+1, 0
-			}
-			s := &segments[t.segment]
-			c = chunk{t.spec.Offset + s.Local + t.offset, s.Remote + t.offset, t.position, min(s.Len-t.offset, cfg.ChunkSize)}
-		} else {
+	segments := *t.segments
+	for t.offset == segments[t.segment].Len {
+		t.segment, t.offset = t.segment+1, 0
+	}
+	s := &segments[t.segment]
+	return chunk{local: t.spec.Offset + s.Local + t.offset, remote: s.Remote + t.offset, position: t.position}, false
+}
+
+// cut moves the cursor over up to limit chunks and budget bytes, which it puts in b and
+// counts. It stops at a chunk that starts outside b's parts, which have the given lengths.
+func (t *Transfer) cut(b *batch, limit, budget, localLen, remoteLen int) (bytes int) {
+	segments, out, chunkSize := *t.segments, slices.Grow(b.segments, limit)[:limit], t.link.engine.cfg.ChunkSize
+	localShift, remoteShift := t.spec.Offset-b.start.local, -b.start.remote
+	i, offset, n := t.segment, t.offset, 0
+	for n < len(out) && i < len(segments) {
+		s := &segments[i]
+		local, remote := s.Local+offset+localShift, s.Remote+offset+remoteShift
+		length := min(s.Len-offset, chunkSize, localLen-local, remoteLen-remote)
+		if local|remote < 0 || length <= 0 || length > budget-bytes {
 			break
 		}
-
-		if !local.holds(c.local) {
-			local = t.spec.Local.part(p.card.index, c.local)
-		}
-		if !remote.holds(c.remote) {
-			remote = remotePart(&t.spec.Remote, p.remote, c.remote)
-		}
-		c.len = min(c.len, local.end-c.local, remote.end-c.remote)
-		if full = c.len > budget; full {
-			break
-		}
-		budget -= c.len
-		if again {
-			t.returned = t.returned[:len(t.returned)-1]
-		} else {
-			t.offset, t.position = t.offset+c.len, t.position+c.len
-		}
-
-		id, wr := q.add(p, t, c), &wrs[n]
-		sge := efa.SGE{Addr: local.base + uint64(c.local), Length: uint32(c.len), LKey: local.key}
-		wr.SetWrite(id, p.dest, efa.Remote{Addr: remote.base + uint64(c.remote), Len: uint64(c.len), RKey: remote.key}, sge)
-		wr.Op = op // the others have the same fields
-	}
-	p.bytes = cfg.MaxInFlight - budget
-	t.inFlight, t.spec.Chunks = t.inFlight+n, max(0, t.spec.Chunks-n)
-	if n > 0 {
-		t.queue.remove(t)
-		if t.position < t.spec.Len || len(t.returned) > 0 {
-			t.link.chunkQueue.push(t)
+		out[n] = efa.Segment{Local: local, Remote: remote, Len: length}
+		n, bytes, offset = n+1, bytes+length, offset+length
+		if offset == s.Len {
+			i, offset = i+1, 0
 		}
 	}
-	return n, full
+	b.segments, t.segment, t.offset, t.position = out[:n], i, offset, t.position+bytes
+	return bytes
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/efa-go/verbs/efa"
@@ -11,15 +13,17 @@ import (
 )
 
 // sendQueue is a QP that all links of a card share, and the table of its requests in
-// flight. A request's id is its slot, which only its completion frees. Destroying the QP
-// is the only way to take a request back.
+// flight. A request's id is its batch's slot and its place in the batch. Only completions
+// free a slot, and destroying the QP is the only way to take a request back.
 type sendQueue struct {
 	queuePair
 	card     *card
 	depth    int
-	requests []request
+	batches  []batch
 	free     []uint32 // slots
-	inFlight int
+	inFlight int      // requests
+	message  [1]efa.SendWR
+	inline   [wire.MessageSize]byte
 
 	wake   chan struct{} // for the poller
 	parked bool          // the poller waits for wake
@@ -27,16 +31,36 @@ type sendQueue struct {
 	// The rest is for a retired queue.
 	quietSince instant // its retirement, or its last completion if that is later
 	evicted    bool    // it must go, even if all its requests are wanted
-	broken     error   // it can no longer post or poll
+	broken     error   // its CQ can no longer be read
 	destroying bool
 	stopped    bool // its completions no longer count
 }
 
-// request is a slot of a sendQueue: free if it has no path, and a probe if it has no transfer.
-type request struct {
+// batch is the requests of one post: a probe if it has no transfer, and else a message or
+// chunks that follow each other in the transfer. A free slot has no path.
+type batch struct {
 	path     *path
 	transfer *Transfer
-	chunk    chunk
+	pending  uint64        // a bit for each request in flight
+	segments []efa.Segment // one for each request, within one part of each region
+	start    chunk         // the offsets of those parts, and the position of the first segment
+}
+
+// chunk returns what the request at a place moves.
+func (b *batch) chunk(place uint64) chunk {
+	s := b.segments[place]
+	c := chunk{b.start.local + s.Local, b.start.remote + s.Remote, b.start.position, s.Len}
+	for _, earlier := range b.segments[:place] {
+		c.position += earlier.Len
+	}
+	return c
+}
+
+// places yields those of the requests that were in flight when it was called.
+func (b *batch) places(yield func(uint64) bool) {
+	for rest := b.pending; rest != 0 && yield(uint64(bits.TrailingZeros64(rest))); rest &= rest - 1 {
+		continue
+	}
 }
 
 func newSendQueue(c *card) (*sendQueue, error) {
@@ -57,41 +81,55 @@ func (q *sendQueue) room() int {
 	return q.depth - q.inFlight
 }
 
-// add fills a slot and returns its id. The caller must then post it.
-func (q *sendQueue) add(p *path, t *Transfer, c chunk) uint64 {
-	slot := len(q.requests)
-	if last := len(q.free) - 1; last >= 0 {
-		slot, q.free = int(q.free[last]), q.free[:last]
-	} else {
-		q.requests = append(q.requests, request{})
+// newBatch returns a free slot for the caller to fill and to post, and its first request's id.
+func (q *sendQueue) newBatch() (*batch, uint64) {
+	if len(q.free) == 0 {
+		q.free, q.batches = append(q.free, uint32(len(q.batches))), append(q.batches, batch{})
 	}
-	r := &q.requests[slot]
-	r.path, r.transfer, r.chunk = p, t, c
-	return uint64(slot)
+	slot := q.free[len(q.free)-1]
+	return &q.batches[slot], uint64(slot) * batchSize
 }
 
+// posted takes in the result of posting the batch from newBatch, whose segments hold so
+// many bytes. If that is an error, each request fails as by a completion.
+func (q *sendQueue) posted(p *path, t *Transfer, bytes int, err error) {
+	b, id := q.newBatch()
+	n := len(b.segments)
+	q.free, q.inFlight = q.free[:len(q.free)-1], q.inFlight+n
+	b.path, b.transfer, b.pending = p, t, math.MaxUint64>>(batchSize-n)
+	p.acquire(t, n, bytes)
+	if err == nil {
+		if q.parked {
+			q.parked = false
+			q.wake <- struct{}{}
+		}
+		return
+	}
+	class := localFault
+	if t != nil && !t.messaging && t.spec.Local.Closed() {
+		class, err = badRequest, errRegionClosed
+	}
+	for place := range b.places {
+		q.fail(id+place, class, err)
+	}
+}
+
+// postMessage posts m for t, or as a probe if t is nil.
+func (q *sendQueue) postMessage(p *path, t *Transfer, m *wire.Message) {
+	b, id := q.newBatch()
+	b.segments = append(b.segments[:0], efa.Segment{})
+	q.message[0] = efa.SendWR{ID: id, Flags: efa.SendSignaled, Dest: p.dest, Inline: m.Encode(&q.inline)}
+	q.posted(p, t, 0, q.qp.PostSend(q.message[:]...))
+}
+
+// remove takes a request out of the table.
 func (q *sendQueue) remove(id uint64) {
-	r := &q.requests[id]
-	r.path, r.transfer = nil, nil
-	q.free = append(q.free, uint32(id))
-	q.inFlight--
-}
-
-// post hands the device requests that were added. If it cannot, they come back when the
-// queue is destroyed.
-func (q *sendQueue) post(wrs []efa.SendWR) {
-	q.inFlight += len(wrs)
-	if err := q.qp.PostSend(wrs...); err != nil {
-		q.breakDown(err)
-	} else if q.parked {
-		q.parked = false
-		q.wake <- struct{}{}
+	b := &q.batches[id/batchSize]
+	if b.pending &^= 1 << (id % batchSize); b.pending == 0 {
+		b.path, b.transfer = nil, nil
+		q.free = append(q.free, uint32(id/batchSize))
 	}
-}
-
-func (q *sendQueue) breakDown(err error) {
-	q.broken = err
-	q.card.retire(q)
+	q.inFlight--
 }
 
 // poll reaps completions while there are requests in flight, until stopPolling.
@@ -102,7 +140,8 @@ func (q *sendQueue) poll() {
 			n, err := q.cq.Wait(context.Background(), wcs)
 			e.mu.Lock()
 			if err != nil && !q.destroying && !q.stopped {
-				q.breakDown(err)
+				q.broken = err
+				q.card.retire(q)
 			}
 			if err != nil || q.stopped {
 				e.unlock()
@@ -127,24 +166,26 @@ func (q *sendQueue) stopPolling() {
 // complete takes in completions. It counts a run of successes of one transfer on one path at once.
 func (q *sendQueue) complete(wcs []efa.WC) {
 	for i := 0; i < len(wcs); {
-		r := &q.requests[wcs[i].ID]
-		p, t := r.path, r.transfer
-		if t == nil || wcs[i].Status != efa.WCSuccess {
-			q.completeOne(&wcs[i])
-			i++
-			continue
-		}
-		first, bytes := i, 0
-		for ; i < len(wcs) && wcs[i].Status == efa.WCSuccess; i++ {
-			if r = &q.requests[wcs[i].ID]; r.path != p || r.transfer != t {
-				break
+		wc := &wcs[i]
+		b := &q.batches[wc.ID/batchSize]
+		p, t := b.path, b.transfer
+		switch {
+		case wc.Status != efa.WCSuccess:
+			if !q.destroying { // or else it is the flush, and comes back with the rest
+				q.fail(wc.ID, classify(wc), wc.Err())
 			}
-			bytes += r.chunk.len
-			q.remove(wcs[i].ID)
+			i++
+		case t == nil:
+			q.remove(wc.ID)
+			p.probeSucceeded()
+			i++
+		default:
+			n, bytes := q.removeRun(wcs[i:], p, t)
+			p.answered()
+			p.release(t, n, bytes)
+			t.succeeded(p, n, bytes)
+			i += n
 		}
-		p.answered()
-		p.release(i-first, bytes)
-		t.succeeded(p, i-first, bytes)
 	}
 	if c := q.card; q != c.current {
 		q.quietSince = c.engine.now()
@@ -153,22 +194,32 @@ func (q *sendQueue) complete(wcs []efa.WC) {
 	}
 }
 
-// completeOne takes in the completion of a probe, or a failure.
-func (q *sendQueue) completeOne(wc *efa.WC) {
-	r, err := q.requests[wc.ID], wc.Err()
-	if err != nil && q.destroying {
-		return // it is the flush, and the request comes back with the rest
+// removeRun removes requests for as long as wcs has successes of t on p.
+func (q *sendQueue) removeRun(wcs []efa.WC, p *path, t *Transfer) (n, bytes int) {
+	for i := range wcs {
+		id := wcs[i].ID
+		b := &q.batches[id/batchSize]
+		if wcs[i].Status != efa.WCSuccess || b.path != p || b.transfer != t {
+			return i, bytes
+		}
+		bytes += b.segments[id%batchSize].Len
+		q.remove(id)
 	}
-	q.remove(wc.ID)
-	p, t, class := r.path, r.transfer, classify(wc)
-	if t == nil {
-		p.probed(class, err)
-	} else {
-		p.release(1, r.chunk.len)
-		t.failed(p, r.chunk, class, err)
-	}
-	if err == nil || t == nil && p.link.closed { // closing an AH fails its probe
+	return len(wcs), bytes
+}
+
+func (q *sendQueue) fail(id uint64, class errorClass, err error) {
+	b := &q.batches[id/batchSize]
+	p, t, c, probedAt := b.path, b.transfer, b.chunk(id%batchSize), b.path.probedAt
+	q.remove(id)
+	p.release(t, 1, c.len)
+	switch {
+	case t != nil:
+		t.failed(p, c, class, err)
+	case p.link.closed: // closing its AH fails a probe
 		return
+	default:
+		p.fail(class, err, probedAt)
 	}
 	q.card.stats.Errors++
 	if class == localFault { // the QP may be in the error state
@@ -189,10 +240,11 @@ type survey struct {
 
 func (q *sendQueue) survey(now instant) (s survey) {
 	stuck := 0
-	for i := range q.requests {
-		p, t := q.requests[i].path, q.requests[i].transfer
+	for i := range q.batches {
+		b := &q.batches[i]
+		p, t := b.path, b.transfer
 		if p != nil && (p.stalled || p.link.closed) {
-			stuck++
+			stuck += bits.OnesCount64(b.pending)
 		}
 		if t == nil {
 			continue
@@ -228,12 +280,12 @@ func (q *sendQueue) destroy() {
 		e.mu.Lock()
 		defer e.unlock()
 		q.stopPolling()
-		for _, r := range q.requests {
-			if r.path != nil {
-				q.takeBack(r, qpErr)
+		for i := range q.batches {
+			for place := range q.batches[i].places {
+				q.takeBack(&q.batches[i], place, qpErr)
 			}
 		}
-		q.requests, q.inFlight = nil, 0
+		q.batches, q.inFlight = nil, 0
 		if err == nil { // or else the card's Close tries again
 			c.retired = slices.DeleteFunc(c.retired, func(other *sendQueue) bool { return other == q })
 		}
@@ -241,20 +293,19 @@ func (q *sendQueue) destroy() {
 	})
 }
 
-func (q *sendQueue) takeBack(r request, closeErr error) {
-	p, t := r.path, r.transfer
+func (q *sendQueue) takeBack(b *batch, place uint64, closeErr error) {
+	p, t, c := b.path, b.transfer, b.chunk(place)
 	if q.broken != nil {
 		p.fail(localFault, q.broken, q.card.engine.now())
 	}
 	p.unanswered()
+	p.release(t, 1, c.len)
 	if t == nil {
-		p.endProbe()
 		return
 	}
-	p.release(1, r.chunk.len)
 	if closeErr != nil {
 		t.cancel(closeErr)
 		t.err = fmt.Errorf("a QP could not be closed, so its device may still use the buffer: %w", closeErr) // whatever it was
 	}
-	t.giveBack(p, r.chunk, true)
+	t.giveBack(p, c, true)
 }
