@@ -53,7 +53,7 @@ func (l *Link) Notify(ctx context.Context, tag Tag) error {
 	if err := l.checkTag(ctx, "notify", tag); err != nil {
 		return err
 	}
-	t := l.state.Start(ctx, &engine.Spec{Tag: wire.Tag(tag)}, nil)
+	t := l.state.Start(ctx, &engine.Spec{Tag: wire.Tag(tag), Blocking: true}, nil)
 	<-t.Done()
 	if _, err := t.Result(); err != nil {
 		return apiError{err}

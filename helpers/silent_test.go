@@ -105,6 +105,20 @@ func TestACancelOnASilentPeerLeavesAnAnsweringOneSettled(t *testing.T) {
 	slow.requireWhole(t)
 }
 
+// What is in flight would take half a minute, and completes all the while.
+func TestACancelDoesNotWaitForASlowPath(t *testing.T) {
+	fabric := efatest.Fabric(t)
+	r := newRoute(t, false, helpers.TransportConfig{ChunkSize: 1000, QueueDepth: 1000}, nearDevices[:1], farDevices[:1], 1<<20)
+	require.NoError(t, fabric.LimitBandwidth(farDevices[0], 30_000))
+	t.Cleanup(func() { require.NoError(t, fabric.LimitBandwidth(farDevices[0], 0)) })
+	ctx, cancel := context.WithCancel(t.Context())
+	transfer, start := r.start(ctx, t, helpers.TransferConfig{}), time.Now()
+	cancel()
+	require.ErrorIs(t, transfer.Wait(), context.Canceled)
+	t.Log("it took", time.Since(start))
+	require.Less(t, r.near.totals().Reads.Requests, int64(300))
+}
+
 func TestACancelOnAHealthyPathTakesNothingBack(t *testing.T) {
 	needTime(t)
 	r := newRoute(t, canWrite(t), trickle, nearDevices, farDevices, 16<<20)

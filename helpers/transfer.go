@@ -55,7 +55,7 @@ func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wi
 	if cfg.Progress != nil {
 		tag, cfg.Tag = cfg.Tag, 0
 	}
-	t, err := l.start(ctx, d, local, remote, []Segment{{Len: remote.Len}}, cfg)
+	t, err := l.start(ctx, d, local, remote, []Segment{{Len: remote.Len}}, cfg, true)
 	if err != nil {
 		return err
 	}
@@ -73,12 +73,12 @@ func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wi
 // The end of ctx cancels the transfer, which is then done within a second. One that the
 // caller drops runs to its end.
 func (l *Link) StartWrite(ctx context.Context, dst RemoteRegion, src *Region, segments []Segment, cfg TransferConfig) (*Transfer, error) {
-	return l.start(ctx, &writing, src, &dst.record, segments, cfg)
+	return l.start(ctx, &writing, src, &dst.record, segments, cfg, false)
 }
 
 // StartRead is like StartWrite, and copies segments of src, the peer's memory, into dst.
 func (l *Link) StartRead(ctx context.Context, dst *Region, src RemoteRegion, segments []Segment, cfg TransferConfig) (*Transfer, error) {
-	return l.start(ctx, &reading, dst, &src.record, segments, cfg)
+	return l.start(ctx, &reading, dst, &src.record, segments, cfg, false)
 }
 
 // direction is all that differs between a write and a read.
@@ -95,7 +95,7 @@ var (
 	reading = direction{name: "read", op: efa.OpRead, local: efa.AccessLocalWrite, remote: wire.MayRead, remoteFlags: "AccessRemoteRead"}
 )
 
-func (l *Link) start(ctx context.Context, d *direction, local *Region, remote *wire.Region, segments []Segment, cfg TransferConfig) (*Transfer, error) {
+func (l *Link) start(ctx context.Context, d *direction, local *Region, remote *wire.Region, segments []Segment, cfg TransferConfig, blocking bool) (*Transfer, error) {
 	if err := l.check(ctx, d.name); err != nil {
 		return nil, err
 	}
@@ -106,6 +106,7 @@ func (l *Link) start(ctx context.Context, d *direction, local *Region, remote *w
 	if err := measure(d.name, &spec, segments, local.Len(), l.transport.chunkSize); err != nil {
 		return nil, err
 	}
+	spec.Blocking = blocking && spec.Chunks <= 1
 	t := &Transfer{direction: d}
 	if cfg.Progress != nil {
 		t.progress = &progress{report: cfg.Progress, moved: make(chan struct{}, 1), reporter: make(chan struct{}, 1)}

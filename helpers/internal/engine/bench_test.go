@@ -227,13 +227,13 @@ func BenchmarkPageCPU(b *testing.B) {
 	eachShape(b, func(b *testing.B, r *rig, size int) {
 		e := (*engine.Engine)(reflect.ValueOf(r.near).Elem().FieldByName("state").Elem().FieldByName("engine").UnsafePointer())
 		e.HoldPollers()
-		fabric, wcs := efatest.Pause(b), make([]efa.WC, batch)
+		fabric := efatest.Pause(b)
 		ours := func(pages []efa.Segment) float64 {
 			var t *helpers.Transfer
 			total := timed(func() { t = r.start(pages) })
 			for !t.Settled() {
 				fabric.Drain()
-				total += timed(func() { e.Reap(wcs) })
+				total += timed(e.Reap)
 			}
 			check(b, t.Wait())
 			return total / float64(len(pages))
@@ -287,8 +287,10 @@ func BenchmarkSmallWrite(b *testing.B) {
 	for _, cards := range []int{1, 4} {
 		b.Run(fmt.Sprint(cards, " cards"), func(b *testing.B) {
 			r := newRig(b, false, cards, 64)
-			q := r.bare[0]
-			raw := func() {
+			next := 0
+			raw := func() { // it takes the cards round robin too
+				q := r.bare[next%cards]
+				next++
 				check(b, q.QP.PostSend(efa.Write(0, q.to, q.dst, q.src.All())))
 				_, err := q.CQ.Wait(b.Context(), q.wcs[:])
 				check(b, err)

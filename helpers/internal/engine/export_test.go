@@ -1,9 +1,5 @@
 package engine
 
-import (
-	"github.com/efa-go/verbs/efa"
-)
-
 // HoldPollers keeps the pollers of an idle Engine parked, so that a benchmark can do their
 // work on its own goroutine, with Reap.
 func (e *Engine) HoldPollers() {
@@ -15,12 +11,12 @@ func (e *Engine) HoldPollers() {
 }
 
 // Reap does what the pollers would, until the CQs are empty.
-func (e *Engine) Reap(wcs []efa.WC) {
+func (e *Engine) Reap() {
 	for _, c := range e.cards {
 		for n := batchSize; n == batchSize; {
-			n, _ = c.current.cq.Poll(wcs[:batchSize])
+			n, _ = c.current.cq.Poll(c.current.wcs[:])
 			e.mu.Lock()
-			c.current.complete(wcs[:n])
+			c.current.complete(c.current.wcs[:n])
 			e.unlock()
 		}
 	}

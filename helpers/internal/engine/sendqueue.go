@@ -26,7 +26,8 @@ type sendQueue struct {
 	inline   [wire.MessageSize]byte
 
 	wake   chan struct{} // for the poller
-	parked bool          // the poller waits for wake
+	parked bool          // nobody is reaping, and the poller waits for wake
+	wcs    [batchSize]efa.WC
 
 	// The rest is for a retired queue.
 	quietSince instant // its retirement, or its last completion if that is later
@@ -99,10 +100,7 @@ func (q *sendQueue) posted(p *path, t *Transfer, bytes int, err error) {
 	b.path, b.transfer, b.pending = p, t, math.MaxUint64>>(batchSize-n)
 	p.acquire(t, n, bytes)
 	if err == nil {
-		if q.parked {
-			q.parked = false
-			q.wake <- struct{}{}
-		}
+		q.startPolling(t)
 		return
 	}
 	class := localFault
@@ -132,28 +130,48 @@ func (q *sendQueue) remove(id uint64) {
 	q.inFlight--
 }
 
+// startPolling sees to it that somebody reaps q, for a request of t. A caller that is about
+// to wait for just that request does so itself, which spares it two goroutine switches.
+func (q *sendQueue) startPolling(t *Transfer) {
+	if !q.parked {
+		return
+	}
+	if q.parked = false; t != nil && t.spec.Blocking && t.toReap == nil {
+		t.toReap = q
+	} else {
+		q.wake <- struct{}{}
+	}
+}
+
 // poll reaps completions while there are requests in flight, until stopPolling.
 func (q *sendQueue) poll() {
-	e, wcs := q.card.engine, make([]efa.WC, batchSize)
 	for range q.wake {
-		for parked := false; !parked; {
-			n, err := q.cq.Wait(context.Background(), wcs)
-			e.mu.Lock()
-			if err != nil && !q.destroying && !q.stopped {
-				q.broken = err
-				q.card.retire(q)
-			}
-			if err != nil || q.stopped {
-				e.unlock()
-				return
-			}
-			q.complete(wcs[:n])
-			e.advance()
-			parked = q.inFlight == 0
-			q.parked = parked
-			e.mu.Unlock()
+		for q.reap(false) {
+			continue
 		}
 	}
+}
+
+// reap waits for completions, takes them in and reports whether more are due. With
+// handOver, it leaves those to the poller.
+func (q *sendQueue) reap(handOver bool) (more bool) {
+	e := q.card.engine
+	n, err := q.cq.Wait(context.Background(), q.wcs[:])
+	e.mu.Lock()
+	defer e.unlock()
+	if err != nil && !q.destroying && !q.stopped {
+		q.broken = err
+		q.card.retire(q)
+	}
+	if err != nil || q.stopped {
+		return false
+	}
+	q.complete(q.wcs[:n])
+	e.advance()
+	if q.parked = q.inFlight == 0; handOver && !q.parked {
+		q.wake <- struct{}{}
+	}
+	return !q.parked
 }
 
 func (q *sendQueue) stopPolling() {

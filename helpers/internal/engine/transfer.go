@@ -25,6 +25,8 @@ type Spec struct {
 	// Len is the segments' total, and Chunks how many requests of ChunkSize they make.
 	Len, Chunks int
 	Tag         wire.Tag
+	// Blocking lets Start wait for a completion. It is for a transfer of one request.
+	Blocking bool
 	// Moved, if not nil, has room for one, and gets a value when more bytes have arrived.
 	Moved chan struct{}
 }
@@ -38,6 +40,7 @@ type Transfer struct {
 	arrived   atomic.Int64 // bytes
 	started   instant
 	index     int         // in link.transfers
+	toReap    *sendQueue  // by Start, if it is Blocking
 	stopWatch func() bool // of the context
 
 	segments *[]efa.Segment
@@ -72,23 +75,39 @@ func (l *Link) Start(ctx context.Context, spec *Spec, segments []efa.Segment) *T
 		t.segments = segmentLists.Get().(*[]efa.Segment)
 		*t.segments = append((*t.segments)[:0], segments...)
 	}
-	if ctx.Done() != nil {
-		t.stopWatch = context.AfterFunc(ctx, func() { t.Cancel(ctx.Err()) })
-	}
 	err := ctx.Err()
 	l.engine.mu.Lock()
-	defer l.engine.unlock()
 	t.start(err)
+	l.engine.advance()
+	t.spec.Blocking = false
+	l.engine.mu.Unlock()
+	if ctx.Done() != nil {
+		t.watch(ctx) // while the device is at work
+	}
+	if t.toReap != nil {
+		t.toReap.reap(true)
+	}
 	return t
 }
 
-// start adds t to its link. If t has an error already, or is given one, it ends at once.
+func (t *Transfer) watch(ctx context.Context) {
+	stop := context.AfterFunc(ctx, func() { t.Cancel(ctx.Err()) })
+	t.link.engine.mu.Lock()
+	defer t.link.engine.mu.Unlock()
+	if t.finished {
+		stop()
+	} else {
+		t.stopWatch = stop
+	}
+}
+
+// start adds t to its link. Given an error, it ends at once.
 func (t *Transfer) start(err error) {
 	l := t.link
 	if l.closed {
 		err = ErrLinkClosed
 	}
-	if t.err = cmp.Or(t.err, err); t.err != nil {
+	if t.err = err; err != nil {
 		t.messaging = t.spec.Len == 0 && t.message.Tag != 0
 		t.finish()
 		return
@@ -229,9 +248,7 @@ func (t *Transfer) abort(err error) {
 	if t.finished || t.err != nil {
 		return
 	}
-	if t.err = err; t.started == 0 { // its context ended before start
-		return
-	}
+	t.err = err
 	t.link.live--
 	t.queue.remove(t)
 	t.proceed()
