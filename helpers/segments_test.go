@@ -53,7 +53,7 @@ func TestScatteredPages(t *testing.T) {
 			}
 			bothWays(t, func(t *testing.T, write bool) {
 				ctx := efatest.Context(t)
-				r := newRoute(t, write, helpers.TransportConfig{Direct: direct, ChunkSize: 100}, nearDevices, farDevices, count*size+1000)
+				r := newRoute(t, write, helpers.TransportConfig{Direct: direct, ChunkSize: 100, QueueDepth: 1024}, nearDevices, farDevices, count*size+1000)
 				segments := append(scatter(count, size), helpers.Segment{}, helpers.Segment{Local: count * size, Remote: count * size, Len: 901})
 				want, last := r.expected(segments, offset), 0
 				transfer := efatest.Must(r.tryStart(ctx, segments, helpers.TransferConfig{
@@ -84,7 +84,7 @@ func TestAPageAllocatesNothing(t *testing.T) {
 		t.Skip("needs rdma-core 38") // before it, each sleep takes a timer
 	}
 	fewest := math.Inf(1) // other goroutines allocate too, and a pool may drop a list
-	for range 10 {
+	for try := 0; try < 10 && fewest > 8; try++ {
 		fewest = min(fewest, testing.AllocsPerRun(1, func() {
 			transfer, err := r.near.link.StartRead(ctx, r.near.region, remote, segments, helpers.TransferConfig{})
 			if err != nil || transfer.Wait() != nil {

@@ -1,6 +1,7 @@
 package helpers_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -64,6 +65,27 @@ func ExampleTransport() {
 	n, err := fetch(ctx, t, client, buf)
 	fmt.Printf("%q %v %v\n", buf[:n], err, <-offered)
 	// Output: "a buffer of any size" <nil> <nil>
+}
+
+// sendLayers writes each layer's pages with a tag, and tells whether the peer may reuse them.
+func sendLayers(ctx context.Context, link *helpers.Link, dst helpers.RemoteRegion, src *helpers.Region, layers [][]helpers.Segment) (settled bool, err error) {
+	var transfers []*helpers.Transfer
+	for i, pages := range layers {
+		t, startErr := link.StartWrite(ctx, dst, src, pages, helpers.TransferConfig{Tag: helpers.Tag(1 + i)})
+		if err = startErr; err != nil {
+			break
+		}
+		transfers = append(transfers, t)
+	}
+	settled = true
+	for _, t := range transfers {
+		if err != nil {
+			t.Stop()
+		}
+		err = cmp.Or(err, t.Wait())
+		settled = settled && t.Settled()
+	}
+	return settled, err
 }
 
 // Each rank is a goroutine here. Processes would each get a Store from package etcdstore.
