@@ -219,7 +219,17 @@ func (w *world) disturb(m *move) {
 		err = cmp.Or(w.fabric.HealLink(device), w.fabric.Delay(device, 0))
 	case roll < 61:
 		err = cmp.Or(m.route.far.region.Close(), m.route.far.Close())
-	case roll < 80:
+	case roll < 64:
+		brief, cancel := context.WithTimeout(context.Background(), brief/4)
+		defer cancel()
+		_ = m.route.far.link.Notify(brief, 1) // any result will do, so long as there is one
+	case roll < 67: // by QP, so that a failure which is never met ends with it
+		for _, o := range efatest.Must(w.fabric.Objects())(w.t) {
+			if o.Kind == efasim.KindQP && o.Device == nearDevices[0] {
+				_ = w.fabric.FailNext(o.Device, o.Num, []efasim.VendorError{efasim.InternalError, efasim.BadRKey}[roll%2]) // it may be gone by now
+			}
+		}
+	case roll < 85:
 		time.Sleep(brief / 20)
 	}
 	require.NoError(w.t, err)

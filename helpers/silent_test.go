@@ -178,9 +178,11 @@ func TestAStaleRemoteRegionFailsOnlyItsTransfer(t *testing.T) {
 		stale := gone.Remote()
 		require.NoError(t, gone.Close())
 
-		err := r.movePart(ctx, stale, helpers.TransferConfig{})
-		require.ErrorContains(t, err, "get a fresh Remote")
-		require.NotErrorIs(t, err, helpers.ErrPeerGone)
+		for _, size := range []int{1, stale.Len()} {
+			err := r.movePart(ctx, efatest.Must(stale.Slice(0, size))(t), helpers.TransferConfig{})
+			require.ErrorContains(t, err, "get a fresh Remote")
+			require.NotErrorIs(t, err, helpers.ErrPeerGone)
+		}
 		require.Zero(t, r.near.totals().Retries)
 		for _, path := range r.near.link.Paths() {
 			require.NoError(t, path.Err)

@@ -307,7 +307,8 @@ func BenchmarkSmallWrite(b *testing.B) {
 }
 
 // BenchmarkBesideSilentLinks compares a healthy peer's writes on a card that has 100 silent
-// links, with 256 calls blocked on each, to those just before.
+// links, with 256 calls blocked on each, to those without them. The emulator slows with each
+// request that it holds, so for the second ratio a bare QP has it hold as many meanwhile.
 func BenchmarkBesideSilentLinks(b *testing.B) {
 	for _, size := range []int{64, 1 << 20} {
 		b.Run(fmt.Sprint(size, " B"), func(b *testing.B) {
@@ -320,7 +321,7 @@ func BenchmarkBesideSilentLinks(b *testing.B) {
 				return median(times)
 			}
 			dst, fabric := efatest.Own(silent.Register(make([]byte, 64), access))(b).Remote(), efatest.Fabric(b)
-			var ratios []float64
+			var ofAlone, ofHeld []float64
 			for b.Loop() {
 				alone := measure()
 				ctx, cancel := context.WithCancel(b.Context())
@@ -335,12 +336,22 @@ func BenchmarkBesideSilentLinks(b *testing.B) {
 						calls.Go(func() { assert.ErrorIs(b, link.Write(ctx, dst, r.src, helpers.TransferConfig{}), context.Canceled) })
 					}
 				}
-				ratios = append(ratios, measure()/alone)
+				beside, held := measure(), r.near.Stats().Devices[0].InFlight
 				cancel()
 				calls.Wait()
+
+				other := efatest.NewNode(b, efatest.Config{Device: "efa_30", CQ: efa.CQConfig{Entries: 8192}})
+				to, qps := other.Resolve(efatest.NewNode(b, efatest.Config{Device: "efa_31"})), []*efa.QP{}
+				for ; held > 0; held -= 4096 {
+					qps = append(qps, other.NewQP(efa.QPConfig{MaxSendWR: 4096}))
+					check(b, qps[len(qps)-1].PostWrites(0, to, other.MR.Remote(), other.MR, scatter(min(held, 4096), 1, 64)))
+				}
+				ofAlone, ofHeld = append(ofAlone, beside/alone), append(ofHeld, beside/measure())
+				check(b, engine.CloseAll(qps))
 				check(b, fabric.HealLink("efa_31"))
 			}
-			b.ReportMetric(median(ratios), "x-alone")
+			b.ReportMetric(median(ofAlone), "x-alone")
+			b.ReportMetric(median(ofHeld), "x-as-many-held")
 		})
 	}
 }

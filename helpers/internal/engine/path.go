@@ -116,12 +116,12 @@ func (p *path) acquire(t *Transfer, requests, bytes int) {
 	p.requests, p.bytes, t.inFlight = p.requests+requests, p.bytes+bytes, t.inFlight+requests
 }
 
-// release undoes acquire.
+// release undoes acquire for the path. The transfer counts a request out as it takes in its result.
 func (p *path) release(t *Transfer, requests, bytes int) {
 	if t == nil {
 		p.probedAt = 0
 	} else {
-		p.requests, p.bytes, t.inFlight = p.requests-requests, p.bytes-bytes, t.inFlight-requests
+		p.requests, p.bytes = p.requests-requests, p.bytes-bytes
 		if p.requests == 0 {
 			p.card.busyPaths--
 		}

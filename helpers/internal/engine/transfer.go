@@ -191,7 +191,7 @@ func (t *Transfer) succeeded(p *path, requests, bytes int) {
 	p.card.stats.count(op, requests, bytes)
 	p.moved += int64(bytes)
 	t.arrived.Add(int64(bytes))
-	t.failedOn = nil
+	t.inFlight, t.failedOn = t.inFlight-requests, nil
 	if t.spec.Moved != nil && len(t.spec.Moved) == 0 {
 		t.spec.Moved <- struct{}{}
 	}
@@ -214,6 +214,7 @@ func (t *Transfer) failed(p *path, c chunk, class errorClass, err error) {
 // giveBack takes a request that did not succeed, to be posted again. If inDoubt, the
 // network may still hold it.
 func (t *Transfer) giveBack(p *path, c chunk, inDoubt bool) {
+	t.inFlight--
 	queue := &t.link.messageQueue
 	if !t.messaging {
 		queue, t.returned = &t.link.chunkQueue, append(t.returned, c)
