@@ -112,7 +112,6 @@ func TestAllocAndItsRefusalsLeaveNothingMapped(t *testing.T) {
 
 func TestAllocsLastHugePageIsWhole(t *testing.T) {
 	const hugePage = 2 << 20
-	efatest.Fabric(t)
 	scarce := efatest.Profiles("p5")
 	scarce[0].MaxPages = 21
 	if !efatest.OwnFabric(t, efasim.Config{Devices: scarce}) {
