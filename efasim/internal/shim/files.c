@@ -69,7 +69,6 @@ WRAP(int, access, (const char *path, int mode), (divert(path), mode))
 WRAP(int, eaccess, (const char *path, int mode), (divert(path), mode))
 WRAP(int, euidaccess, (const char *path, int mode), (divert(path), mode))
 WRAP(int, faccessat, (int dir, const char *path, int mode, int flags), (dir, divert(path), mode, flags))
-WRAP(int, statx, (int dir, const char *path, int flags, unsigned mask, void *st), (dir, divert(path), flags, mask, st))
 WRAP(void *, opendir, (const char *path), (divert(path)))
 WRAP(void *, fopen, (const char *path, const char *mode), (divert(path), mode))
 WRAP(void *, fopen64, (const char *path, const char *mode), (divert(path), mode))
@@ -87,6 +86,14 @@ WRAP(void *, fopen64, (const char *path, const char *mode), (divert(path), mode)
 
 STATS()
 STATS(64)
+
+/* Before glibc 2.28 there is no next statx, and a program that looks for it at run time finds this one. */
+#ifdef SYS_statx
+DEFINE(int, statx, (int dir, const char *path, int flags, unsigned mask, void *st))
+{
+	return syscall(SYS_statx, dir, divert(path), flags, mask, st);
+}
+#endif
 
 static int open_path(int dir, const char *path, int flags, mode_t mode)
 {
