@@ -252,7 +252,7 @@ func TestAFullCQLosesCompletions(t *testing.T) {
 	assert.Less(t, len(a.poll()), 5)
 	overflows := must(f.Overflows())
 	require.Len(t, overflows, 1)
-	assert.Regexp(t, `CQ \d+ on efa_0, .* than its 4 entries`, overflows[0].String())
+	assert.Regexp(t, `CQ \d+ on efa_0, .* may have lost .* than its 4 entries`, overflows[0].String())
 	assert.Empty(t, must(f.Overflows()), "each is reported once")
 }
 

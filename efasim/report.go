@@ -77,7 +77,8 @@ func (f *Fabric) changedSources(pid int) ([]ChangedSource, error) {
 	return changed, err
 }
 
-// Overflow is a CQ that was given more completions than it had room for, and so lost some.
+// Overflow is a CQ that, by its doorbell, was given more completions than it had room for.
+// It then lost some, but see [Fabric.Overflows] for when the doorbell misleads.
 type Overflow struct {
 	Device string
 	CQ     uint32 // the device's number for it
@@ -87,7 +88,7 @@ type Overflow struct {
 
 // String describes the mistake.
 func (o Overflow) String() string {
-	return fmt.Sprintf("CQ %d on %s, in process %d, had more unread completions than its %d entries, and lost some",
+	return fmt.Sprintf("CQ %d on %s, in process %d, may have lost completions: by its doorbell, more were unread than its %d entries",
 		o.CQ, o.Device, o.PID, o.Depth)
 }
 
