@@ -23,12 +23,12 @@ func parseRate(text string) (int, error) {
 	prefix, binary, unit := parts[2], parts[3] != "", strings.ToLower(parts[4])
 	bits := strings.HasPrefix(unit, "bit")
 	switch {
-	case unit != "b", binary:
+	case unit != "b":
 	case strings.HasSuffix(parts[0], "Bps"):
 	case strings.HasSuffix(strings.ToLower(parts[0]), "bps"):
 		bits = true
 	case parts[4] == "b" && prefix == strings.ToLower(prefix):
-		return 0, fmt.Errorf("%q could be bytes or bits; write %s%sB/s or %[2]s%[3]sbit/s", parts[0], parts[1], strings.ToUpper(prefix))
+		return 0, fmt.Errorf("%q could be bytes or bits; write %s%sB/s or %[2]s%[3]sbit/s", parts[0], parts[1], strings.ToUpper(prefix)+strings.ToLower(parts[3]))
 	default:
 		bits = parts[4] == "b"
 	}
