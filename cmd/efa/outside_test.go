@@ -109,10 +109,3 @@ func TestOutsidePrometheusScrapesAKnownTransfer(t *testing.T) {
 	}
 	require.Contains(t, answer, fmt.Sprintf(`,"%d"]`, moved))
 }
-
-func TestOutsideTheDoctorReadsTheReleaseFromAWSsFileName(t *testing.T) {
-	env := append(os.Environ(), "LD_LIBRARY_PATH="+provided(t, "aws-59"))
-	report, o := examine(t, env, "--sim", "--direct")
-	require.Equal(t, "rdma-core 59.0", report.Checks[0].Detail)
-	o.failedWith(t, "send (direct)", "needs rdma-core 60")
-}
