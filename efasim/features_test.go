@@ -392,8 +392,9 @@ func TestGarbageInACommand(t *testing.T) {
 	fabric(t)
 	a, b, toB := pair(t)
 	pd := *a.pd
-	for _, pd.Handle = range []uint32{a.cq.Handle, 1 << 30} {
-		assert.ErrorIs(t, errOf(verbs.RegMR(&pd, addressOf(a.mem), page, 0)), syscall.EINVAL)
+	for handle, want := range map[uint32]error{a.cq.Handle: syscall.EINVAL, 1 << 30: syscall.ENOENT} {
+		pd.Handle = handle
+		assert.ErrorIs(t, errOf(verbs.RegMR(&pd, addressOf(a.mem), page, 0)), want)
 	}
 	works(a, b, toB)
 }

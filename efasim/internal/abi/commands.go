@@ -133,12 +133,19 @@ type QueryQPResp struct {
 	Draining              uint8
 	_                     [3]uint8
 	Port, _, _, RNRRetry  uint8
-	_                     [8]uint8
+	_, _, SignalAll       uint8
+	_                     [5]uint8
+}
+
+// Path is a connected QP's destination, which EFA has no use for.
+type Path struct {
+	_    [31]byte
+	Port uint8
 }
 
 // ModifyQP is CmdModifyQP's request.
 type ModifyQP struct {
-	_                                [64]byte // two paths
+	Path, _                          Path
 	Handle, Mask, QKey, _, PSN, _, _ uint32
 	PKeyIndex, _                     uint16
 	State, CurState                  uint8

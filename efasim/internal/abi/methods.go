@@ -19,9 +19,11 @@ const (
 	driverSpace = 1 << 12 // where a driver's own methods and attributes start
 )
 
-// The methods that have no older command to fall back on.
+// The methods that have no older command to fall back on, or none that says as much.
 const (
 	MethodInvokeWrite    = objectDevice + 0
+	MethodQueryPort      = objectDevice + 2
+	MethodQueryGID       = objectDevice + 6
 	MethodCounterCaps    = objectDevice + 8
 	MethodCreateCQ       = objectCQ + 0
 	MethodAttachCounter  = objectQP + 2
@@ -47,6 +49,33 @@ const (
 	AttrCoreOut
 	AttrCommand
 )
+
+// Attributes of MethodQueryPort.
+const (
+	AttrPortNum Attr = iota
+	AttrPortResp
+)
+
+// PortExResp answers MethodQueryPort.
+type PortExResp struct {
+	PortResp
+	_     uint32
+	Speed uint32
+}
+
+// Attributes of MethodQueryGID.
+const (
+	AttrGIDPort Attr = iota
+	AttrGIDIndex
+	AttrGIDFlags
+	AttrGIDResp
+)
+
+// GIDResp answers MethodQueryGID.
+type GIDResp struct {
+	GID           [16]byte
+	_, Port, _, _ uint32
+}
 
 // Attributes of MethodCounterCaps.
 const (

@@ -94,7 +94,7 @@ func (p *process) Mapped(addr, length uint64, write bool) bool {
 		if high <= addr {
 			continue
 		}
-		if low > addr || !bytes.HasPrefix(perms, []byte("r")) || write && !bytes.HasPrefix(perms, []byte("rw")) {
+		if low > addr || len(perms) < 2 || !write && perms[0] != 'r' || write && perms[1] != 'w' {
 			return false
 		}
 		addr = high

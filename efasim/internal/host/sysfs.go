@@ -145,6 +145,7 @@ func (t *tree) device(i int, profile *spec.Profile) {
 	if profile.NotEFA {
 		return
 	}
+	t.files(dir+"/ports/1", map[string]string{"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "Unknown"})
 	t.link(function+"/driver", "bus/pci/drivers/efa")
 	for _, counters := range []string{deviceCounters, portCounters} {
 		t.files(dir+"/"+counters, map[string]string{"lifespan": strconv.FormatInt(counterLifespan.Milliseconds(), 10)})

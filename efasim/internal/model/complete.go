@@ -21,8 +21,8 @@ type completion struct {
 	due    time.Duration
 }
 
-// ackDice rank and hold a request's completion, independently of its delivery.
-func (r *request) ackDice() uint64 { return mix(r.dice) }
+// ackRandom orders and delays a request's completion, independently of its delivery.
+func (r *request) ackRandom() uint64 { return mix(r.random) }
 
 func (r *request) finish(status ring.Status) progress {
 	q := r.qp
@@ -33,7 +33,7 @@ func (r *request) finish(status ring.Status) progress {
 	q.done = append(q.done, completion{
 		Completion: ring.Completion{ID: r.ID, Op: r.Op, Status: status},
 		qp:         q, silent: status == ring.OK && !r.Signaled,
-		rank: r.ackDice(), due: q.now + when(!q.ud, q.hold(r.ackDice())), // a datagram waits for no acknowledgement
+		rank: r.ackRandom(), due: q.now + when(!q.ud, q.hold(r.ackRandom())), // a datagram waits for no acknowledgement
 	})
 	q.recycle(r)
 	return finished
@@ -43,9 +43,9 @@ func (r *request) finish(status ring.Status) progress {
 // the responder acknowledged, so it goes before the sender's side, except in a
 // CQ that they share, where a program must expect either order.
 func (q *qp) completeArrival(r *request, c ring.Completion) {
-	rank := mix(r.ackDice())
+	rank := mix(r.ackRandom())
 	if q.rq.cq.cq != r.qp.sq.cq.cq {
-		rank %= max(1, r.ackDice())
+		rank %= max(1, r.ackRandom())
 	}
 	if c.Status == ring.OK && r.Op == ring.OpSend {
 		q.dev.stats.add(recvWRs, 1)
@@ -55,14 +55,14 @@ func (q *qp) completeArrival(r *request, c ring.Completion) {
 }
 
 // publish writes the completions that are due, and counts those of requests.
-func (f *Fabric) publish(hurry bool) (requests int) {
+func (f *Fabric) publish(draining bool) (requests int) {
 	if !f.cfg.InOrder {
 		slices.SortFunc(f.done, func(a, b completion) int { return cmp.Compare(a.rank, b.rank) })
 	}
 	kept := f.done[:0]
 	for i := range f.done {
 		c := &f.done[i]
-		if !hurry && c.due > f.now {
+		if !draining && c.due > f.now {
 			kept = append(kept, *c)
 			continue
 		}

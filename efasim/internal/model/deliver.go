@@ -21,7 +21,7 @@ type progress uint8
 const (
 	finished   progress = iota
 	unfinished          // has more pieces to move
-	starved             // needs a receive
+	waiting             // needs a receive
 )
 
 // advance takes a request one step. It checks everything each time, since
@@ -40,7 +40,7 @@ func (r *request) advance() progress {
 	case r.Op != ring.OpSend:
 		return r.transfer(target)
 	case !target.hasReceive():
-		return r.starve()
+		return r.noReceive()
 	}
 	payload, ok := r.gather()
 	if !ok {
@@ -103,7 +103,8 @@ func (r *request) sendDatagram() progress {
 	return r.finish(ring.OK)
 }
 
-func (r *request) starve() progress {
+// noReceive decides whether a request that found no receive fails or waits.
+func (r *request) noReceive() progress {
 	q := r.qp
 	if q.rnrRetry == 0 {
 		return r.finish(ring.NoReceive)
@@ -111,7 +112,7 @@ func (r *request) starve() progress {
 	if q.rnrRetry != rnrForever && r.giveUp == 0 {
 		r.giveUp = q.now + time.Duration(q.rnrRetry)*rnrInterval
 	}
-	return starved
+	return waiting
 }
 
 func (r *request) needsReceive(target *qp) bool {
@@ -170,7 +171,7 @@ func (r *request) transfer(target *qp) progress {
 	case !ok:
 		return r.finish(ring.BadRKey)
 	case r.needsReceive(target) && !target.hasReceive():
-		return r.starve()
+		return r.noReceive()
 	}
 	if status := r.movePiece(remote); status != ring.OK {
 		return r.finish(status)
@@ -192,7 +193,7 @@ func (r *request) movePiece(remote window) ring.Status {
 	offset := r.moved
 	piece := r.qp.buf[:min(r.Length()-r.moved, pieceSize)]
 	r.moved += uint64(len(piece))
-	if !r.qp.cfg.InOrder && r.dice>>32&1 != 0 {
+	if !r.qp.cfg.InOrder && r.random>>32&1 != 0 {
 		offset = r.Length() - r.moved
 	}
 	switch {

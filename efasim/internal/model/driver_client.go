@@ -22,7 +22,7 @@ var ErrGone = errors.New("the process is gone")
 type Process interface {
 	abi.Memory
 	PID() int
-	// Mapped reports whether all of a range can be read, and written if asked.
+	// Mapped reports whether all of a range can be read, or else written if asked.
 	Mapped(addr, length uint64, write bool) bool
 	// HugePages reports whether a range lies in one mapping that asked for huge pages.
 	HugePages(addr, length uint64) bool

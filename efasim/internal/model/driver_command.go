@@ -71,6 +71,8 @@ func (d *device) driver() uint32 {
 }
 
 var methods = map[abi.Method]handler{
+	abi.MethodQueryPort:      {"query port", (*command).queryPortEx},
+	abi.MethodQueryGID:       {"query GID", (*command).queryGID},
 	abi.MethodCreateCQ:       {"create CQ", (*command).createCQ},
 	abi.MethodRegDMABuf:      {"register dma-buf MR", (*command).regDMABuf},
 	abi.MethodQueryMR:        {"query MR", (*command).queryMR},
@@ -104,7 +106,7 @@ func (c *Client) Ioctl(inode, addr uint64, files map[int32]int) (*NewFile, error
 	err = cmd.run(h)
 	ctx.notify()
 	if _, again := err.(NeedFile); !again { //nolint:errorlint // Handlers do not wrap errors.
-		ctx.dev.stats.countCommand(err)
+		ctx.dev.stats.countCommand(h.name, err)
 		cmd.log(h, err)
 	}
 	return cmd.newFile, err
@@ -182,7 +184,10 @@ func (c *command) clientFile(theirs int32) (int, error) {
 // find returns the object with that handle, if it is a T and no input so far was bad.
 func find[T object](c *command, handle uint32) (T, error) {
 	o, ok := c.objects[handle].(T)
-	if !ok || c.Err() != nil {
+	switch {
+	case c.objects[handle] == nil:
+		return o, syscall.ENOENT
+	case !ok, c.Err() != nil:
 		return o, syscall.EINVAL
 	}
 	return o, nil

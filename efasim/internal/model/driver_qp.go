@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -30,8 +31,8 @@ func (c *command) createQP() error {
 	p, noPD := find[userPD](c, req.PD)
 	sendCQ, noSendCQ := find[*userCQ](c, req.SendCQ)
 	recvCQ, noRecvCQ := find[*userCQ](c, req.RecvCQ)
-	if noPD != nil || noSendCQ != nil || noRecvCQ != nil {
-		return syscall.EINVAL
+	if err := cmp.Or(noRecvCQ, noSendCQ, noPD); err != nil {
+		return err
 	}
 	if err := c.checkQP(&req, &efa); err != nil {
 		return err
@@ -121,12 +122,17 @@ func (c *command) modifyQP() error {
 // checkModify refuses as the kernel's core does, and then as the driver does.
 func (c *command) checkModify(q *userQP, req *abi.ModifyQP, m move) error {
 	const privilegedQKey = 1 << 31
+	const standard = verbs.QPAttrDestQPN<<1 - 1
 	const supported = verbs.QPAttrState | verbs.QPAttrCurState | verbs.QPAttrEnSQDAsyncNotify | verbs.QPAttrPKeyIndex |
 		verbs.QPAttrPort | verbs.QPAttrQKey | verbs.QPAttrSQPSN | verbs.QPAttrRNRRetry
 	mask, rule := verbs.QPAttrMask(req.Mask), moves[m]
 	allowed := (verbs.QPAttrState | rule.required | rule.optional) &^ when(q.ud, verbs.QPAttrRNRRetry)
 	switch {
-	case mask&verbs.QPAttrPort != 0 && req.Port != onlyPort:
+	case mask&^standard != 0:
+		return syscall.EOPNOTSUPP
+	case mask&verbs.QPAttrPort != 0 && req.Port != onlyPort, mask&verbs.QPAttrAV != 0 && req.Path.Port != onlyPort,
+		mask&verbs.QPAttrAltPath != 0, // which only InfiniBand has
+		max(m.from, m.to) > verbs.QPStateErr:
 		return syscall.EINVAL
 	case mask&verbs.QPAttrQKey != 0 && req.QKey >= privilegedQKey && !c.client.proc.Capable(unix.CAP_NET_RAW):
 		return syscall.EPERM
@@ -156,7 +162,7 @@ func (c *command) queryQP() error {
 	attr, draining, err := c.QueryQP(q.num)
 	c.Out(abi.AttrCoreOut, abi.QueryQPResp{
 		Cap: q.granted, QKey: attr.QKey, PSN: attr.PSN, State: uint8(attr.State), Port: onlyPort, RNRRetry: attr.RNRRetry,
-		Draining: when[uint8](draining, 1),
+		Draining: when[uint8](draining, 1), SignalAll: 1, // whatever the QP was made with
 	})
 	return err
 }

@@ -66,7 +66,6 @@ var linkRates = []struct {
 }{{400, 4, 64}, {200, 2, 64}, {120, 8, 8}, {100, 2, 32}, {60, 8, 2}, {50, 1, 64}, {40, 2, 8}, {30, 8, 1}, {0, 1, 32}}
 
 func (c *command) queryPort() error {
-	const linkUp = 5
 	var req abi.QueryPort
 	if err := c.request(&req); err != nil {
 		return err
@@ -74,6 +73,29 @@ func (c *command) queryPort() error {
 	if req.Port != onlyPort {
 		return syscall.EINVAL
 	}
+	c.Out(abi.AttrCoreOut, c.port())
+	return nil
+}
+
+func (c *command) queryPortEx() error {
+	if c.Value(abi.AttrPortNum) != onlyPort {
+		return syscall.EINVAL
+	}
+	port := c.port()
+	c.Out(abi.AttrPortResp, abi.PortExResp{PortResp: port, Speed: uint32(port.Speed)})
+	return nil
+}
+
+func (c *command) queryGID() error {
+	if c.Value(abi.AttrGIDPort) != onlyPort || c.Value(abi.AttrGIDIndex) != 0 || c.Value(abi.AttrGIDFlags) != 0 {
+		return syscall.EINVAL
+	}
+	c.Out(abi.AttrGIDResp, abi.GIDResp{GID: c.GID(), Port: onlyPort})
+	return nil
+}
+
+func (c *command) port() abi.PortResp {
+	const linkUp = 5
 	mtu := verbs.MTU4096
 	for size := 4096; size > c.dev.MaxMsgSize && mtu > verbs.MTU256; size /= 2 {
 		mtu--
@@ -88,6 +110,5 @@ func (c *command) queryPort() error {
 			break
 		}
 	}
-	c.Out(abi.AttrCoreOut, resp)
-	return nil
+	return resp
 }

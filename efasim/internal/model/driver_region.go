@@ -51,14 +51,14 @@ func (c *command) checkRegion(pdHandle uint32, config *RegionConfig) (userPD, er
 	p, err := find[userPD](c, pdHandle)
 	config.Access &^= verbs.AccessOptionalRange
 	switch access := config.Access; {
-	case err != nil, config.Base%pageSize != config.IOVA%pageSize, access&^known != 0:
+	case err != nil:
+		return p, err
+	case config.Base%pageSize != config.IOVA%pageSize, access&^known != 0:
 		return p, syscall.EINVAL
 	case access&(verbs.AccessRemoteWrite|verbs.AccessRemoteAtomic) != 0 && access&verbs.AccessLocalWrite == 0:
 		return p, syscall.EINVAL
 	case access&^c.dev.accessFlags() != 0:
 		return p, syscall.EOPNOTSUPP
-	case config.Length == 0, config.Length > uint64(c.dev.MaxMRSize), config.Base > math.MaxUint64-config.Length:
-		return p, syscall.EINVAL
 	}
 	return p, nil
 }
@@ -92,12 +92,17 @@ func (c *command) regMR() error {
 
 // checkPinning refuses memory that the kernel would not pin.
 func (c *command) checkPinning(config *RegionConfig) error {
+	end := config.Base + config.Length
 	switch limit := c.lockLimit(); {
+	case end < config.Base, pageAlign(end) < end:
+		return syscall.EINVAL
 	case limit == 0:
 		return syscall.EPERM
+	case config.Pages() == 0, config.Pages() > math.MaxUint32:
+		return syscall.EINVAL
 	case c.client.locked+config.Pages() > limit/pageSize:
 		return syscall.ENOMEM
-	case !c.client.proc.Mapped(config.Base, config.Length, config.Access&verbs.AccessLocalWrite != 0):
+	case !c.client.proc.Mapped(config.Base&^(pageSize-1), config.Pages()*pageSize, config.Access&verbs.AccessLocalWrite != 0):
 		return syscall.EFAULT
 	}
 	return nil
@@ -118,6 +123,10 @@ func (c *command) regDMABuf() error {
 	config := RegionConfig{
 		Base: c.Value(abi.AttrDMABufOffset), IOVA: c.Value(abi.AttrDMABufIOVA), Length: c.Value(abi.AttrDMABufLength),
 		PageSize: pageSize, Access: verbs.AccessFlags(c.Value(abi.AttrDMABufAccess)),
+	}
+	const known = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic | verbs.AccessRelaxedOrdering
+	if config.Access&^known != 0 {
+		return syscall.EINVAL
 	}
 	p, err := c.checkRegion(uint32(c.Value(abi.AttrDMABufPD)), &config)
 	if err != nil {
@@ -140,6 +149,9 @@ func (c *command) regDMABuf() error {
 }
 
 func (c *command) register(p userPD, config RegionConfig) (uint32, error) {
+	if config.Length == 0 || config.IOVA > math.MaxUint64-config.Length {
+		return 0, syscall.EOPNOTSUPP // the driver finds no page size that fits
+	}
 	key, err := c.Register(p.num, config)
 	if err == nil {
 		c.notef(", key %d", key)

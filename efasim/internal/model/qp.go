@@ -156,7 +156,7 @@ func (c *Card) DestroyQP(num uint32) error {
 }
 
 func (q *qp) free() {
-	q.turnAway(ring.NoSuchQP)
+	q.failWaiters(ring.NoSuchQP)
 	if q.cfg.FlushAtDestroy && q.state != verbs.QPStateReset {
 		q.flush()
 	} else {

@@ -17,7 +17,7 @@ type request struct {
 	next   *request // in a fifo
 	path   *path
 	status ring.Status // if not OK, how it must end
-	dice   uint64      // all the chance in its life
+	random uint64      // decides all that the shuffle does to it
 	seen   time.Duration
 	sentBy time.Duration // when a limit on bandwidth lets its last byte through
 	giveUp time.Duration // when its RNR retries run out; 0 before the first
@@ -111,7 +111,7 @@ func (q *qp) fetchPosted() bool {
 
 func (q *qp) fetchOne() *request {
 	r := q.newRequest()
-	r.qp, r.seen, r.dice = q, q.now, q.roll()
+	r.qp, r.seen, r.random = q, q.now, q.nextRandom()
 	oddLap := uint32(q.sq.taken)&q.sq.depth != 0
 	r.status = r.Decode(q.sq.take(), q.id64)
 	if !q.phaseKnown {

@@ -27,17 +27,17 @@ func mix(x uint64) uint64 {
 	return x ^ x>>31
 }
 
-// roll returns the next request's dice. They depend on the seed and on which
+// nextRandom returns the next request's random bits. They depend on the seed and on which
 // request of which QP it is, and not on timing, so that a seed replays.
-func (q *qp) roll() uint64 {
+func (q *qp) nextRandom() uint64 {
 	q.fetched++
 	return mix(mix(q.cfg.Seed) ^ uint64(q.dev.index)<<56 ^ uint64(q.num)<<40 ^ q.fetched)
 }
 
 // hold is how long the shuffle keeps something back, so that even work posted
 // one request at a time is overtaken.
-func (f *Fabric) hold(dice uint64) time.Duration {
-	return when(!f.cfg.InOrder && dice%holdOdds == 0, time.Duration(dice/holdOdds%uint64(maxHold)))
+func (f *Fabric) hold(random uint64) time.Duration {
+	return when(!f.cfg.InOrder && random%holdOdds == 0, time.Duration(random/holdOdds%uint64(maxHold)))
 }
 
 func (f *Fabric) dueSoon() bool {
@@ -53,7 +53,7 @@ func (f *Fabric) postpone(r *request) {
 }
 
 // release makes ready, in shuffled order, the held requests whose time has come.
-func (f *Fabric) release(hurry bool) {
+func (f *Fabric) release(draining bool) {
 	if f.nextDue <= f.now {
 		f.held = slices.Insert(f.held, 0, f.delayed...)
 		f.delayed, f.nextDue = f.delayed[:0], math.MaxInt64
@@ -62,7 +62,7 @@ func (f *Fabric) release(hurry bool) {
 		switch due := r.due(); {
 		case due > f.now:
 			f.postpone(r)
-		case due+when(!hurry, f.hold(r.dice)) > f.now:
+		case due+when(!draining, f.hold(r.random)) > f.now:
 			r.remember()
 			return false
 		default:
@@ -71,7 +71,7 @@ func (f *Fabric) release(hurry bool) {
 		return true
 	})
 	if !f.cfg.InOrder {
-		slices.SortFunc(f.batch, func(a, b *request) int { return cmp.Compare(a.dice, b.dice) })
+		slices.SortFunc(f.batch, func(a, b *request) int { return cmp.Compare(a.random, b.random) })
 	}
 	for _, r := range f.batch {
 		r.qp.activate()
@@ -110,7 +110,7 @@ func (q *qp) runSome() {
 		switch r.advance() {
 		case unfinished:
 			q.ready.pushFront(r)
-		case starved:
+		case waiting:
 			r.wait()
 		}
 	}
@@ -142,11 +142,11 @@ func (r *request) wait() {
 }
 
 // retry runs the waiters that now have a receive, fails those that are out of
-// retries, and reports whether there were any. In a hurry, all retries count as spent.
-func (f *Fabric) retry(hurry bool) (progress bool) {
+// retries, and reports whether there were any. If draining, all retries count as spent.
+func (f *Fabric) retry(draining bool) (progress bool) {
 	f.blocked = slices.DeleteFunc(f.blocked, func(target *qp) bool {
 		progress = target.admitWaiters() || progress
-		progress = target.expireWaiters(hurry) || progress
+		progress = target.expireWaiters(draining) || progress
 		return target.waiters.head == nil
 	})
 	return progress
@@ -165,10 +165,10 @@ func (q *qp) admitWaiters() (progress bool) {
 	return progress
 }
 
-func (q *qp) expireWaiters(hurry bool) (progress bool) {
+func (q *qp) expireWaiters(draining bool) (progress bool) {
 	var kept fifo
 	for q.waiters.head != nil {
-		if r := q.waiters.pop(); r.giveUp != 0 && (hurry || q.now >= r.giveUp) && !q.hasReceive() {
+		if r := q.waiters.pop(); r.giveUp != 0 && (draining || q.now >= r.giveUp) && !q.hasReceive() {
 			r.finish(ring.NoReceive)
 			progress = true
 		} else {
@@ -195,8 +195,8 @@ func (f *Fabric) unblock() {
 	f.blocked, f.batch = f.blocked[:0], f.batch[:0]
 }
 
-// turnAway fails the requests that wait for a receive on this QP.
-func (q *qp) turnAway(status ring.Status) {
+// failWaiters fails the requests that wait for a receive on this QP.
+func (q *qp) failWaiters(status ring.Status) {
 	if q.waiters.head == nil {
 		return
 	}

@@ -89,13 +89,13 @@ func (q *qp) enter(state verbs.QPState) {
 	q.state = state
 	switch state {
 	case verbs.QPStateErr:
-		q.turnAway(ring.NoSuchQP)
+		q.failWaiters(ring.NoSuchQP)
 		q.withdraw()
 		if !q.cfg.FlushAtDestroy {
 			q.flush()
 		}
 	case verbs.QPStateReset:
-		q.turnAway(ring.PeerReset)
+		q.failWaiters(ring.PeerReset)
 		q.withdraw()
 		q.sq.reset()
 		q.rq.reset()

@@ -40,6 +40,15 @@ const (
 	submittedCommands
 	completedCommands
 	commandErrors
+	openErrors
+	pdErrors
+	ahErrors
+	mrErrors
+	cqErrors
+	qpErrors
+	_ // the stand-in never counts these three
+	_
+	_
 	numStats
 )
 
@@ -49,6 +58,8 @@ var statNames = [numStats]string{
 	"rdma_write_wrs", "rdma_write_bytes", "rdma_write_wr_err", "rdma_write_recv_bytes",
 	"retrans_bytes", "retrans_pkts", "retrans_timeout_events", "unresponsive_remote_events", "impaired_remote_conn_events",
 	"submitted_cmds", "completed_cmds", "cmds_err",
+	"alloc_ucontext_err", "alloc_pd_err", "create_ah_err", "reg_mr_err", "create_cq_err", "create_qp_err",
+	"no_completion_cmds", "keep_alive_rcvd", "mmap_err",
 }
 
 // String is the driver's name for the counter.
@@ -59,7 +70,7 @@ func (s Stat) OfPort() bool { return s < submittedCommands }
 
 type stats struct {
 	values    [numStats]uint64
-	unchanged uint32 // a bit for each, since ChangedStats gave it
+	unchanged uint64 // a bit for each, since ChangedStats gave it
 }
 
 func (s *stats) add(stat Stat, n uint64) {
@@ -69,10 +80,22 @@ func (s *stats) add(stat Stat, n uint64) {
 	}
 }
 
-func (s *stats) countCommand(err error) {
+// failureStats gives the counter of each command that has its own.
+var failureStats = map[string]Stat{
+	"open context": openErrors, "allocate PD": pdErrors, "create AH": ahErrors,
+	"register MR": mrErrors, "register dma-buf MR": mrErrors, "create CQ": cqErrors, "create QP": qpErrors,
+}
+
+func (s *stats) countCommand(name string, err error) {
 	s.add(submittedCommands, 1)
 	s.add(completedCommands, 1)
-	s.add(commandErrors, when[uint64](err != nil, 1))
+	if err == nil {
+		return
+	}
+	s.add(commandErrors, 1)
+	if stat, ok := failureStats[name]; ok {
+		s.add(stat, 1)
+	}
 }
 
 // ChangedStats visits each counter of an EFA that has changed since the last call, and at

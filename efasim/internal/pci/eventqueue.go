@@ -12,8 +12,8 @@ import (
 
 const (
 	eventSize = 16
-	// maxEventDepth leaves room for an event from each of the most CQs that a profile
-	// in practice has. A CQ sends no other until the program has read that one.
+	// maxEventDepth leaves room for an event from every CQ of any named profile. A CQ
+	// sends no other until the program has read that one.
 	maxEventDepth = 4096
 )
 

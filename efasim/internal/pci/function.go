@@ -39,11 +39,11 @@ type Function struct {
 	sendRings, doorbells bar
 	commandTimeout       uint32 // a test control, which outlasts a reset
 
-	session
+	driverState
 }
 
-// session is all that a reset clears.
-type session struct {
+// driverState is all that a reset clears.
+type driverState struct {
 	registers      [numRegisters]uint32
 	commandsTaken  uint16
 	ignoreCommands bool
@@ -80,7 +80,7 @@ func (f *Function) Close() error {
 func (f *Function) Reset() {
 	f.card.Reset()
 	f.sendRings.slots, f.doorbells.slots = nil, nil
-	f.session = session{qps: map[uint16]qpPlace{}, cqDoorbells: map[uint16]slot{}}
+	f.driverState = driverState{qps: map[uint16]qpPlace{}, cqDoorbells: map[uint16]slot{}}
 }
 
 // Vectors counts the admin queue's vector, and one for each event queue.

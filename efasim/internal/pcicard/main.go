@@ -40,10 +40,10 @@ func run() error {
 	var cfg spec.Config
 	dir := flag.String("dir", "", "the `folder` for the sockets; only you should be able to enter it")
 	profiles := flag.String("profiles", "p6,p6", "a profile for each card: "+strings.Join(efasim.ProfileNames(), ", "))
-	ignoreStdin := flag.Bool("ignore-stdin", false, "go on after the end of standard input")
 	flag.Uint64Var(&cfg.Seed, "seed", uint64(rand.Uint32()), "decides the shuffle")
 	flag.BoolVar(&cfg.InOrder, "in-order", false, "turn the shuffle off")
 	flag.BoolVar(&cfg.FlushAtDestroy, "flush-at-destroy", false, "flush a QP's work when it is destroyed, and not at ERR")
+	flag.BoolVar(&cfg.RenumberQPs, "renumber-qps", false, "give a QP that takes a freed slot another number")
 	flag.BoolVar(&cfg.Trace, "trace", false, "describe each command, request and completion on standard error")
 	flag.Parse()
 	if *dir == "" || flag.NArg() > 0 {
@@ -62,12 +62,10 @@ func run() error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	if !*ignoreStdin {
-		go func() {
-			_, _ = io.Copy(io.Discard, os.Stdin) // an error is an end too
-			stop()
-		}()
-	}
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // an error is an end too
+		stop()
+	}()
 	server, err := pci.Listen(*dir, cfg, os.Stderr)
 	if err != nil {
 		return err
