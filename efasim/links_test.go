@@ -105,6 +105,31 @@ func TestALimitOnBandwidthHoldsOnlyThatDevice(t *testing.T) {
 	a.ok(2)
 }
 
+func TestAbandonedRequestsGiveTheirBandwidthBack(t *testing.T) {
+	f := fabric(t)
+	a, b, toB := pair(t)
+	t.Cleanup(func() { require.NoError(t, f.LimitBandwidth(b.name, 0)) })
+	require.NoError(t, f.LimitBandwidth(b.name, 10))
+	gone := a.newNode()
+	gone.post(read(1, toB, b.at(0), gone.sge(0, page))) // for 400 s
+	assert.Zero(t, f.Drain())
+	a.post(read(2, toB, b.at(0), a.sge(0, 1)))
+	assert.Zero(t, f.Drain())
+	require.NoError(t, gone.destroy())
+	a.ok(2)
+}
+
+func TestALimitHoldsWhatAHealedLinkLetsThrough(t *testing.T) {
+	f := fabric(t)
+	a, b, toB := pair(t)
+	t.Cleanup(func() { require.NoError(t, f.LimitBandwidth(b.name, 0)) })
+	require.NoError(t, f.LimitBandwidth(b.name, 10))
+	require.NoError(t, f.SilenceLink(b.name, time.Hour))
+	a.post(read(1, toB, b.at(0), a.sge(0, page)))
+	require.NoError(t, f.HealLink(b.name))
+	assert.Zero(t, f.Drain())
+}
+
 func TestASlotComesBackUnderTheSameNumber(t *testing.T) {
 	if byDefault(t) {
 		return

@@ -43,6 +43,8 @@ type Fabric struct {
 	done        []completion  // not yet in a CQ
 	unannounced []*cq         // with a channel, and completions that no event has announced
 
+	reservationsStale bool // of bandwidth, since requests or links have gone
+
 	batch []*request
 	spare []*request
 	buf   []byte

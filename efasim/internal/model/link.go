@@ -3,6 +3,9 @@
 package model
 
 import (
+	"cmp"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/efa-go/verbs"
@@ -65,11 +68,14 @@ func (r *request) ends() (from, to *device) {
 	return r.qp.dev, r.path.to
 }
 
-// reserveBandwidth queues the request's payload behind what each end already has.
+// reserveBandwidth queues the request's payload behind what each end already has. One
+// that had a reservation is not delayed past it.
 func (r *request) reserveBandwidth() {
+	latest := cmp.Or(r.sentBy, math.MaxInt64)
+	r.sentBy = 0
 	reserve := func(busy *time.Duration, rate int) {
 		if rate > 0 {
-			*busy = max(*busy, r.seen) + time.Duration(r.Length())*time.Second/time.Duration(rate)
+			*busy = min(latest, max(*busy, r.qp.now)+time.Duration(r.Length())*time.Second/time.Duration(rate))
 			r.sentBy = max(r.sentBy, *busy)
 		}
 	}
@@ -77,6 +83,28 @@ func (r *request) reserveBandwidth() {
 		reserve(&from.sendBusy, from.rate)
 		reserve(&to.receiveBusy, to.rate)
 	}
+}
+
+// reserveAgain gives back the bandwidth of requests that will not be sent, and finds
+// some for those that a healed link lets through.
+func (f *Fabric) reserveAgain() {
+	f.reservationsStale = false
+	if !slices.ContainsFunc(f.devices, func(d *device) bool { return d.rate > 0 }) {
+		return
+	}
+	for _, d := range f.devices {
+		d.sendBusy, d.receiveBusy = 0, 0
+	}
+	unsent := slices.DeleteFunc(slices.Concat(f.delayed, f.held), func(r *request) bool {
+		return r.status != ring.OK || r.path.handles == 0 || r.sentBy != 0 && r.sentBy <= f.now
+	})
+	slices.SortStableFunc(unsent, func(a, b *request) int {
+		return cmp.Compare(cmp.Or(a.sentBy, math.MaxInt64), cmp.Or(b.sentBy, math.MaxInt64))
+	})
+	for _, r := range unsent {
+		r.reserveBandwidth()
+	}
+	f.nextDue = 0
 }
 
 // keepIfLate copies a write that its sender is giving up on, if the target keeps those.

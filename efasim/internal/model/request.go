@@ -69,6 +69,9 @@ func (f *Fabric) recycle(r *request) {
 
 // fetchAll reads every doorbell, and reports whether any had rung.
 func (f *Fabric) fetchAll() (rung bool) {
+	if f.reservationsStale {
+		f.reserveAgain()
+	}
 	for _, q := range f.qps {
 		if q.state == verbs.QPStateRTS && !q.broken {
 			rung = q.fetchPosted() || rung

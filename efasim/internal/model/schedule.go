@@ -182,7 +182,7 @@ func (q *qp) expireWaiters(draining bool) (progress bool) {
 // unblock sends all waiters back to the front of their own QPs, to be checked
 // afresh, since something that they depend on has changed.
 func (f *Fabric) unblock() {
-	f.nextDue = 0
+	f.nextDue, f.reservationsStale = 0, true
 	for _, target := range f.blocked {
 		for target.waiters.head != nil {
 			f.batch = append(f.batch, target.waiters.pop())
