@@ -82,13 +82,7 @@ func TestOpenWithNoDevice(t *testing.T) {
 func TestOpenWithNoPermission(t *testing.T) {
 	efatest.Fabric(t)
 	if !efatest.IsChild(t) {
-		if exec.Command("cc", "--version").Run() != nil {
-			t.Skip("needs a C compiler")
-		}
-		deny := filepath.Join(t.TempDir(), "deny.so")
-		out, err := exec.Command("cc", "-shared", "-fPIC", "-o", deny, "testdata/deny.c").CombinedOutput()
-		require.NoError(t, err, "%s", out)
-		efatest.Run(t, efatest.Child(t, "LD_PRELOAD="+deny))
+		efatest.Run(t, efatest.Child(t, denyOpens(t)))
 		return
 	}
 	*efa.DeviceFiles = t.TempDir()
@@ -134,12 +128,29 @@ func TestWhyNoDeviceNamesTheFirstMissingStep(t *testing.T) {
 }
 
 func TestAnotherMakersCardThatCannotBeOpenedIsNoReason(t *testing.T) {
-	other := efatest.Profiles("p6")
-	other[0].NotEFA, other[0].Inaccessible = true, true
-	if efatest.OwnFabric(t, efasim.Config{Devices: other}) {
-		require.Empty(t, efatest.Must(efa.Devices())(t))
-		refused(t, second(efa.Open("")), efa.ErrNoDevice, "has no EFA device")
+	if !efatest.IsChild(t) {
+		efatest.Fabric(t)
+		efatest.Run(t, efatest.Child(t, "EFASIM=off", denyOpens(t)))
+		return
 	}
+	other := efatest.Profiles("p6")
+	other[0].NotEFA = true
+	efatest.Own(efasim.Start(efasim.Config{Devices: other}))(t)
+	require.Len(t, efatest.Must(efa.AllDevices())(t), 1)
+	require.Error(t, second(efa.Open("rxe_0")))
+	require.Empty(t, efatest.Must(efa.Devices())(t))
+	refused(t, second(efa.Open("")), efa.ErrNoDevice, "has no EFA device")
+}
+
+// denyOpens returns the environment variable under which no device can be opened.
+func denyOpens(t *testing.T) string {
+	if exec.Command("cc", "--version").Run() != nil {
+		t.Skip("needs a C compiler")
+	}
+	deny := filepath.Join(t.TempDir(), "deny.so")
+	out, err := exec.Command("cc", "-shared", "-fPIC", "-o", deny, "testdata/deny.c").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return "LD_PRELOAD=" + deny
 }
 
 func TestOutOfDescriptors(t *testing.T) {

@@ -9,15 +9,25 @@ import "github.com/efa-go/verbs/efa"
 func (l *goLoop) dest(qp *efa.QP) efa.Dest { return efa.Dest{AH: l.ah, QPN: qp.Num(), QKey: qkey} }
 
 func (l *goLoop) postInPlace(qp *efa.QP) {
+	if l.op != opWrite {
+		l.postOtherOp(qp)
+		return
+	}
+	sends, to, base, lkey, rkey := l.sends, l.dest(qp), l.mr.Addr(), l.mr.LKey(), l.mr.RKey()
+	for first := 0; first < l.perQP; first += len(sends) {
+		for i, p := range scattered[first:][:len(sends)] {
+			sends[i].SetWrite(uint64(first+i), to, efa.Remote{Addr: base + uint64(p.target), Len: messageSize, RKey: rkey},
+				efa.SGE{Addr: base + uint64(p.source), Length: messageSize, LKey: lkey})
+		}
+		l.note(qp.PostSend(sends...))
+	}
+}
+
+func (l *goLoop) postOtherOp(qp *efa.QP) {
 	sends, to, buf, base, lkey, rkey := l.sends, l.dest(qp), l.mr.Bytes(), l.mr.Addr(), l.mr.LKey(), l.mr.RKey()
 	for first := 0; first < l.perQP; first += len(sends) {
 		places := scattered[first:][:len(sends)]
 		switch l.op {
-		case opWrite:
-			for i, p := range places {
-				sends[i].SetWrite(uint64(first+i), to, efa.Remote{Addr: base + uint64(p.target), Len: messageSize, RKey: rkey},
-					efa.SGE{Addr: base + uint64(p.source), Length: messageSize, LKey: lkey})
-			}
 		case opRead:
 			for i, p := range places {
 				sends[i].SetRead(uint64(first+i), to, efa.Remote{Addr: base + uint64(p.source), Len: messageSize, RKey: rkey},
@@ -26,7 +36,7 @@ func (l *goLoop) postInPlace(qp *efa.QP) {
 		case opInline:
 			for i, p := range places {
 				wr := &sends[i]
-				wr.ID, wr.Flags, wr.Dest, wr.Inline = uint64(first+i), efa.SendSignaled, to, buf[p.source:][:inlineSize]
+				wr.ID, wr.Flags, wr.Dest, wr.Inline = uint64(first+i), efa.SendSignaled, to, buf[p.source%inlineSpan:][:inlineSize]
 			}
 		default:
 			for i, p := range places {

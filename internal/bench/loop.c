@@ -9,7 +9,7 @@
 
 #include "loop.h"
 
-enum { MAX_BATCH = 32, MAX_QPS = 256, MAX_PER_QP = 2048 };
+enum { MAX_BATCH = 32, MAX_QPS = 256, MAX_PER_QP = 2048, INLINE_SPAN = 1024 };
 
 struct loop {
 	struct workload w;
@@ -148,7 +148,7 @@ static inline __attribute__((always_inline)) int post_sends(struct loop *l, enum
 				else
 					ibv_wr_send(qp);
 				if (op == OP_INLINE)
-					ibv_wr_set_inline_data(qp, l->buffer + p.source, w.inline_size);
+					ibv_wr_set_inline_data(qp, l->buffer + p.source % INLINE_SPAN, w.inline_size);
 				else
 					ibv_wr_set_sge(qp, lkey, base + (op == OP_READ ? p.target : p.source), w.message_size);
 				ibv_wr_set_ud_addr(qp, l->ah, qpn, w.qkey);

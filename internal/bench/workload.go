@@ -38,6 +38,9 @@ const (
 	qkey         = 0x1234
 	// A contender's buffer has two halves: sources, and then targets.
 	bufferSize = 1 << 20
+	// Inline bytes come from the buffer's start, since the CPU reads them and would otherwise
+	// be timed on cache misses. It is INLINE_SPAN in loop.c.
+	inlineSpan = 1024
 )
 
 func simple(o op, batch int) workload {
