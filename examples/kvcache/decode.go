@@ -61,7 +61,7 @@ func decode(ctx context.Context, transport *helpers.Transport, prefill string, d
 		}
 		if die && request == requestsEach/2 {
 			fmt.Printf("decoder: dying with %d requests under way\n", len(d.held))
-			os.Exit(diedOnPurpose)
+			os.Exit(diedOnPurpose) //nolint:gocritic // like a crash, it cleans nothing up
 		}
 		if err := d.receive(ctx, request); err != nil {
 			return err

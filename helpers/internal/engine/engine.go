@@ -140,7 +140,7 @@ func (e *Engine) now() instant { return time.Since(e.opened) + 1 }
 
 // advance lets each link that changed post what it can, and end what it must.
 func (e *Engine) advance() {
-	for i := 0; i < len(e.changed); i++ { //nolint:intrange // the list grows meanwhile
+	for i := 0; i < len(e.changed); i++ { // the list grows meanwhile
 		l := e.changed[i]
 		e.changed[i], l.isChanged = nil, false
 		l.advance()

@@ -15,13 +15,14 @@ const (
 	// Notice carries a Tag. With none it is a probe, which asks only for the device's
 	// acknowledgement.
 	Notice Kind = iota
-	// MailboxFull asks the peer to send no notices, and MailboxRoom lets it again. Of
-	// these, the one with the highest Seq holds.
+	// MailboxFull asks the peer to send no notices.
 	MailboxFull
+	// MailboxRoom lets it again. Of these two, the one with the highest Seq holds.
 	MailboxRoom
 	// CrossRequest says that the sender's Device holds an address handle for the device
 	// that receives this. It asks for one in return, and for a CrossReply that says so.
 	CrossRequest
+	// CrossReply says the same, and asks for nothing.
 	CrossReply
 )
 
