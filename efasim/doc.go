@@ -12,7 +12,7 @@
 // other program joins through [Fabric.Environ]. Until a fabric is started or
 // inherited, importing the package changes nothing.
 //
-// The emulator is modelled on the source of the driver and of libefa, and has
+// Its stand-in for the driver is checked against Linux's own, but its card has
 // not been compared with hardware. Its timing says nothing about EFA's.
 // docs/emulator.md lists what is modelled and what is a guess.
 package efasim
