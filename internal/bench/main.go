@@ -43,7 +43,7 @@ var (
 	direct   = contender{name: "Direct", open: openGo(goStyle{direct: true})}
 
 	runs   = flag.Int("runs", 10, "runs to take the median of")
-	rounds = flag.Int("rounds", 100, "rounds in a run")
+	rounds = flag.Int("rounds", 50, "rounds in a run")
 	only   = flag.String("only", "", "measure only the workloads that this regular expression matches in full")
 	python = flag.String("python", "", "compare with pyverbs under this interpreter, instead")
 )
@@ -186,10 +186,13 @@ func measure(fabric *efasim.Fabric, contenders []contender, w workload) (_ []com
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
 		}
-		all[i] = func() (time.Duration, error) {
-			took, err := round(fabric, l, second)
-			if err != nil {
-				return 0, fmt.Errorf("%s: %w", c.name, err)
+		// Only the second of two rounds counts. In the first, the caches hold the code and the
+		// queues of another contender, which helps those that share code with it.
+		all[i] = func() (took time.Duration, err error) {
+			for range 2 {
+				if took, err = round(fabric, l, second); err != nil {
+					return 0, fmt.Errorf("%s: %w", c.name, err)
+				}
 			}
 			return took, nil
 		}
