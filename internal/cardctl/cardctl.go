@@ -25,7 +25,7 @@ const (
 	RegMRs
 	RegAHs
 	RegCQs
-	RegQPs
+	RegQPs //nolint:revive // The plural of QP.
 )
 
 // Signature marks the emulated card.
@@ -97,7 +97,7 @@ func (c *Card) SetCommandTimeout(timeout time.Duration) error {
 }
 
 // Objects counts what is open on a card. A PD's AHs for one GID count once.
-type Objects struct{ PDs, MRs, AHs, CQs, QPs int }
+type Objects struct{ PDs, MRs, AHs, CQs, QPs int } //nolint:revive // The plural of QP.
 
 // Objects counts the objects of all processes.
 func (c *Card) Objects() (Objects, error) {

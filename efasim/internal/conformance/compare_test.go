@@ -56,7 +56,7 @@ func parse(t *testing.T, text []byte) transcript {
 func run(t *testing.T, program string, env []string) transcript {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), program, "-series")
-	cmd.Env, cmd.Stderr = append(env, "GORACE=atexit_sleep_ms=0"), &stderr
+	cmd.Env, cmd.Stderr = slices.Concat(env, []string{"GORACE=atexit_sleep_ms=0"}), &stderr
 	text, err := cmd.Output()
 	require.NoError(t, err, "%s\nafter:\n%s", &stderr, text[max(0, len(text)-300):])
 	return parse(t, text)

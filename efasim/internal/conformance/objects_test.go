@@ -38,7 +38,7 @@ func (d *device) addressHandles(peer *device) {
 	}
 }
 
-func (d *device) createCQs() {
+func (d *device) createEachCQ() {
 	for _, entries := range []int32{-1, 0, 1, 100, 32768, 32769} {
 		cq, err := verbs.CreateCQ(d.ctx, entries, nil, nil, 0)
 		if err == nil {

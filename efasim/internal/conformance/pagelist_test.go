@@ -25,7 +25,7 @@ func TestTheCardFollowsAChainedPageList(t *testing.T) {
 	defer unix.Close(fd)
 	require.NoError(t, unix.Ftruncate(fd, fileSize))
 	mem := mapped(-1, copies*fileSize, unix.PROT_NONE, unix.MAP_PRIVATE)
-	defer unix.Munmap(mem)
+	defer func() { check(unix.Munmap(mem)) }()
 	for i := range copies {
 		must(unix.MmapPtr(fd, 0, unsafe.Pointer(&mem[i*fileSize]), fileSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED))
 	}

@@ -34,11 +34,11 @@ func (d *device) createQP(edits ...func(*qpConfig)) (*verbs.QP, error) {
 func query(qp *verbs.QP) string {
 	var attr verbs.QPAttr
 	err := verbs.QueryQP(qp, &attr, verbs.QPAttrState, new(verbs.QPInitAttr))
-	attr.Cap = verbs.QPCap{} // createQPs has shown it
+	attr.Cap = verbs.QPCap{} // createEachQP has shown it
 	return fields(err, &attr)
 }
 
-func (d *device) createQPs() {
+func (d *device) createEachQP() {
 	for _, c := range []struct {
 		name string
 		edit func(*qpConfig)

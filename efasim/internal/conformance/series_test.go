@@ -40,8 +40,8 @@ func runSeries() {
 		d.attributes()
 		d.sysfs()
 		d.accessFlags()
-		d.createCQs()
-		d.createQPs()
+		d.createEachCQ()
+		d.createEachQP()
 		d.traffic()
 	}
 	// What follows does not depend on the profile.

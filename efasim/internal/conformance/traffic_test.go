@@ -135,7 +135,7 @@ func (d *device) portCounters() map[string]int {
 
 func readable(fd int32, wait time.Duration) bool {
 	for {
-		if n, err := unix.Poll([]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}, int(wait.Milliseconds())); err != unix.EINTR { //nolint:errorlint // A bare errno.
+		if n, err := unix.Poll([]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}, int(wait.Milliseconds())); err != unix.EINTR {
 			return n > 0
 		}
 	}

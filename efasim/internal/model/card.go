@@ -40,7 +40,7 @@ func (c *Card) MaxRDMASGE() uint16 { return when[uint16](c.dev.hasRDMA(), ring.M
 func (c *Card) Tracef(format string, args ...any) { c.tracef(c.dev, format, args...) }
 
 // ObjectCounts says how many of each object a card has.
-type ObjectCounts struct{ PDs, MRs, AHs, CQs, QPs int }
+type ObjectCounts struct{ PDs, MRs, AHs, CQs, QPs int } //nolint:revive // The plural of QP.
 
 // Objects counts the card's objects.
 func (c *Card) Objects() ObjectCounts {

@@ -94,7 +94,7 @@ func seedScripts(t testing.TB, machines []*machine) (scripts [][]byte) {
 	for _, command := range commands {
 		scripts = append(scripts, slices.Concat(traffic, action(doCommand, 0, command)))
 	}
-	for reg := uint64(0); reg < uint64(numRegisters); reg++ {
+	for reg := range uint64(numRegisters) {
 		scripts = append(scripts, slices.Concat(action(doRegister, reg*registerSize, uint32(1)), traffic, action(doUnmap, 0, none{})))
 	}
 	return scripts
