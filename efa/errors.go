@@ -59,7 +59,7 @@ func (e *Error) Unwrap() error { return orClosed(e).Errno }
 // Is makes EPROTONOSUPPORT match [errors.ErrUnsupported] too. It is how the kernel refuses
 // a command that it does not know.
 func (e *Error) Is(target error) bool {
-	return target == errors.ErrUnsupported && orClosed(e).Errno == syscall.EPROTONOSUPPORT //nolint:errorlint // Is compares one error
+	return target == errors.ErrUnsupported && orClosed(e).Errno == syscall.EPROTONOSUPPORT
 }
 
 // PostError names the request that made a batch fail. None of the batch was posted.
@@ -72,7 +72,7 @@ type PostError struct {
 func (e *PostError) Error() string {
 	e = orClosed(e)
 	cause := fmt.Sprint(e.Err)
-	if own, ok := e.Err.(ownError); ok { //nolint:errorlint // an error that wraps another has its own words
+	if own, ok := e.Err.(ownError); ok { // an error that wraps another has its own words
 		cause = own.message()
 	}
 	return fmt.Sprintf(prefix+"request at index %d: %s", e.Index, cause)

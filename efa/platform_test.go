@@ -74,15 +74,12 @@ func platformProfiles() (devices []efasim.Profile) {
 var hardwarePlatform = sync.OnceValues(func() (platform, error) {
 	devices, err := efa.Devices()
 	dev, openErr := efa.Open("")
-	defer dev.Close()
 	attr, attrErr := dev.QueryDevice()
 	efaAttr, efaErr := dev.QueryEFADevice()
 	pd, pdErr := dev.AllocPD()
-	defer pd.Close()
 	cq, cqErr := dev.CreateCQ(efa.CQConfig{})
-	defer cq.Close()
 	channel, channelErr := dev.CreateCompChannel()
-	defer channel.Close()
+	defer func() { _ = errors.Join(channel.Close(), cq.Close(), pd.Close(), dev.Close()) }() // the tests check Close
 	if err = errors.Join(err, openErr, attrErr, efaErr, pdErr, cqErr, channelErr); err != nil {
 		return platform{}, err
 	}

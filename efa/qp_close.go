@@ -134,7 +134,7 @@ func (qp *QP) destroy(left uint32) error {
 	allPolled := true
 	if left > 0 && !featureIdleSubCQs.inLibrary() {
 		var closeIdle func()
-		allPolled, closeIdle = qp.addIdleQPs()
+		allPolled, closeIdle = qp.occupySubCQs()
 		defer closeIdle()
 	}
 
@@ -164,10 +164,10 @@ func (qp *QP) destroy(left uint32) error {
 	return nil
 }
 
-// addIdleQPs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
+// occupySubCQs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
 // ring that no QP reports to, so a closed QP's completions would stay there until the next
 // QP. It reports whether the device had QPs enough.
-func (qp *QP) addIdleQPs() (ok bool, closeIdle func()) {
+func (qp *QP) occupySubCQs() (ok bool, closeIdle func()) {
 	wanted := 1
 	if qp.ctx.attr.VendorPartID == firstPart {
 		wanted = maxSubCQs

@@ -160,7 +160,7 @@ func TestWaitAllocatesNothingWithNoDeadline(t *testing.T) {
 		}()
 		require.Zero(t, testing.AllocsPerRun(rounds, func() {
 			asked <- struct{}{}
-			err = errors.Join(err, second(b.CQ.Wait(context.Background(), wcs))) //nolint:usetesting // one that can end costs an AfterFunc
+			err = errors.Join(err, second(b.CQ.Wait(context.Background(), wcs))) // a context that can end costs an AfterFunc
 		}))
 		require.NoError(t, err)
 	})

@@ -2,6 +2,13 @@
 
 package ring
 
+import (
+	"unsafe"
+
+	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/work"
+)
+
 // The push functions write count descriptors, not zero, in ascending 8-byte stores, each with
 // a request id from q's pool. They write them in runs, which end at the ring's end or after
 // q.maxBatch. A run has a fence before it, and a fence and the doorbell after it.
@@ -37,3 +44,15 @@ func countWritten(first *entry, limit, phase uint32) uint32
 //
 //go:noescape
 func readSends(q *CQ, dst *completion, limit int) int
+
+// The assembly writes a completion 16 bytes at a time, and reads an SGE's length and key as
+// one word. These fail to compile if the fields move.
+var (
+	_ [64]byte = [unsafe.Sizeof(completion{})]byte{}
+	_ [0]byte  = [unsafe.Offsetof(completion{}.ID)]byte{}
+	_ [12]byte = [unsafe.Offsetof(completion{}.Opcode)]byte{}
+	_ [32]byte = [unsafe.Offsetof(completion{}.QPN)]byte{}
+	_ [0]byte  = [uint(verbs.WCSuccess) | uint(verbs.WCSend)]byte{}
+	_ [4]byte  = [unsafe.Offsetof(request{}.LKey) - unsafe.Offsetof(request{}.Length)]byte{}
+	_ [0]byte  = [work.Sends]byte{}
+)

@@ -12,7 +12,7 @@ const (
 	wideSend   = 128
 	sendPhase  = 1 << 24 // in a send descriptor's first word
 	// rdmaKinds has a bit of each RDMA operation, in the same word.
-	rdmaKinds = uint32(work.KindRead|work.KindWrite) << 16
+	rdmaKinds = uint32(work.KindRead|work.KindWrite) << 16 //nolint:unused // the assembly uses it
 )
 
 // SQ is a send queue's ring.
@@ -27,8 +27,9 @@ type SQ struct {
 	maxBatch  uint32 // descriptors that one doorbell may announce
 	produced  uint32
 	marks     uint32 // the phase and the generation, in place in a descriptor's first word
-	taken     uint32 // the place of the next index in pool.Free
-	pool      pool
+	// taken is the place of the next index in pool.Free.
+	taken uint32 //nolint:unused // the assembly uses it
+	pool  pool
 }
 
 // NewSQ takes over the ring that attr describes.
