@@ -118,6 +118,9 @@ func nameEquivalent(cmd *cobra.Command, err error) error {
 // splitValue matches the rest of a size, a time or a list of devices that had a space in it.
 var splitValue = regexp.MustCompile(`(?i)^([kmg]i?b?|b|bytes?|[mnu]?s|h|imm|[\d.]+[kmg]i?b?|efa_\d+|rdmap\d+s\d+)$`)
 
+// gpuValue matches what --gpus takes, but for an index so long that it is more likely a port.
+var gpuValue = regexp.MustCompile(`(?i)^(all|\d\d?(,\d\d?)*|[\da-f:]+:[\da-f]+\.\d)$`)
+
 // takeAddress reads the argument, which is the peer's address or else that of --listen:
 // a flag whose value is optional gets it from pflag only after an equals sign.
 func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error) {
@@ -128,6 +131,8 @@ func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error)
 	switch {
 	case len(args) > 1:
 		return strayArgument(cmd, args[1])
+	case m.firstGPU && gpuValue.MatchString(text) && len(text) <= maxQuoted:
+		return fmt.Errorf("--gpu takes no value, and is the first GPU; write --gpus %s, or if that is an address, give it as HOST:PORT", text)
 	case splitValue.MatchString(text) || len(text) > maxValue:
 		return strayArgument(cmd, text)
 	case m.listen == anyInterface:

@@ -130,10 +130,10 @@ func TestOtherSettingsAreNamedAtBothEnds(t *testing.T) {
 	listener.wait().failedWith(t, `--size is "4 KiB" here and "1 MiB" there`)
 }
 
-func TestAStrangerOnThePort(t *testing.T) {
+func TestAPeerThatBreaksTheProtocol(t *testing.T) {
 	env := underSim(t)
 	for _, c := range []struct{ sent, timeout, want string }{
-		{"GET / HTTP/1.1\r\n\r\n", "1m", `not efa pingpong or efa bw: it sent "GET / HTTP/1.1"`},
+		{"HTTP/1.1 400\r\n\r\n", "1m", `not efa pingpong or efa bw: it sent "HTTP/1.1 400"`},
 		{"\x1b[2J" + strings.Repeat("x", 1000) + "\n", "1m", `it sent "\x1b[2Jxxx`},
 		{strings.Repeat("\x00", 65<<10), "1m", "a line of over 65536 bytes"},
 		{`{"efa":"abort","reason":"\u001b` + strings.Repeat("y", 9000) + "\"}\n", "1m", `the peer stopped: "\x1byyy`},
@@ -143,14 +143,15 @@ func TestAStrangerOnThePort(t *testing.T) {
 		{"{", "1s", "silent for 1s"},
 		{`{"efa":"failed","pair":1}` + "\n", "1m", "no such pair"},
 	} {
-		listener, address := listen(t, env, "bw", "--timeout", c.timeout)
-		conn := efatest.Must(net.Dial("tcp", address))(t)
-		_, _ = io.WriteString(conn, c.sent) // the listener may hang up half way
+		peer := efatest.Own(net.Listen("tcp", anyLoopbackPort))(t)
+		connector := start(t, env, "bw", "--timeout", c.timeout, peer.Addr().String())
+		conn := efatest.Must(peer.Accept())(t)
+		_, _ = io.WriteString(conn, c.sent) // the command may hang up half way
 		for lines := bufio.NewScanner(conn); lines.Scan() && !strings.Contains(lines.Text(), "abort"); {
 			require.Contains(t, lines.Text(), "hello")
 		}
 		conn.Close()
-		o := listener.wait()
+		o := connector.wait()
 		o.failedWith(t, c.want)
 		require.Less(t, len(o.stderr), 600)
 	}
@@ -209,11 +210,17 @@ func TestAListenerRefusesAnImpossibleResult(t *testing.T) {
 	require.NotRegexp(t, "Verified|EiB|-1", o.stdout)
 }
 
-func TestAListenerOutlivesAPortProbe(t *testing.T) {
+func TestAListenerOutlivesProbes(t *testing.T) {
 	env, args := underSim(t), []string{"pingpong", "--duration", "1ms"}
 	listener, address := listen(t, env, args...)
 	require.NoError(t, efatest.Must(net.Dial("tcp", address))(t).Close())
 	efatest.Own(net.Dial("tcp", address))(t) // this one stays, and says nothing
+	for _, sent := range []string{"GET /healthz HTTP/1.1\r\n\r\n", "\x16\x03\x01\x02\x00\x01\x00\x01", `{"efa_check":1}` + "\n"} {
+		probe := efatest.Own(net.Dial("tcp", address))(t)
+		efatest.Must(io.WriteString(probe, sent))(t)
+		answer, _ := io.ReadAll(probe) // the listener may reset it
+		require.Empty(t, answer)
+	}
 	start(t, env, append(args, address)...).wait().succeeded(t)
 	listener.wait().succeeded(t)
 }
@@ -254,6 +261,9 @@ func TestEachGPUUsesItsOwnDevices(t *testing.T) {
 	} {
 		report := decode[perfReport](t, run(flags).succeeded(t))
 		require.Equal(t, want, fmt.Sprint(report.GPUs, report.Devices), flags)
+	}
+	for _, flags := range []string{"--gpu 1", "--gpu ALL", "--gpu 0,1", "--gpu cb:00.0", "--gpu 1 --listen"} {
+		run(flags).failedWith(t, "--gpu takes no value", "--gpus")
 	}
 	run("--gpus 2").failedWith(t, "no GPU 2; use 0 to 1")
 	run("--gpus all --device efa_0").failedWith(t, "drop --device")

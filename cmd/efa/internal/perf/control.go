@@ -53,6 +53,9 @@ const (
 	kindAbort     kind = "abort"
 )
 
+// messageStart begins every message, in every version. A listener knows a peer by it.
+const messageStart = `{"efa":`
+
 // message goes as a line of JSON. Its kind says which of the other fields is set.
 type message struct {
 	Kind      kind       `json:"efa"`

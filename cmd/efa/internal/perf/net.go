@@ -29,8 +29,8 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-// Accept returns the first connection that sends something, and closes listener. It drops
-// those that send nothing for the timeout, as a port probe does.
+// Accept returns the first connection that begins as a peer's does, and closes listener. It
+// drops those that send other bytes, or none for the timeout, as health probes do.
 func Accept(ctx context.Context, listener net.Listener, timeout time.Duration) (net.Conn, error) {
 	defer listener.Close()
 	ctx, stop := context.WithCancelCause(ctx)
@@ -43,7 +43,7 @@ func Accept(ctx context.Context, listener net.Listener, timeout time.Duration) (
 				stop(err)
 				return
 			}
-			go offerOnceItSends(ctx, conn, timeout, peers)
+			go offerIfPeer(ctx, conn, timeout, peers)
 		}
 	}()
 	select {
@@ -62,13 +62,13 @@ type bufferedConn struct {
 
 func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-// offerOnceItSends closes conn unless peers takes it.
-func offerOnceItSends(ctx context.Context, conn net.Conn, timeout time.Duration, peers chan<- net.Conn) {
+// offerIfPeer closes conn unless peers takes it.
+func offerIfPeer(ctx context.Context, conn net.Conn, timeout time.Duration, peers chan<- net.Conn) {
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	keep := context.AfterFunc(waiting, func() { _ = conn.Close() })
 	reader := bufio.NewReader(conn)
-	if _, err := reader.Peek(1); err != nil || !keep() {
+	if start, _ := reader.Peek(len(messageStart)); string(start) != messageStart || !keep() {
 		return
 	}
 	select {

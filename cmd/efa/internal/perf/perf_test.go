@@ -207,11 +207,11 @@ func TestAListenerOutlivesProbesAndTakesOnePeer(t *testing.T) {
 	require.NoError(t, dial().Close())
 	silent, peer := dial(), dial()
 	defer silent.Close()
-	efatest.Must(io.WriteString(peer, "hello"))(t)
+	efatest.Must(io.WriteString(peer, messageStart))(t)
 	require.NoError(t, peer.Close())
 
 	conn := efatest.Own(Accept(t.Context(), listener, time.Hour))(t)
-	require.Equal(t, "hello", string(efatest.Must(io.ReadAll(conn))(t)))
+	require.Equal(t, messageStart, string(efatest.Must(io.ReadAll(conn))(t)))
 	_, err := Dial(t.Context(), listener.Addr().String(), time.Millisecond)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	_, err = silent.Read(make([]byte, 1))
