@@ -153,6 +153,7 @@ func (w *world) round() {
 	}
 	done := background(func() error { all.Wait(); return nil })
 	eventually(t, func() bool { return len(done) > 0 }) // with the faults still in place
+	<-done
 
 	w.heal()
 	w.fabric.Drain()
