@@ -15,8 +15,10 @@ import (
 
 // Fabric is a set of emulated devices, served by a process of its own. That
 // process ends, and leaves nothing behind, on Close or when the process that
-// started it ends. All methods are safe for concurrent use.
+// started it ends. All methods are safe for concurrent use. On a nil or zero
+// Fabric they do nothing, and those that can return an error do, but for Close.
 type Fabric struct {
+	_       [0]sync.Mutex // so that go vet flags a copy
 	dir     string
 	connect func() (controller, error)
 	end     func() error // nil for an inherited fabric
@@ -147,6 +149,9 @@ func setenv(variables map[string]string) (restore func()) {
 // in the user's cache folder.
 func (f *Fabric) Environ() ([]string, error) {
 	const envPreload = "LD_PRELOAD"
+	if f.isZero() {
+		return nil, errNoFabric
+	}
 	library, err := preloadLibrary(f.dir)
 	if err != nil {
 		return nil, fmt.Errorf("efasim: %w", err)
@@ -167,7 +172,7 @@ func (f *Fabric) Environ() ([]string, error) {
 // Commands on its devices then fail with EIO, and another process that still has
 // queues two seconds later is ended. Closing an inherited fabric does nothing.
 func (f *Fabric) Close() error {
-	if f.end == nil {
+	if f.isZero() || f.end == nil {
 		return nil
 	}
 	return wrap(f.end())
@@ -179,9 +184,13 @@ func (f *Fabric) Seed() uint64 {
 	return reply.Value
 }
 
+var errNoFabric = errors.New("efasim: there is no fabric: get one from Start or Current, and on real hardware skip the test when Current returns nil")
+
+func (f *Fabric) isZero() bool { return f == nil || f.connect == nil }
+
 func (f *Fabric) call(req spec.Request) (spec.Reply, error) {
-	if f == nil {
-		return spec.Reply{}, errors.New("efasim: there is no fabric: on real hardware, skip the test when Current returns nil")
+	if f.isZero() {
+		return spec.Reply{}, errNoFabric
 	}
 	c, err := f.connect()
 	if err != nil {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/internal/efatest"
 )
 
 // programs are roles that run in place of efasim.Main.
@@ -339,5 +340,14 @@ func TestGarbageOnASocketHarmsNobodyElse(t *testing.T) {
 			works(a, b, toB)
 			require.NoError(t, conn.Close())
 		}
+	}
+}
+
+func TestANilOrZeroFabricRefusesEveryCall(t *testing.T) {
+	for _, f := range []*efasim.Fabric{nil, {}} {
+		errs := efatest.CallEveryMethod(t, f)
+		assert.NoError(t, errs["Close"])
+		assert.ErrorContains(t, errs["Environ"], "there is no fabric")
+		assert.ErrorContains(t, errs["CutLink"], "there is no fabric")
 	}
 }

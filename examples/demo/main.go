@@ -55,7 +55,7 @@ func run(address string) error {
 	if loaded, err := verbs.LoadedRelease(); err == nil {
 		release = loaded.String()
 	}
-	where := "EFA hardware"
+	where := "the kernel's efa driver"
 	if efasim.Current() != nil {
 		where = "the emulator, not on EFA hardware"
 	}
