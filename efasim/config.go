@@ -45,10 +45,10 @@ type Config struct {
 	// EFASIM_FLUSH=destroy in the environment sets it too.
 	FlushAtDestroy bool
 
-	// RenumberQPs gives a QP that takes the slot of a destroyed one another number,
+	// NewQPNumbers gives a QP that takes the slot of a destroyed one another number,
 	// which differs above the bits that MaxQP needs. By default it gets the same.
 	// A real card may do either. EFASIM_QPN=new in the environment sets it too.
-	RenumberQPs bool
+	NewQPNumbers bool
 
 	// LockedMemory is the most host memory, in bytes, that a process may register,
 	// whatever its privileges. Zero is no limit.
@@ -68,7 +68,7 @@ func (c Config) resolve() (spec.Config, error) {
 	atDestroy, badFlush := envChoice(envFlush, "err", "destroy")
 	renumber, badQPN := envChoice(envQPN, "same", "new")
 	cfg := spec.Config{
-		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy || atDestroy, RenumberQPs: c.RenumberQPs || renumber,
+		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy || atDestroy, NewQPNumbers: c.NewQPNumbers || renumber,
 		LockedMemory: c.LockedMemory, EnforceRLimit: c.EnforceRLimit, Trace: c.Trace != nil,
 	}
 	if err := errors.Join(badFlush, badQPN); err != nil {

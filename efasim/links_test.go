@@ -141,7 +141,7 @@ func TestASlotComesBackUnderTheSameNumber(t *testing.T) {
 }
 
 func TestASlotComesBackUnderAnotherNumber(t *testing.T) {
-	if elsewhere(t, efasim.Config{RenumberQPs: true}) {
+	if elsewhere(t, efasim.Config{NewQPNumbers: true}) {
 		return
 	}
 	a, gone, toGone := pair(t)

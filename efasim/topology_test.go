@@ -29,10 +29,10 @@ func TestHostsHaveTheirCardsAndGPUs(t *testing.T) {
 		lastGPU     string
 	}{
 		"p4d.24xlarge": {4, 8, "pci0000:a0/0000:a0:1d.0"},
-		" P5 ":         {32, 8, "pci0000:bb/0000:bb:00.0/0000:bc:00.0/0000:bd:01.4/0000:ca:00.0"},
+		"P5":           {32, 8, "pci0000:bb/0000:bb:00.0/0000:bc:00.0/0000:bd:01.4/0000:ca:00.0"},
 		"p5en":         {16, 8, "pci0000:8f/0000:8f:00.0/0000:90:00.0/0000:91:02.3/0000:a5:00.0"},
 	} {
-		host := must(efasim.HostNamed(name))
+		host := must(efasim.HostNamed(" " + name))
 		assert.Len(t, host.Devices, want.cards, name)
 		require.Len(t, host.GPUs, want.gpus, name)
 		assert.Equal(t, efasim.PCIPlace{Path: want.lastGPU, NUMANode: 1}, host.GPUs[want.gpus-1])

@@ -48,7 +48,7 @@ func pinToLastCPU() error {
 }
 
 func (c *secondCore) begin() {
-	for c.started.Add(1); c.started.Load() < 2; {
+	for c.started.Add(1); c.started.Load() < 2; { //nolint:revive // It spins until the other core has started.
 	}
 }
 

@@ -163,11 +163,10 @@ func (m mapping) free() {
 	}
 }
 
-// doorbellOffset spreads the doorbells of new objects over a page, so that they do
-// not all compete for one set of the cache.
-func (ctx *context) doorbellOffset() uint64 {
-	return (uint64(ctx.handles) + uint64(ctx.num)*7) * 128 % pageSize
-}
+// doorbellOffset spreads the doorbells of a device's CQs or QPs over a page, so that they do
+// not all compete for one set of the cache. The first starts its page, which is the one place
+// where libefa before release 56 can unmap a CQ's.
+func doorbellOffset(others int) uint64 { return uint64(others) * 128 % pageSize }
 
 func pageAlign(n uint64) uint64 { return (n + pageSize - 1) &^ (pageSize - 1) }
 

@@ -82,10 +82,11 @@ func (c *command) placeCQ(q *userCQ, config *CQConfig) (resp abi.EFACreateCQResp
 		return resp, nil, err
 	}
 	resp.RingKey, resp.RingSize = q.mapping.key, size
+	offset := doorbellOffset(c.dev.cqs.count())
 	if c.dev.Notifications {
-		resp.HasDoorbell, resp.DoorbellKey, resp.DoorbellOffset = 1, q.mapping.key+size, uint32(c.doorbellOffset())
+		resp.HasDoorbell, resp.DoorbellKey, resp.DoorbellOffset = 1, q.mapping.key+size, uint32(offset)
 	}
-	return resp, word(q.mapping.mem, size+c.doorbellOffset()), nil
+	return resp, word(q.mapping.mem, size+offset), nil
 }
 
 func (c *command) destroyCQ() error {

@@ -81,7 +81,7 @@ func (c *command) placeQP(q *userQP, efa *abi.EFACreateQP) (rings QPRings, resp 
 	if q.mapping, err = c.allocate(pageSize + sqSize + rqSize); err != nil {
 		return rings, resp, err
 	}
-	mem, key, doorbell := q.mapping.mem, q.mapping.key, c.doorbellOffset()
+	mem, key, doorbell := q.mapping.mem, q.mapping.key, doorbellOffset(c.dev.qps.count())
 	rings = QPRings{
 		SQDoorbell: word(mem, doorbell), SQ: mem[pageSize:][:sqSize],
 		RQDoorbell: word(mem, doorbell+cacheLine), RQ: mem[pageSize+sqSize:],

@@ -125,7 +125,7 @@ func (d *device) addQP(q *qp) (err error) {
 	if int(q.slot) == len(d.qpUses) {
 		d.qpUses = append(d.qpUses, 0)
 	}
-	q.num = q.slot | when(q.cfg.RenumberQPs, d.qpUses[q.slot]<<d.slotBits())
+	q.num = q.slot | when(q.cfg.NewQPNumbers, d.qpUses[q.slot]<<d.slotBits())
 	d.qpUses[q.slot]++
 	return nil
 }

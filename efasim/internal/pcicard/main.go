@@ -43,7 +43,7 @@ func run() error {
 	flag.Uint64Var(&cfg.Seed, "seed", uint64(rand.Uint32()), "decides the shuffle")
 	flag.BoolVar(&cfg.InOrder, "in-order", false, "turn the shuffle off")
 	flag.BoolVar(&cfg.FlushAtDestroy, "flush-at-destroy", false, "flush a QP's work when it is destroyed, and not at ERR")
-	flag.BoolVar(&cfg.RenumberQPs, "renumber-qps", false, "give a QP that takes a freed slot another number")
+	flag.BoolVar(&cfg.NewQPNumbers, "renumber-qps", false, "give a QP that takes a freed slot another number")
 	flag.BoolVar(&cfg.Trace, "trace", false, "describe each command, request and completion on standard error")
 	flag.Parse()
 	if *dir == "" || flag.NArg() > 0 {

@@ -57,7 +57,7 @@ type Config struct {
 	Devices                                       []Profile
 	GPUs                                          []PCIPlace
 	Seed                                          uint64
-	RenumberQPs                                   bool
+	NewQPNumbers                                  bool
 	InOrder, FlushAtDestroy, Trace, EnforceRLimit bool
 	LockedMemory                                  int
 	LastWords                                     string // printed if the owner goes without an OpEnd
