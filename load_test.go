@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,7 +31,7 @@ func TestTheLoadedReleaseIsTheMappedFiles(t *testing.T) {
 	r := release(t)
 	maps, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
-	assert.Regexp(t, `libibverbs\.so\.1\.\d+\.`+regexp.QuoteMeta(r.String())+`\b`, string(maps))
+	assert.Regexp(t, fmt.Sprintf(`libibverbs\.so\.1\.\d+\.%d\.(amzn)?%d\b`, r.Major, r.Minor), string(maps))
 }
 
 func TestCallsReachTheLibrary(t *testing.T) {
