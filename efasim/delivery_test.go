@@ -257,7 +257,6 @@ func TestAFullCQLosesCompletions(t *testing.T) {
 }
 
 func TestACQThatKeepsUpDoesNotOverflow(t *testing.T) {
-	needs(t, releaseEvents)
 	f, h := paused(t), newHost(t, devA)
 	a := h.newNode(on(h.newCQ(4, nil)))
 	r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))

@@ -45,8 +45,9 @@ func TestSimCutsAndSlowsDevices(t *testing.T) {
 		got := runEFA(t, slices.Concat([]string{"sim"}, fault, []string{"--", os.Args[0], "bw", "--device", "efa_1", "--timeout", "1s"})...)
 		assert.Equal(t, 1, got.status, "%v: %v", fault, got)
 	}
-	runEFA(t, "sim", "--cut", "efa_0", "--slow", "efa_2=1B/s", "--devices", "3", "--",
-		os.Args[0], "bw", "--device", "efa_1", "--size", "64", "--duration", "10ms").succeeded(t)
+	spared := runEFA(t, "sim", "--cut", "efa_0", "--slow", "efa_2=1B/s", "--devices", "3", "--",
+		os.Args[0], "bw", "--device", "efa_1", "--size", "64", "--duration", "10ms")
+	assert.Zero(t, spared.status, spared.stderr)
 }
 
 func TestSimRefusesBadFlags(t *testing.T) {

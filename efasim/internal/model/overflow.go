@@ -51,6 +51,10 @@ func (q subCQ) checkRoom() {
 	}
 	q.readDoorbell()
 	q.unread++
+	if q.readInSilence() {
+		q.suspect = false
+		return
+	}
 	q.unreadIn[q.index] = min(q.unreadIn[q.index]+1, q.sources[q.index])
 	if q.unreadIn[q.index] <= q.Depth || q.suspect {
 		return
@@ -58,6 +62,16 @@ func (q subCQ) checkRoom() {
 	q.suspect = true
 	q.suspects = append(without(q.suspects, q.cq), q.cq)
 	q.tracef(q.dev, "CQ %d: overflow: by its doorbell, all %d entries are unread", q.num, q.Depth)
+}
+
+// readInSilence reports whether the program reads the CQ and never rings, so that nothing can be
+// told. Its queues get a slot back only when a completion is read.
+func (q *cq) readInSilence() bool {
+	var slots uint64
+	for _, n := range q.sources {
+		slots += n
+	}
+	return q.unread > slots && ring.CQDoorbell(q.doorbell.Load()) == ring.Unrung
 }
 
 // confirmOverflow reports a CQ that is still a suspect.
