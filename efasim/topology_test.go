@@ -3,6 +3,7 @@
 package efasim_test
 
 import (
+	_ "embed"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,10 +76,15 @@ func TestDevicesThatAreNotEFAOrCannotBeOpened(t *testing.T) {
 	assert.NoError(t, verbs.QueryDevice(ctx, new(verbs.DeviceAttr)))
 }
 
+//go:embed testdata/probe.c
+var probeSource string
+
 func TestEveryWayToProbeADeviceFileFindsIt(t *testing.T) {
 	_, env := detached(t, efasim.Config{})
 	probe := filepath.Join(t.TempDir(), "probe")
-	out, err := exec.Command("cc", "-o", probe, "testdata/probe.c").CombinedOutput()
+	cc := exec.Command("cc", "-o", probe, "-x", "c", "-")
+	cc.Stdin = strings.NewReader(probeSource)
+	out, err := cc.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	for file, want := range map[string]string{"uverbs1": "1", "uverbs2": "0"} {
 		cmd := exec.Command(probe, "/dev/infiniband/"+file)
