@@ -34,6 +34,7 @@ func Child(t testing.TB, env ...string) *exec.Cmd {
 	t.Cleanup(kill)
 	cmd := exec.CommandContext(ctx, Must(os.Executable())(t), "-test.run="+run, "-test.v", "-test.timeout=4m",
 		"-test.short="+strconv.FormatBool(testing.Short()))
+	cmd.Args = append(cmd.Args, "-test.skip="+flag.Lookup("test.skip").Value.String())
 	if dir := flag.Lookup("test.gocoverdir").Value.String(); dir != "" {
 		cmd.Args = append(cmd.Args, "-test.gocoverdir="+dir)
 	}
