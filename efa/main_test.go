@@ -51,7 +51,8 @@ func (m withoutUnsupportedExamples) Run() int {
 		skip := flag.Lookup("test.skip").Value
 		for name, f := range exampleNeeds {
 			if release.Major < f.release || !first.can(f) {
-				_ = skip.Set(strings.TrimPrefix(skip.String()+"|^"+name+"$", "|")) // a string flag takes anything
+				// It goes first, as a pattern for subtests would hide it. A string flag takes anything.
+				_ = skip.Set(strings.TrimSuffix("^"+name+"$|"+skip.String(), "|"))
 			}
 		}
 	}
