@@ -48,7 +48,7 @@ docs:
 bench: libraries
 	@scripts/need python3-pyverbs
 	prefix=$$(headers/fetch) && \
-	CPATH=$$prefix/include LIBRARY_PATH=$$prefix/lib go build -tags bench -o bin/bench ./internal/bench && \
+	CPATH=$$prefix/include LIBRARY_PATH=$$prefix/lib go build -tags bench -o bin/bench ./internal/test/bench && \
 	LD_LIBRARY_PATH=$$prefix/lib taskset -c 0 bin/bench $(BENCHFLAGS)
 	@echo
 	taskset -c 0 bin/bench -python /usr/bin/python3 $(BENCHFLAGS)

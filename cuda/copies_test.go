@@ -11,7 +11,7 @@ import (
 
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // copyOf is c := *mem, which go vet would flag.

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/cuda"
-	"github.com/efa-go/verbs/internal/cudatest"
 	"github.com/efa-go/verbs/internal/dl"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // withLibrary moves the test to a child process that has loaded no libcuda, and that

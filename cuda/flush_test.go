@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/cuda"
-	"github.com/efa-go/verbs/internal/cudatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
 )
 
 func TestFlushWorksOnlyWhereTheGPUNeedsIt(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/cudatest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // driver is the real one on a machine with a GPU, and otherwise the stand-in. The

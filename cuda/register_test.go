@@ -18,8 +18,8 @@ import (
 
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/cudatest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestRegisterPrefersADMABuf(t *testing.T) {

@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/cuda"
-	"github.com/efa-go/verbs/internal/cudatest"
 	"github.com/efa-go/verbs/internal/dl"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // These tests check the package and the stand-in against NVIDIA's toolkit. CUDA_PREFIX
@@ -71,7 +71,7 @@ func evaluate(t *testing.T, header, statement string, expressions []string) map[
 	return values
 }
 
-const standInSources = "../internal/cudatest/testdata"
+const standInSources = "../internal/test/cudatest/testdata"
 
 // declared reads abi.go: each constant's value by its C name, and each function's symbol.
 func declared(t *testing.T) (constants, symbols map[string]string) {

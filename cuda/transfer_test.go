@@ -10,8 +10,8 @@ import (
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/cudatest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // link is two nodes that know each other. Data goes from src to dst.

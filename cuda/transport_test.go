@@ -13,7 +13,7 @@ import (
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // host is a Transport over every device, with a GPU buffer registered on each.

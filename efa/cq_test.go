@@ -9,7 +9,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestCQSizeAndVector(t *testing.T) {

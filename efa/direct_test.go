@@ -14,7 +14,7 @@ import (
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // The profiles cover both id widths, and from p5en on both request sizes.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func readText(t *testing.T, path string) string { return string(efatest.Must(os.ReadFile(path))(t)) }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
 	"github.com/efa-go/verbs/internal/sys"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestAFaultIsExplainedByHowTheRangeIsMapped(t *testing.T) {

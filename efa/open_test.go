@@ -16,8 +16,8 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
 	"github.com/efa-go/verbs/internal/sysfs"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestDevicesAreListedInOrder(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // Amazon's documents have a QP's work flushed at the move to ERR, or else at the destroy.

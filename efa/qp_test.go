@@ -14,7 +14,7 @@ import (
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // freshQP makes a QP on n's CQ, and leaves it in RESET.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // withLibraryNamed moves the rest of a test to a child that loads a copy of libibverbs from a

@@ -5,7 +5,7 @@ package efa_test
 import (
 	"testing"
 
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 const (

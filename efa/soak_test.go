@@ -15,7 +15,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func countEntries(t *testing.T, dir string) int { return len(efatest.Must(os.ReadDir(dir))(t)) }

@@ -23,7 +23,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // programs are roles that run in place of efasim.Main.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 type chunker func(*efa.MR, efa.Dest, efa.Remote, helpers.ChunkConfig) ([]efa.SendWR, error)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 var someEndpoint = helpers.EndpointInfo{GID: efa.GID{0xfe, 0x80, 9: 1, 11: 2, 13: 3, 15: 4}, QPN: 0x0a0b0c, QKey: 0x11223344}

@@ -15,7 +15,7 @@ import (
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // Two hosts of four devices each. Without the emulator, those that there are stand in for them.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // The fabric's devices efa_0 to efa_7 have RDMA read and write. These are the others.

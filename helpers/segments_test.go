@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // scatter pairs count pages of size bytes at random.

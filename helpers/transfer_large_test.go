@@ -19,7 +19,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 var large = flag.Bool("large", false, "move 5 GiB in TestLargeTransfer, which takes 10 GiB of memory")

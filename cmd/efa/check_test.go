@@ -12,7 +12,7 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/check"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // briefCheck is for tests in which speed must not decide.

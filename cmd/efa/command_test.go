@@ -18,7 +18,7 @@ import (
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestVersionNamesBothReleases(t *testing.T) {

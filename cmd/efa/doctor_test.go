@@ -12,8 +12,8 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/doctor"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
 	"github.com/efa-go/verbs/internal/sys"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // examine runs the doctor, and requires that its status and its report agree.

@@ -16,8 +16,8 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/cudatest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 const anyLoopbackPort = "127.0.0.1:0"

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // knownTransfer has efa_0 read from efa_1, and returns the bytes once the counters are current.

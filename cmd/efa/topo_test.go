@@ -7,8 +7,8 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/topo"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/cudatest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestTopoDrawsEachGPUsShare(t *testing.T) {

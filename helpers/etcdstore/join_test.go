@@ -10,7 +10,7 @@ import (
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/helpers/etcdstore"
 	"github.com/efa-go/verbs/helpers/etcdstore/internal/etcdtest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // join is the snippet of docs/transfers.md.

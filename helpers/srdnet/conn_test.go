@@ -17,7 +17,7 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/efa-go/verbs/helpers/srdnet"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // TestConformance runs Go's own test of a net.Conn on each kind of card, on each path that it has.

@@ -18,7 +18,7 @@ import (
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers/srdnet"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func dialError(t testing.TB, e *srdnet.Endpoint, address string) error {

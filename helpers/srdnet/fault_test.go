@@ -17,7 +17,7 @@ import (
 
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers/srdnet"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // silence holds all that goes from or to the faulty device, with no error, until resume.

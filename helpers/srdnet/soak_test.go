@@ -14,7 +14,7 @@ import (
 
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers/srdnet"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // Short connections come and go while sends fail. Each must deliver all or give an error, and

@@ -19,7 +19,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/cardctl"
+	"github.com/efa-go/verbs/internal/test/cardctl"
 )
 
 // cards are the profiles that the series expects, in the order of their GIDs.

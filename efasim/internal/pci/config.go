@@ -6,7 +6,7 @@ import (
 	"math/bits"
 
 	"github.com/efa-go/verbs/efasim/internal/model"
-	"github.com/efa-go/verbs/internal/cardctl"
+	"github.com/efa-go/verbs/internal/test/cardctl"
 )
 
 // Offsets in the configuration space.

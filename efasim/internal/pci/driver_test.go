@@ -15,7 +15,7 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/ring"
 	"github.com/efa-go/verbs/efasim/internal/spec"
 	"github.com/efa-go/verbs/efasim/internal/vfiouser"
-	"github.com/efa-go/verbs/internal/cardctl"
+	"github.com/efa-go/verbs/internal/test/cardctl"
 )
 
 // These tests play the driver, with this package's own formats. That the formats are

@@ -18,7 +18,7 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/model"
 	"github.com/efa-go/verbs/efasim/internal/ring"
 	"github.com/efa-go/verbs/efasim/internal/vfiouser"
-	"github.com/efa-go/verbs/internal/cardctl"
+	"github.com/efa-go/verbs/internal/test/cardctl"
 )
 
 func TestAWriteCrossesPagesAndCards(t *testing.T) {

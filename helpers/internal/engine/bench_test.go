@@ -21,7 +21,7 @@ import (
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/helpers/internal/engine"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // docs/transfers.md has these benchmarks' figures. They go through package helpers.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // The first release wrote these bytes, and every later one must read them.

@@ -23,7 +23,7 @@ import (
 
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers/srdnet"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestMain(m *testing.M) { efasim.Main(m, efasim.Config{}) }

@@ -23,7 +23,7 @@ import (
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/helpers/etcdstore/internal/etcdtest"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 const envRunMain = "CHECKPOINT_RUN_MAIN"

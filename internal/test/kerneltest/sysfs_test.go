@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // The guest has a PCIe switch on each of two NUMA nodes. Each has half the cards, and in

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/cardctl"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cardctl"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // doctor runs efa doctor as a user, and returns what it says of its failures.

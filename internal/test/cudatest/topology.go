@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 // Topology returns a fabric that has the stand-in's two GPUs at their PCI addresses. GPU 0

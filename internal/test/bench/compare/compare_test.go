@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/efa-go/verbs/internal/bench/compare"
+	"github.com/efa-go/verbs/internal/test/bench/compare"
 )
 
 // replay returns the times in order, over and over.

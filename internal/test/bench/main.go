@@ -17,7 +17,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efasim"
-	"github.com/efa-go/verbs/internal/bench/compare"
+	"github.com/efa-go/verbs/internal/test/bench/compare"
 )
 
 // loop is a contender set up for a workload. Each half of a round times itself.

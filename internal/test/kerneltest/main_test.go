@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/cardctl"
-	"github.com/efa-go/verbs/internal/efatest"
+	"github.com/efa-go/verbs/internal/test/cardctl"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestMain(m *testing.M) {
