@@ -17,7 +17,7 @@ import (
 // which stands for the same memory.
 type Memory struct {
 	_     [0]func()     // not comparable
-	_     [0]sync.Mutex // for go vet
+	_     [0]sync.Mutex // so that go vet flags a copy
 	state *allocation
 }
 

@@ -126,10 +126,10 @@ func queryDevice(raw *verbs.Context) (DeviceAttr, error) {
 	var a verbs.DeviceAttr
 	err := verbs.QueryDevice(raw, &a)
 	return DeviceAttr{
-		FWVersion:     cString(a.FWVer[:]),
+		FWVersion:     a.FWVerString(),
 		HWVersion:     a.HWVer,
-		NodeGUID:      fromBigEndian(a.NodeGUID),
-		SysImageGUID:  fromBigEndian(a.SysImageGUID),
+		NodeGUID:      a.HostNodeGUID(),
+		SysImageGUID:  a.HostSysImageGUID(),
 		VendorID:      a.VendorID,
 		VendorPartID:  a.VendorPartID,
 		MaxAH:         int(a.MaxAH),

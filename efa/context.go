@@ -69,7 +69,7 @@ func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 // whyNotOpened recovers a lack of permission, which libibverbs hides behind the errno
 // of its second try, in /dev/char.
 func whyNotOpened(raw *verbs.Device, err error) error {
-	file, direct := os.OpenFile(filepath.Join(deviceFiles, cString(raw.DevName[:])), os.O_RDWR, 0)
+	file, direct := os.OpenFile(filepath.Join(deviceFiles, raw.DevNameString()), os.O_RDWR, 0)
 	if errors.Is(direct, fs.ErrPermission) {
 		return errors.Unwrap(direct)
 	}

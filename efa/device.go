@@ -3,12 +3,10 @@ package efa
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
-	"unsafe"
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/internal/sysfs"
@@ -60,8 +58,8 @@ func Open(name string) (c *Context, err error) {
 	}
 	var others []string
 	listErr := eachDevice(func(raw *verbs.Device) bool {
-		if !strings.EqualFold(nameOf(raw), name) {
-			others = append(others, nameOf(raw))
+		if !strings.EqualFold(raw.NameString(), name) {
+			others = append(others, raw.NameString())
 			return true
 		}
 		c, err = openDevice(describeDevice(raw), raw)
@@ -97,14 +95,14 @@ func openFirst() (first *Context, err error) {
 	return first, err
 }
 
-// eachEFA opens each EFA device and gives it to keep, until that returns
-// false.
+// eachEFA opens each EFA device and passes it to keep, which then owns it, until keep returns
+// false. If no EFA device opens, it returns the last error from opening one.
 func eachEFA(keep func(*Context) bool) error {
 	var refusal error
 	found := false
 	err := eachDevice(func(raw *verbs.Device) bool {
-		// That another maker's card cannot be opened is no reason to give.
-		if found := sysfs.Root().RDMADevice(nameOf(raw)); found.PCI != nil && found.PCI.Vendor != 0 && !found.IsEFA() {
+		// Another maker's card is not opened, so that its error is not given as why there is no EFA.
+		if pci := sysfs.Root().RDMADevice(raw.NameString()).PCI; pci != nil && pci.Vendor != 0 && !pci.IsEFA() {
 			return true
 		}
 		c, err := openDevice(describeDevice(raw), raw)
@@ -127,18 +125,15 @@ func eachEFA(keep func(*Context) bool) error {
 
 // eachDevice calls visit in order of name, until that returns false.
 func eachDevice(visit func(*verbs.Device) bool) error {
-	var count int32
-	list, err := verbs.GetDeviceList(&count)
+	raws, free, err := verbs.Devices()
 	if errors.Is(err, syscall.ENOSYS) { // a kernel with no RDMA modules loaded
 		return nil
 	}
 	if err != nil {
 		return failed("list devices", err)
 	}
-	defer func() { _ = verbs.FreeDeviceList(list) }() // it fails only with no library
-
-	raws := slices.Clone(unsafe.Slice(list, count))
-	slices.SortFunc(raws, func(a, b *verbs.Device) int { return sysfs.CompareNames(nameOf(a), nameOf(b)) })
+	defer free()
+	slices.SortFunc(raws, func(a, b *verbs.Device) int { return sysfs.CompareNames(a.NameString(), b.NameString()) })
 	for _, raw := range raws {
 		if !visit(raw) {
 			break
@@ -147,13 +142,11 @@ func eachDevice(visit func(*verbs.Device) bool) error {
 	return nil
 }
 
-func nameOf(raw *verbs.Device) string { return cString(raw.Name[:]) }
-
 func describeDevice(raw *verbs.Device) Device {
-	found := sysfs.Root().RDMADevice(nameOf(raw))
+	found := sysfs.Root().RDMADevice(raw.NameString())
 	d := Device{Name: found.Name, NUMANode: found.NUMANode}
 	if guid, err := verbs.GetDeviceGUID(raw); err == nil {
-		d.GUID = fromBigEndian(guid)
+		d.GUID = verbs.BigEndian(guid)
 	}
 	if found.PCI != nil {
 		d.PCIAddress = found.PCI.Address.String()
@@ -183,11 +176,3 @@ func whyNoDevice(root sysfs.Dir) string {
 	return "the kernel has an EFA device that libibverbs does not list; install its efa provider " +
 		"(ibverbs-providers), in a release as new as the card"
 }
-
-func cString(chars []byte) string {
-	text, _, _ := strings.Cut(string(chars), "\x00")
-	return text
-}
-
-// fromBigEndian serves the two supported CPUs, which are little-endian.
-func fromBigEndian[T ~uint64](value T) uint64 { return bits.ReverseBytes64(uint64(value)) }

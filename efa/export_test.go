@@ -7,6 +7,8 @@ var (
 	WhyNoDevice = whyNoDevice
 	DeviceFiles = &deviceFiles
 	Failed      = failed
+
+	DevicesForGPUWith = devicesForGPU
 )
 
 // RefuseRegion returns the error that RegMR gives when the kernel answers errno.

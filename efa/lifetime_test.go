@@ -85,7 +85,7 @@ func TestACopyOfAHandleIsRefused(t *testing.T) {
 		misuse := func() {
 			for i, err := range []error{
 				dev.Close(), pd.Close(), cq.Close(), qp.Close(), mr.Close(), ah.Close(), ch.Close(),
-				second(dev.AllocPD()), second(pd.CreateAH(n.GID)), second(mr.Query()), qp.Prepare(efa.PrepareConfig{}),
+				second(dev.AllocPD()), second(pd.CreateAH(n.GID)), second(mr.Query()), second(mr.SGE(0, 1)), qp.Prepare(efa.PrepareConfig{}),
 				qp.PostSend(efa.Send(1, to)), qp.PostRecv(efa.Recv(1, efa.SGE{})), qp.PostReads(1, to, efa.Remote{}, n.MR, nil),
 				second(cq.Poll(wcs)), second(cq.Wait(t.Context(), wcs)), cq.Notify(),
 				second(ch.Next(t.Context())), second(dev.NextAsyncEvent(t.Context())),

@@ -1,7 +1,9 @@
 package efa
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 
 	"github.com/efa-go/verbs/internal/sysfs"
@@ -16,11 +18,18 @@ import (
 // and device id, whether or not the process can use them. Those that are equally near the
 // same devices split them, or share them evenly if there are too few.
 //
-// The result holds only devices that this process can open, and is never empty: if it can
-// open none of the share, it gets the nearest that it can. The error matches
-// syscall.EINVAL for text that is not an address, and [ErrNoDevice] for an address at which
-// there is nothing. If no device opens, the error is that of [Open].
+// The result is never empty. It leaves out a device whose file is missing or forbidden to this
+// process, as in a container. If that leaves none of the share, it holds the nearest devices
+// that the process can open.
+//
+// The error matches syscall.EINVAL for text that is not an address, and [ErrNoDevice] for an
+// address at which there is nothing. It is that of [Open] if no device opens, or if one that
+// would be in the result fails to open for another reason.
 func DevicesForGPU(pciAddress string) ([]Device, error) {
+	return devicesForGPU(pciAddress, Device.Open)
+}
+
+func devicesForGPU(pciAddress string, open func(Device) (*Context, error)) ([]Device, error) {
 	const op = "find the devices of a GPU"
 	address, err := sysfs.ParseAddress(pciAddress)
 	if err != nil {
@@ -34,28 +43,33 @@ func DevicesForGPU(pciAddress string) ([]Device, error) {
 	if at < 0 {
 		return nil, &sentinelError{ErrNoDevice, op, fmt.Sprintf("there is no PCI function at %v; take the address from cuda.GPUs, nvidia-smi or lspci -D", address)}
 	}
-	listed, err := AllDevices()
+	all, err := AllDevices()
 	if err != nil {
 		return nil, err
 	}
 	devices := map[string]Device{}
-	for _, d := range listed {
+	for _, d := range all {
 		devices[d.PCIAddress] = d
 	}
-	inaccessible := func(card sysfs.Function) bool {
-		c, err := devices[card.Address.String()].Open()
-		return err != nil || c.Close() != nil
-	}
-	cards := slices.DeleteFunc(sysfs.Share(functions[at], functions), inaccessible)
-	if len(cards) == 0 {
-		cards = sysfs.Nearest(functions[at], slices.DeleteFunc(sysfs.Cards(functions), inaccessible))
-	}
-	if len(cards) == 0 {
-		return nil, whyNoCard(op)
-	}
-	share := make([]Device, len(cards))
-	for i, card := range cards {
-		share[i] = devices[card.Address.String()]
+	gpu, others := functions[at], sysfs.Cards(functions)
+	var share []Device
+	for cards := sysfs.Share(gpu, functions); len(share) == 0; cards = sysfs.Nearest(gpu, others) {
+		if len(cards) == 0 {
+			return nil, whyNoCard(op)
+		}
+		for _, card := range cards {
+			others = slices.DeleteFunc(others, func(f sysfs.Function) bool { return f.Address == card.Address })
+			d, listed := devices[card.Address.String()]
+			if !listed {
+				continue
+			}
+			if c, err := open(d); err == nil {
+				_ = c.Close() // nothing was made on it
+				share = append(share, d)
+			} else if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist) {
+				return nil, err
+			}
+		}
 	}
 	return share, nil
 }

@@ -66,6 +66,28 @@ func TestAContainerGetsTheCardsThatItCanOpen(t *testing.T) {
 	require.Equal(t, deviceNames(4, 4), shareOf(t, host.GPUs[0]), "the other switch on its NUMA node")
 }
 
+func TestOnlyAMissingOrForbiddenCardIsLeftOut(t *testing.T) {
+	host := efatest.Must(efasim.HostNamed("p4d"))(t)
+	if !efatest.OwnFabric(t, host) {
+		return
+	}
+	share := func(failing string, errno syscall.Errno) ([]efa.Device, error) {
+		return efa.DevicesForGPUWith(filepath.Base(host.GPUs[0].Path), func(d efa.Device) (*efa.Context, error) {
+			if d.Name == failing {
+				return nil, efa.Failed("open device", errno)
+			}
+			return d.Open()
+		})
+	}
+	for _, errno := range []syscall.Errno{syscall.EACCES, syscall.EPERM, syscall.ENOENT} {
+		require.Equal(t, "efa_1", efatest.Must(share("efa_0", errno))(t)[0].Name)
+	}
+	for _, errno := range []syscall.Errno{syscall.EMFILE, syscall.ENOMEM, syscall.EIO} {
+		require.ErrorIs(t, second(share("efa_0", errno)), errno)
+		require.Equal(t, "efa_0", efatest.Must(share("efa_1", errno))(t)[0].Name, "another GPU's card does not matter")
+	}
+}
+
 func TestWithOneSwitchsCardsEveryGPUGetsThose(t *testing.T) {
 	host := efatest.Must(efasim.HostNamed("p5.48xlarge"))(t)
 	for i := range host.Devices {

@@ -17,9 +17,9 @@ import (
 
 // MR is a registered region of memory (struct ibv_mr).
 type MR struct {
-	// bound is length+1 while the region is open, and 0 after, so that one comparison
-	// checks both a range and that.
-	bound      uint64
+	// limit is length+1 while the region is open, and 0 after Close. One comparison with it
+	// checks that a range ends within the region and that the region is open.
+	limit      uint64
 	addr       uint64
 	length     int
 	lkey, rkey uint32
@@ -32,7 +32,7 @@ type MR struct {
 	held   atomic.Pointer[heldMemory]
 }
 
-// heldMemory is what a region keeps alive, and lets go at Close.
+// heldMemory is what a region keeps alive until Close.
 type heldMemory struct {
 	bytes  []byte
 	owner  any
@@ -40,7 +40,8 @@ type heldMemory struct {
 	locked int64 // what the kernel charges the locked-memory limit
 }
 
-// stillRegistered keeps, for good, the memory of regions that a failed device would not give up.
+// stillRegistered keeps pinned, until the process ends, the memory of regions that a failed device
+// did not deregister.
 var stillRegistered sync.Map
 
 // RegMR registers buf (ibv_reg_mr), which may be Go's memory or a mapping. Go's stays
@@ -106,7 +107,7 @@ func (mr *MR) register(op string, held *heldMemory, verb func() (*verbs.MR, erro
 		mr.lkey, mr.rkey, mr.handle = mr.raw.LKey, mr.raw.RKey, mr.raw.Handle
 		mr.held.Store(held)
 		memlock.Add(held.locked)
-		atomic.StoreUint64(&mr.bound, uint64(mr.length)+1)
+		atomic.StoreUint64(&mr.limit, uint64(mr.length)+1)
 		return nil
 	})
 	if err != nil {
@@ -152,7 +153,7 @@ func (mr *MR) Handle() uint32 { return orClosed(mr).handle }
 func (mr *MR) Access() AccessFlags { return orClosed(mr).access }
 
 // Closed reports whether Close has been called.
-func (mr *MR) Closed() bool { return mr == nil || atomic.LoadUint64(&mr.bound) == 0 || mr.res.isCopy() }
+func (mr *MR) Closed() bool { return mr == nil || atomic.LoadUint64(&mr.limit) == 0 || mr.res.isCopy() }
 
 // Bytes returns the slice that was given to RegMR. It is nil for other regions, and
 // after Close.
@@ -172,14 +173,16 @@ func (mr *MR) memory() *heldMemory {
 var noMemory heldMemory
 
 // SGE returns the length bytes from offset on, as a buffer for a request.
-func (mr *MR) SGE(offset, length int) (SGE, error) {
-	return mr.sge(offset, length, sgeError)
+func (mr *MR) SGE(offset, length int) (sge SGE, err error) {
+	sge, err = mr.sge(offset, length, sgeError)
+	return
 }
 
-// sge takes the function that words its error as a parameter, because the compiler counts a
-// call of a parameter as cheap. That keeps SGE inlinable.
+// sge is the body of SGE, which only just fits the compiler's budget for inlining. It takes the
+// function that makes its error as a parameter, because the compiler counts a call of a parameter
+// as cheap. SGE's bare return is cheaper too.
 func (mr *MR) sge(offset, length int, refuse func(*MR, int, int) error) (_ SGE, err error) {
-	if mr != nil && offset >= 0 && uint64(length) < badLength && uint64(offset+length) < atomic.LoadUint64(&mr.bound) {
+	if mr != nil && mr.res.self == &mr.res && offset >= 0 && uint64(length) < badLength && uint64(offset+length) < atomic.LoadUint64(&mr.limit) {
 		return SGE{mr.addr + uint64(offset), uint32(length), mr.lkey}, nil
 	}
 	err = refuse(mr, offset, length)
@@ -240,12 +243,12 @@ func (mr *MR) Control(f func(*verbs.MR) error) error {
 	return lend(&mr.res, mr.raw, f)
 }
 
-// Close deregisters the region (ibv_dereg_mr) and lets go of its memory. Requests
+// Close deregisters the region (ibv_dereg_mr) and releases its memory. Requests
 // that still use it fail, a peer's too.
 func (mr *MR) Close() error {
 	mr = orClosed(mr)
 	return mr.res.close(func() error {
-		atomic.StoreUint64(&mr.bound, 0)
+		atomic.StoreUint64(&mr.limit, 0)
 		err := verbs.DeregMR(mr.raw)
 		if mr.pd.ctx.unlessLost(err) != nil {
 			return err

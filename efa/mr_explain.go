@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/internal/memlock"
 )
 
@@ -21,7 +22,8 @@ const (
 		"use anonymous memory and copy from it, or put the file on tmpfs or hugetlbfs"
 )
 
-// explain words the error of a registration that would have locked some bytes.
+// explain adds the likely cause to the error of a registration. locked is how many bytes it
+// would have charged to the locked-memory limit.
 func (mr *MR) explain(op string, err error, locked int64) error {
 	errno, ok := err.(syscall.Errno) //nolint:errorlint // an error that wraps another has its own words
 	var cause string
@@ -32,8 +34,8 @@ func (mr *MR) explain(op string, err error, locked int64) error {
 	case errno == syscall.ENOMEM:
 		cause = mr.explainNoMemory(op, locked)
 	case op == opRegMR && errno == syscall.EFAULT:
-		cause = explainFault(mr.addr, mr.addr+uint64(mr.length), mr.access&AccessLocalWrite != 0)
-	case op == opRegMR && errno == syscall.EINVAL && os.Getenv("RDMAV_HUGEPAGES_SAFE") == "":
+		cause = explainEFAULT(mr.addr, mr.addr+uint64(mr.length), mr.access&AccessLocalWrite != 0)
+	case op == opRegMR && errno == syscall.EINVAL && forkProtectionRefusesHugeTLB():
 		cause = causeHugeTLB
 	}
 	if cause == "" {
@@ -42,8 +44,21 @@ func (mr *MR) explain(op string, err error, locked int64) error {
 	return &Error{Op: op, Errno: errno, Cause: cause}
 }
 
-// explainAccess names the access flag that the driver refused, if it was one. It is asked
-// only afterwards because an old library hides a capability that a target does not need it for.
+// forkProtectionRefusesHugeTLB reports whether libibverbs' fork protection is on, by the
+// environment or by a call of ibv_fork_init, and takes every page to be a small one.
+func forkProtectionRefusesHugeTLB() bool {
+	isSet := func(name string) bool {
+		_, set := os.LookupEnv(name)
+		return set
+	}
+	status, err := verbs.IsForkInitialized()
+	on := isSet("RDMAV_FORK_SAFE") || isSet("IBV_FORK_SAFE") || err == nil && status == verbs.ForkEnabled
+	return on && os.Getenv("RDMAV_HUGEPAGES_SAFE") == ""
+}
+
+// explainAccess names the access flag that the driver refused, if that was the cause. The flags
+// are not checked beforehand: an old library hides the device's RDMA capabilities, and its
+// regions can be the target of RDMA all the same.
 func (mr *MR) explainAccess(op string, err error) error {
 	const known = AccessLocalWrite | AccessRemoteRead | AccessRemoteWrite | AccessRelaxedOrdering
 	switch c := mr.pd.ctx; {
@@ -75,9 +90,9 @@ func (mr *MR) explainNoMemory(op string, locked int64) string {
 	return budget
 }
 
-// explainFault says why the kernel would not pin the addresses from start to end, going by
+// explainEFAULT says why the kernel would not pin the addresses from start to end, going by
 // how they are mapped.
-func explainFault(start, end uint64, write bool) string {
+func explainEFAULT(start, end uint64, write bool) string {
 	maps, err := os.Open("/proc/self/maps")
 	if err != nil {
 		return causeNotHostMemory

@@ -44,9 +44,14 @@ func TestAFaultIsExplainedByHowTheRangeIsMapped(t *testing.T) {
 	}
 }
 
-func TestForkProtectionIsBlamedUnlessItCoversHugePages(t *testing.T) {
+func TestForkProtectionIsBlamedOnlyIfItIsOnAndIgnoresHugePages(t *testing.T) {
 	pd := newest(t).node(0, efatest.Config{}).PD
-	t.Setenv("RDMAV_HUGEPAGES_SAFE", "")
+	for _, name := range []string{"RDMAV_FORK_SAFE", "IBV_FORK_SAFE", "RDMAV_HUGEPAGES_SAFE"} {
+		t.Setenv(name, "") // which restores it when the test ends
+		require.NoError(t, os.Unsetenv(name))
+	}
+	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "efa: register memory: invalid argument")
+	t.Setenv("RDMAV_FORK_SAFE", "1")
 	refused(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), syscall.EINVAL, "hugetlb", "set RDMAV_HUGEPAGES_SAFE=1")
 	t.Setenv("RDMAV_HUGEPAGES_SAFE", "1")
 	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "efa: register memory: invalid argument")

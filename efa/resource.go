@@ -12,7 +12,7 @@ import (
 // resource is the lifetime of one object: who may use it, whom it depends on, and
 // when it may be destroyed. The zero value is closed.
 type resource struct {
-	_ noCopy
+	_ [0]sync.Mutex // so that go vet flags a copy
 	// self tells a copy of an object, which would outlive its raw pointer, from the original.
 	self     *resource
 	kind     string
@@ -21,12 +21,6 @@ type resource struct {
 	parents  []*resource
 	children map[*resource]struct{}
 }
-
-// noCopy makes go vet flag a copy of the struct that holds it.
-type noCopy struct{}
-
-func (*noCopy) Lock()   {}
-func (*noCopy) Unlock() {}
 
 type lifeState uint8
 
