@@ -91,7 +91,7 @@ func newServer(cfg spec.Config, dir *os.File) (*server, error) {
 		return nil, err
 	}
 	go s.acceptControls(controls)
-	s.counters = counterFiles{root: filepath.Join(cfg.Dir, spec.SysfsDir)}
+	s.counters = counterFiles{root: filepath.Join(cfg.Dir, spec.SysfsDir), open: map[counterID]*os.File{}}
 	s.nodes, err = writeSysfs(cfg)
 	s.counters.update(s.fabric)
 	return s, err

@@ -27,21 +27,30 @@ func (f *Fabric) Control(req spec.Request) (reply spec.Reply) {
 	case spec.OpObjects:
 		reply.Objects = f.objects()
 	case spec.OpChanged:
-		f.changed = slices.DeleteFunc(f.changed, func(c spec.ChangedSource) bool {
-			wanted := req.Value == 0 || req.Value == c.PID
-			if wanted {
-				reply.Changed = append(reply.Changed, c)
-			}
-			return wanted
-		})
+		reply.Changed = takeReports(&f.changed, req.Value, func(c spec.ChangedSource) int { return c.PID })
 	case spec.OpOverflows:
-		reply.Overflows = f.takeOverflows(req.Value)
+		for _, q := range f.suspects {
+			q.confirmOverflow()
+		}
+		reply.Overflows = takeReports(&f.overflows, req.Value, func(o spec.Overflow) int { return o.PID })
 	default:
 		if err := f.inject(req, &reply); err != nil {
 			reply.Err = err.Error()
 		}
 	}
 	return reply
+}
+
+// takeReports removes and returns the reports of one process, or of all if pid is 0.
+func takeReports[T any](reports *[]T, pid int, pidOf func(T) int) (taken []T) {
+	*reports = slices.DeleteFunc(*reports, func(report T) bool {
+		wanted := pid == 0 || pid == pidOf(report)
+		if wanted {
+			taken = append(taken, report)
+		}
+		return wanted
+	})
+	return taken
 }
 
 func (f *Fabric) inject(req spec.Request, reply *spec.Reply) error {

@@ -3,8 +3,6 @@
 package model
 
 import (
-	"slices"
-
 	"github.com/efa-go/verbs/efasim/internal/ring"
 	"github.com/efa-go/verbs/efasim/internal/spec"
 )
@@ -85,19 +83,4 @@ func (q *cq) confirmOverflow() {
 			Device: q.dev.name, CQ: uint32(q.num), PID: q.pid, Depth: int(q.Depth),
 		})
 	}
-}
-
-// takeOverflows removes and returns the reports of one process, or with 0 of all.
-func (f *Fabric) takeOverflows(pid int) (taken []spec.Overflow) {
-	for _, q := range f.suspects {
-		q.confirmOverflow()
-	}
-	f.overflows = slices.DeleteFunc(f.overflows, func(o spec.Overflow) bool {
-		wanted := pid == 0 || pid == o.PID
-		if wanted {
-			taken = append(taken, o)
-		}
-		return wanted
-	})
-	return taken
 }
