@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/efa-go/verbs"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 var (
@@ -37,7 +38,7 @@ type Error struct {
 }
 
 // prefix begins every message of this package, once.
-const prefix = "efa: "
+const prefix = errtext.Prefix
 
 // ownError is an error of this package, which can give its message without the prefix.
 type ownError interface{ message() string }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 var (
@@ -46,19 +47,16 @@ func (e *TransferError) Error() string {
 	if more := len(e.Arrived) - shown; more > 0 {
 		fmt.Fprintf(&ranges, " and %d more ranges", more)
 	}
-	return prefixed(fmt.Sprintf("%s: %d of %d bytes arrived%s: %v", e.Op, arrived, e.Len, &ranges, e.Err))
+	return fmt.Sprintf(errtext.Prefix+"%s: %d of %d bytes arrived%s: %s", e.Op, arrived, e.Len, &ranges, errtext.Message(e.Err))
 }
 
 // Unwrap returns e.Err.
 func (e *TransferError) Unwrap() error { return e.Err }
 
-// prefixed starts text with the library's name, and drops it from the errors that text quotes.
-func prefixed(text string) string { return "efa: " + strings.ReplaceAll(text, "efa: ", "") }
-
 // apiError is an error as it leaves this package.
 type apiError struct{ error }
 
-func (e apiError) Error() string { return prefixed(e.error.Error()) }
+func (e apiError) Error() string { return errtext.Prefix + errtext.Message(e.error) }
 func (e apiError) Unwrap() error { return e.error }
 
 func errorf(format string, args ...any) error { return apiError{fmt.Errorf(format, args...)} }

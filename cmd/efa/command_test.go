@@ -90,6 +90,8 @@ func TestBadInputIsRefusedWithAdvice(t *testing.T) {
 		"frobnicate":                                      "unknown command",
 		"bw --sim --bogus":                                "see efa bw --help",
 		"bw --sim --size 4 k":                             "put quotes around",
+		"bw --sim --verify false":                         "as --json=false",
+		"devices --sim --json True":                       "as --json=true",
 		"bw --sim --size 4KB":                             "ambiguous",
 		"bw --sim --size 2G":                              "from 1 B to 1 GiB",
 		"bw --sim --op atomic":                            "choose from [send send-imm write write-imm read]",

@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // exitStatus is an error that sets the command's status and prints nothing.
@@ -35,14 +37,9 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "efa:", longWord.ReplaceAllString(describe(err), "$1..."))
+		fmt.Fprintln(os.Stderr, "efa:", longWord.ReplaceAllString(errtext.Message(err), "$1..."))
 		os.Exit(1)
 	}
-}
-
-// describe leaves out the library's prefix, which is also the command's.
-func describe(err error) string {
-	return strings.ReplaceAll(strings.TrimPrefix(err.Error(), "efa: "), ": efa: ", ": ")
 }
 
 func newRootCommand() *cobra.Command {
@@ -65,8 +62,7 @@ func newRootCommand() *cobra.Command {
 		}
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand())
-
-	root.AddCommand(newCheckCommand(), newStatsCommand(), newTopoCommand())
+	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand(),
+		newCheckCommand(), newStatsCommand(), newTopoCommand())
 	return root
 }

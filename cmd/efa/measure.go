@@ -133,7 +133,7 @@ func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error)
 		return strayArgument(cmd, args[1])
 	case m.firstGPU && gpuValue.MatchString(text) && len(text) <= maxQuoted:
 		return fmt.Errorf("--gpu takes no value, and is the first GPU; write --gpus %s, or if that is an address, give it as HOST:PORT", text)
-	case splitValue.MatchString(text) || len(text) > maxValue:
+	case splitValue.MatchString(text) || isBoolWord(text) || len(text) > maxValue:
 		return strayArgument(cmd, text)
 	case m.listen == anyInterface:
 		m.listen, err = parseOwnAddress(text)

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 const (
@@ -106,13 +107,13 @@ func (r *perfReport) finish(failure error) error {
 	}
 	if failed, ok := errors.AsType[*perf.PairsError](failure); ok {
 		for _, f := range failed.Failures {
-			r.Failures = append(r.Failures, pairFailure{f.Pair, f.Device, f.PeerDevice, describe(f.Err)})
+			r.Failures = append(r.Failures, pairFailure{f.Pair, f.Device, f.PeerDevice, errtext.Message(f.Err)})
 		}
 	}
 	r.printPairs()
 	r.printFailures()
 	if failure != nil {
-		r.Error = describe(failure)
+		r.Error = errtext.Message(failure)
 	} else if r.Verify {
 		r.out.printf("Verified: every byte arrived as it was sent.\n")
 	}

@@ -26,7 +26,15 @@ type common struct {
 // flagAliases are other names that people type for a flag. The last two are perftest's.
 var flagAliases = map[string]string{"devices": "device", "sizes": "size", "ib-dev": "device", "tx-depth": "depth"}
 
+// isBoolWord reports whether arg looks like the value of a flag such as --verify.
+func isBoolWord(arg string) bool {
+	return strings.EqualFold(arg, "true") || strings.EqualFold(arg, "false")
+}
+
 func strayArgument(cmd *cobra.Command, arg string) error {
+	if isBoolWord(arg) {
+		return fmt.Errorf("%s cannot use the argument %q; give a flag such as --json alone, or as --json=%s", cmd.Name(), arg, strings.ToLower(arg))
+	}
 	return fmt.Errorf("%s cannot use the argument %.40q; put quotes around a value with a space in it (see %s --help)",
 		cmd.Name(), arg, cmd.CommandPath())
 }

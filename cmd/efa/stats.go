@@ -152,7 +152,7 @@ func (o *statsOptions) print(out *output, samples []stats.Sample) {
 	}
 	for _, s := range samples {
 		if s.Error != "" {
-			out.paragraph("", s.Name+": "+describe(errors.New(s.Error)))
+			out.paragraph("", s.Name+": "+s.Error)
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // phase is one session of package perf between the two cards of a pair.
@@ -155,6 +156,5 @@ func errorText(err error) string {
 	if failed, ok := errors.AsType[*perf.PairsError](err); ok {
 		err = failed.Failures[0].Err
 	}
-	text := strings.TrimPrefix(err.Error(), "efa: ")
-	return printable(strings.ReplaceAll(text, "\n", "; "), maxText)
+	return printable(strings.ReplaceAll(errtext.Message(err), "\n", "; "), maxText)
 }

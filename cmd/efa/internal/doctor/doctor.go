@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // Status is a check's verdict. Only Fail makes a host unhealthy.
@@ -43,7 +44,7 @@ func (c Check) found(status Status, format string, args ...any) Check {
 
 // because gives the library's own words, which name the cause and what to do.
 func (c Check) because(status Status, err error) Check {
-	return c.found(status, "%s", strings.TrimPrefix(err.Error(), "efa: "))
+	return c.found(status, "%s", errtext.Message(err))
 }
 
 // Options say what to examine.

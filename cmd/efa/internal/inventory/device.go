@@ -10,6 +10,7 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/devnames"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -60,18 +61,7 @@ func Resolve(asked []string) ([]string, error) {
 	if !SelectsAll(asked) {
 		return asked, nil
 	}
-	devices, err := efa.Devices()
-	if err != nil {
-		return nil, err
-	}
-	if len(devices) == 0 {
-		return []string{""}, nil // opening the first device finds the reason
-	}
-	names := make([]string, len(devices))
-	for i, d := range devices {
-		names[i] = d.Name
-	}
-	return names, nil
+	return devnames.All()
 }
 
 // Select describes the devices that asked selects. An empty name is the first device.

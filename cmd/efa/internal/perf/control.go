@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 const (
@@ -162,7 +164,7 @@ func (c *control) silent() error {
 func (c *control) close(failure error) {
 	if failure != nil {
 		_ = c.conn.SetDeadline(time.Now().Add(linger))
-		_ = json.NewEncoder(c.conn).Encode(message{Kind: kindAbort, Reason: failure.Error()}) // the peer may be gone
+		_ = json.NewEncoder(c.conn).Encode(message{Kind: kindAbort, Reason: errtext.Message(failure)}) // the peer may be gone
 		<-c.gone
 	}
 	_ = c.conn.Close() // all that matters has been answered

@@ -52,7 +52,7 @@ func TestAnEchoThatFailsIsTheServersFailure(t *testing.T) {
 	clientErr, serverErr := runEnds(t, c, seen)
 	require.True(t, FromPeer(requireOnlyPair1Failed(t, c, seen, clientErr)))
 	require.False(t, FromPeer(requireOnlyPair1Failed(t, c, seen, serverErr)))
-	require.ErrorContains(t, clientErr, `(efa_1 with the peer's efa_3): the peer says "efa: request 0 failed`)
+	require.ErrorContains(t, clientErr, `(efa_1 with the peer's efa_3): the peer says "request 0 failed`)
 }
 
 func TestABusyDeviceFailsOnlyItsPair(t *testing.T) {

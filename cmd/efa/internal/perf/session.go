@@ -8,6 +8,8 @@ import (
 	"net"
 	"slices"
 	"sync"
+
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // Observer is told of a run as it goes, on the goroutine that started it.
@@ -236,7 +238,7 @@ func (s *session) reportFailure(p *pair) {
 		s.stop(errPairsFailed)
 	case !FromPeer(err):
 		p.tellPeer.Do(func() {
-			if err := s.send(message{Kind: kindFailed, Pair: p.index, Reason: err.Error()}); err != nil {
+			if err := s.send(message{Kind: kindFailed, Pair: p.index, Reason: errtext.Message(err)}); err != nil {
 				s.stop(err)
 			}
 		})

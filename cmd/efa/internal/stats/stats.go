@@ -11,6 +11,7 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/errtext"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -81,7 +82,7 @@ func (s *Source) Read() []Sample {
 		if errors.Is(err, efa.ErrNoDevice) {
 			sample.Counters, sample.Error = map[string]uint64{}, "the device has gone; see the kernel's log"
 		} else if err != nil {
-			sample.Counters, sample.Error = map[string]uint64{}, err.Error()
+			sample.Counters, sample.Error = map[string]uint64{}, errtext.Message(err)
 		}
 		samples = append(samples, sample)
 	}
