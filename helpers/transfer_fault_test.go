@@ -256,3 +256,23 @@ func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
 	require.NoError(t, cmp.Or(errs...))
 	require.ErrorIs(t, r.near.link.Paths()[0].Err, os.ErrDeadlineExceeded)
 }
+
+// Each path fails one chunk and then answers its probe. That takes the crossings out of
+// use, on which the transfer had counted.
+func TestATransferEndsWhenThePathsThatFailedItComeBack(t *testing.T) {
+	fabric := efatest.Fabric(t)
+	r := newRoute(t, false, helpers.TransportConfig{ChunkSize: 256, QueueDepth: 1}, nearDevices[:2], farDevices[:2], 512)
+	for range 3 { // a tick that meets a crossing half made would end the transfer too
+		connectHosts(t, r.near, r.far)
+		ctx := efatest.Context(t)
+		for _, device := range nearDevices[:2] {
+			require.NoError(t, fabric.FailNext(device, efasim.AnyQP, efasim.InternalError))
+		}
+		if err := r.move(ctx, helpers.TransferConfig{}); err != nil {
+			require.ErrorContains(t, err, "every path failed")
+		}
+		require.NoError(t, r.move(ctx, helpers.TransferConfig{}))
+		r.requireWhole(t)
+		require.NoError(t, cmp.Or(r.near.link.Close(), r.far.link.Close()))
+	}
+}

@@ -38,6 +38,9 @@ func (l *Link) healthChanged(p *path, was health) {
 		l.probeOthers = true
 	} else {
 		l.lostAt, p.failedAt = 0, 0
+		// A usual path that is back takes the crossings out of use. A transfer that has
+		// failed on every usual path is then left with none.
+		l.troubled = l.troubled || was == down && p.crossing == nil && len(l.paths) > l.usual
 	}
 	l.markChanged()
 }
