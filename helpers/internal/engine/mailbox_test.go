@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"errors"
 	"math/rand/v2"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -53,6 +56,23 @@ func TestRepeatedLateAndStrayMessages(t *testing.T) {
 	for _, want := range []wire.Tag{1, 3} {
 		require.Equal(t, want, efatest.Must(link.Wait(ctx, 0))(t))
 	}
+}
+
+// A program that tries again on ENOBUFS would otherwise do so for ever.
+func TestASenderThatIsHeldBackLearnsThatThePeerIsGone(t *testing.T) {
+	link, peer := loopback(t), loopback(t)
+	link = efatest.Must(link.engine.Link(1, wire.Address{Session: 2, Endpoints: peer.engine.Endpoints()}))(t)
+	link.engine.mu.Lock()
+	link.receive(nil, &wire.Message{Kind: wire.MailboxFull, Seq: 1})
+	link.engine.unlock()
+	err := notify(t, link, 1)
+	require.ErrorIs(t, err, syscall.ENOBUFS)
+	require.NoError(t, peer.engine.Close())
+
+	for ctx := efatest.Context(t); errors.Is(err, syscall.ENOBUFS) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		err = notify(t, link, 1)
+	}
+	require.ErrorIs(t, err, ErrPeerGone)
 }
 
 // A peer of the first release does not stop when it is asked to.

@@ -91,6 +91,7 @@ func (t *Transfer) postMessage(p *path) {
 	if t.message.Seq == 0 { // a repeat keeps its number, by which the peer knows it
 		if l.flow.peerFull {
 			t.abort(errPeerFull)
+			p.probe() // a peer that has died never says that it has room
 			return
 		}
 		l.noticesSent++
