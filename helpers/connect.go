@@ -12,22 +12,45 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
+const (
+	opConnect = "connect transport"
+	opJoin    = "join group"
+)
+
 // Connect returns a Link to the Transport at the other end of conn, where Connect is
 // called too. It returns once both sides hold their address handles, so either may
 // start a transfer at once. The Link does not use conn, which stays usable after a
 // success; a failure leaves it as [Exchange] does.
 func (t *Transport) Connect(ctx context.Context, conn net.Conn) (*Link, error) {
-	const op = "connect transport"
+	return untilClosed(ctx, t, opConnect, func(ctx context.Context) (*Link, error) { return t.state.connect(ctx, conn) })
+}
+
+// untilClosed runs f with a context that also ends when t is closed.
+func untilClosed[T any](ctx context.Context, t *Transport, op string, f func(context.Context) (T, error)) (result T, err error) {
 	s, err := t.use(op, 0)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
-	local := s.newAddress()
+	if ctx == nil {
+		return result, nilContext(op)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.lifetime, cancel)()
+	if result, err = f(ctx); errors.Is(err, context.Canceled) && s.lifetime.Err() != nil {
+		err = closed(op, "Transport")
+	}
+	return result, err
+}
+
+func (t *transport) connect(ctx context.Context, conn net.Conn) (*Link, error) {
+	const op = opConnect
+	local := t.newAddress()
 	record, err := swapAddresses(ctx, op, conn, local.Encode())
 	if err != nil {
 		return nil, err
 	}
-	link, err := s.link(op, local.Session, record)
+	link, err := t.link(op, local.Session, record)
 	if err = confirm(ctx, op, conn, err); err != nil {
 		return nil, errors.Join(err, link.Close())
 	}
@@ -57,19 +80,19 @@ func swapAddresses(ctx context.Context, op string, conn net.Conn, record []byte)
 // g.Rank leads back to t. It returns once every rank holds its address handles, so any
 // may start a transfer at once. It is two calls of [AllGather], and fails as they do.
 func (t *Transport) Join(ctx context.Context, g Group) ([]*Link, error) {
-	const op = "join group"
-	s, err := t.use(op, 0)
-	if err != nil {
-		return nil, err
-	}
-	local := s.newAddress()
+	return untilClosed(ctx, t, opJoin, func(ctx context.Context) ([]*Link, error) { return t.state.join(ctx, g) })
+}
+
+func (t *transport) join(ctx context.Context, g Group) ([]*Link, error) {
+	const op = opJoin
+	local := t.newAddress()
 	records, err := AllGather(ctx, g, local.Encode())
 	if err != nil {
 		return nil, err
 	}
 	links := make([]*Link, len(records))
 	for rank, record := range records {
-		if links[rank], err = s.link(op, local.Session, record); err != nil {
+		if links[rank], err = t.link(op, local.Session, record); err != nil {
 			err = errorf("%s: rank %d: %w", op, rank, err)
 			break
 		}

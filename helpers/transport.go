@@ -2,6 +2,7 @@ package helpers
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -70,6 +71,9 @@ type transport struct {
 	maxMRSize int // of all devices
 
 	closing sync.Mutex // makes a second Close wait for the first
+	// lifetime ends with Close, and ends the calls of Connect and Join that are blocked.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
 
 	mu      sync.Mutex
 	closed  bool
@@ -87,6 +91,7 @@ func OpenTransport(cfg TransportConfig) (*Transport, error) {
 	if err := t.open(names, cfg); err != nil {
 		return nil, errors.Join(err, engine.CloseAll(t.devices))
 	}
+	t.lifetime, t.endLifetime = context.WithCancel(context.Background())
 	return &Transport{state: t}, nil
 }
 
@@ -177,8 +182,9 @@ func (t *Transport) use(op string, regions int) (*transport, error) {
 	return s, nil
 }
 
-// Close closes the Links, which ends the calls that use them with [efa.ErrClosed], and
-// then the devices. While a Region is open it refuses, with EBUSY, and t stays usable.
+// Close closes the Links and then the devices. Calls that use the Links, and calls of
+// Connect and Join, end with [efa.ErrClosed]. While a Region is open it refuses, with
+// EBUSY, and t stays usable.
 func (t *Transport) Close() error {
 	if t == nil || t.state == nil {
 		return nil
@@ -193,6 +199,7 @@ func (t *Transport) Close() error {
 	if regions > 0 {
 		return &efa.Error{Op: "close transport", Errno: syscall.EBUSY, Cause: fmt.Sprintf("it has %d open Regions; close them first", regions)}
 	}
+	s.endLifetime()
 	return errors.Join(s.engine.Close(), engine.CloseAll(s.devices))
 }
 

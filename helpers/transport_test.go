@@ -227,3 +227,19 @@ func TestJoinLinksEveryRankToEveryOther(t *testing.T) {
 	}
 	ranks.Wait()
 }
+
+func TestClosingATransportEndsConnectAndJoin(t *testing.T) {
+	ctx, h := efatest.Context(t), openHost(t, trickle, nearDevices[:1])
+	conn, stranger := net.Pipe()
+	g, watching := newMemoryStore().groups(2)[0], make(chan struct{})
+	g.Store.(*memoryHandle).idle = sync.OnceFunc(func() { close(watching) })
+	connected := background(func() error { return errorOf(h.Connect(ctx, conn)) })
+	joined := background(func() error { return errorOf(h.Join(ctx, g)) })
+	efatest.Must(stranger.Read(make([]byte, 1)))(t)
+	<-watching
+
+	require.NoError(t, h.Close())
+	require.ErrorIs(t, <-connected, efa.ErrClosed)
+	require.ErrorIs(t, <-joined, efa.ErrClosed)
+	require.NoError(t, ctx.Err())
+}
