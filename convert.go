@@ -24,7 +24,7 @@ func cString(chars []byte) string {
 	return string(text)
 }
 
-// errJSON refuses to marshal a value of which some would be lost.
+// errJSON is the error for a value that JSON cannot hold whole.
 func errJSON(why string) error {
 	return fmt.Errorf("%s, so JSON would lose data: copy what you need to a struct of your own", why)
 }

@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// These turn what a C function left in its result register and in errno into
+// These convert what a C function left in its result register and in errno into
 // Go results.
 
 // reason returns errno, or EIO after a failure that set none.

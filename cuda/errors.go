@@ -62,7 +62,7 @@ func isResult(err error, codes ...result) bool {
 	return ok && slices.Contains(codes, result(e.Code))
 }
 
-// refusal matches its kind, and says more than that does.
+// refusal is an error with its own text, which matches kind.
 type refusal struct {
 	kind error
 	text string

@@ -56,7 +56,7 @@ func FlushWrites(buf Buffer, scope FlushScope) error {
 
 // needsFlush fails if the GPU needs a flush that the host cannot make.
 func (d device) needsFlush(scope FlushScope) (bool, error) {
-	if err := cuFlushGPUDirectRDMAWrites.available(); err != nil { // the attributes are no older
+	if err := cuFlushGPUDirectRDMAWrites.available(); err != nil { // a driver that lacks it lacks the attributes too
 		return false, err
 	}
 	ordered, err := d.attribute(deviceWritesOrdering)

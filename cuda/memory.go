@@ -146,5 +146,5 @@ func (m *allocation) addRegion(mr *efa.MR) {
 }
 
 // deregistered is stricter than MR.Closed, which is true from the start of Close: a
-// region lets go of its owner only once the device has let go of the memory.
+// region's Owner becomes nil only once the memory is deregistered.
 func deregistered(mr *efa.MR) bool { return mr.Owner() == nil }

@@ -237,7 +237,7 @@ func registerFlushClose(pd *efa.PD, buf cuda.Buffer) error {
 	return errors.Join(cuda.FlushWrites(buf, cuda.FlushOwner), mr.Close())
 }
 
-// together runs f(0) to f(n-1) from one starting line, and waits for them.
+// together runs f(0) to f(n-1) at the same moment, and waits for them.
 func together(n int, f func(int)) {
 	var running sync.WaitGroup
 	start := make(chan struct{})

@@ -99,7 +99,7 @@ func (ah *AH) Num() uint16 { return orClosed(ah).num }
 // Control runs f on the raw AH, and holds off Close meanwhile.
 func (ah *AH) Control(f func(*verbs.AH) error) error {
 	ah = orClosed(ah)
-	return lend(&ah.res, ah.raw, f)
+	return control(&ah.res, ah.raw, f)
 }
 
 // Close frees the handle (ibv_destroy_ah). Requests in flight that use it fail, and

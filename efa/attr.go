@@ -52,8 +52,8 @@ type PortAttr struct {
 	// State is always active on EFA, so it shows nothing of the device's health.
 	State             PortState
 	MaxMTU, ActiveMTU MTU
-	// ActiveSpeed and ActiveWidth are InfiniBand's codes for a lane's rate and the
-	// number of lanes.
+	// ActiveSpeed and ActiveWidth are InfiniBand's codes for the link's speed and
+	// width. The link's rate is the product of the two values that they stand for.
 	ActiveSpeed, ActiveWidth  uint8
 	GIDTableLen, PKeyTableLen int
 	LID                       uint16

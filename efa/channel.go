@@ -21,7 +21,7 @@ type CompChannel struct {
 	event  *cqEvent
 }
 
-// cqEvent is where libibverbs puts an event. Only one waiter reads at a time.
+// cqEvent holds the results of ibv_get_cq_event. Only one waiter reads at a time.
 type cqEvent struct {
 	cq     *verbs.CQ
 	cookie unsafe.Pointer

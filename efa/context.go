@@ -49,7 +49,7 @@ func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 		if c.raw, err = verbs.OpenDevice(raw); err != nil {
 			return whyNotOpened(raw, err)
 		}
-		if err = c.learn(); err == nil {
+		if err = c.queryAttrs(); err == nil {
 			c.events, err = newEventFile(c.raw.AsyncFD)
 		}
 		if err != nil {
@@ -66,8 +66,8 @@ func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 	return c, nil
 }
 
-// whyNotOpened recovers a lack of permission, which libibverbs hides behind the errno
-// of its second try, in /dev/char.
+// whyNotOpened returns the permission error if the device file is forbidden, and otherwise err.
+// libibverbs tries /dev/char after /dev/infiniband, and reports only the second errno.
 func whyNotOpened(raw *verbs.Device, err error) error {
 	file, direct := os.OpenFile(filepath.Join(deviceFiles, raw.DevNameString()), os.O_RDWR, 0)
 	if errors.Is(direct, fs.ErrPermission) {
@@ -77,7 +77,7 @@ func whyNotOpened(raw *verbs.Device, err error) error {
 	return err
 }
 
-func (c *Context) learn() (err error) {
+func (c *Context) queryAttrs() (err error) {
 	c.vectors = int(c.raw.NumCompVectors)
 	if c.attr, err = queryDevice(c.raw); err != nil {
 		return err
@@ -110,7 +110,7 @@ func (c *Context) NumCompVectors() int { return orClosed(c).vectors }
 // Control runs f on the raw context, and holds off Close meanwhile.
 func (c *Context) Control(f func(*verbs.Context) error) error {
 	c = orClosed(c)
-	return lend(&c.res, c.raw, f)
+	return control(&c.res, c.raw, f)
 }
 
 // Close closes the device (ibv_close_device), once all that was made from it is
@@ -139,8 +139,8 @@ func (c *Context) unlessLost(err error) error {
 	return nil
 }
 
-// owns refuses an object that was made on another Context than c, which is owner.
-// A nil or zero object has none, and is refused as closed when it is used.
+// owns returns an error if owner, the Context that an object was made on, is not c.
+// A nil or zero object has no owner, and is refused as closed when it is used.
 func (c *Context) owns(op, what string, owner *Context) error {
 	if owner != nil && c != nil && owner != c {
 		return invalid(op, "%s was made on another Context, of device %s; make it on this one", what, owner.Name())
@@ -148,7 +148,7 @@ func (c *Context) owns(op, what string, owner *Context) error {
 	return nil
 }
 
-// registry finds our object from libibverbs'.
+// registry maps libibverbs' objects to this package's.
 type registry[Raw, Object any] struct{ objects sync.Map }
 
 func (r *registry[Raw, Object]) add(raw *Raw, object *Object) { r.objects.Store(raw, object) }

@@ -112,7 +112,7 @@ func (c *CompCounter) update(op string, counts CompCounts, completed, failures f
 // Control runs f on the raw counter, and holds off Close meanwhile.
 func (c *CompCounter) Control(f func(*verbs.CompCntr) error) error {
 	c = orClosed(c)
-	return lend(&c.res, c.raw, f)
+	return control(&c.res, c.raw, f)
 }
 
 // Close frees the counter (ibv_destroy_comp_cntr), once its QPs are closed.

@@ -19,7 +19,8 @@ type CQ struct {
 	mu       sync.Mutex
 	pollable bool // open, and in memory that the host can read
 	alive    bool
-	// backlog holds completions that were read on another's behalf. Poll serves it first.
+	// backlog holds completions that Wait, or a QP's close or reset, took from the ring. Poll
+	// returns them first.
 	backlog []WC
 	queue   hand.CQ
 
@@ -28,7 +29,8 @@ type CQ struct {
 	ctx    *Context
 	config CQExConfig   // as granted
 	own    *CompChannel // the CQ's own channel, if the device sends notifications
-	// beforeSleep is armAndPoll, bound once, if Wait can sleep on own.
+	// beforeSleep is nil unless Wait can sleep on the own channel. It is then armAndPoll, kept
+	// here because making a method value allocates.
 	beforeSleep func() (bool, error)
 	pinner      runtime.Pinner
 	// stale is set, under Context.numbering, when a closed QP's completions may be
@@ -182,8 +184,8 @@ func (cq *CQ) open(verb cqVerb) error {
 	return nil
 }
 
-// createOnChannel uses the program's channel, or else one of the CQ's own. Only a
-// refusal tells that a device sends no notifications.
+// createOnChannel makes the raw CQ on the program's channel, or else on one of its own. No
+// capability says whether a device sends notifications, so it tries a channel, and then none.
 func (cq *CQ) createOnChannel(verb cqVerb, desc *work.CQ) error {
 	if ch := cq.config.Channel; ch != nil {
 		err := verb(cq, ch.raw, desc)
@@ -268,7 +270,7 @@ func (cq *CQ) Config() CQExConfig {
 // Control runs f on the raw CQ, and holds off Close meanwhile.
 func (cq *CQ) Control(f func(*verbs.CQ) error) error {
 	cq = orClosed(cq)
-	return lend(&cq.res, cq.raw, f)
+	return control(&cq.res, cq.raw, f)
 }
 
 // Close frees the CQ (ibv_destroy_cq), once its QPs are closed, and wakes its waiters.
@@ -277,7 +279,7 @@ func (cq *CQ) Close() error {
 	return cq.res.close(cq.destroy)
 }
 
-// destroy also undoes a part of open, and takes up where an earlier call failed.
+// destroy frees the CQ. It also works after open failed midway, and after its own failure.
 func (cq *CQ) destroy() error {
 	cq.mu.Lock()
 	cq.alive, cq.pollable, cq.backlog = false, false, nil

@@ -7,7 +7,7 @@
 //
 // These rules hold for every type:
 //
-//   - A zero field in a config means the default, and defaults follow the device.
+//   - A zero field in a config means the default, and defaults depend on the device.
 //   - Every method is safe for concurrent use, Close included. A second Close
 //     returns nil. Use after Close gives [ErrClosed], and a nil argument or an
 //     object of another device gives an error too.
@@ -22,10 +22,10 @@
 //     Other refusals match their [syscall.Errno].
 //   - Integers are in host order, and structs may gain fields.
 //
-// The Control methods lend the raw object of package verbs, for a call that this
+// The Control methods pass the raw object of package verbs to a function, for a call that this
 // package lacks. Close waits for the function to return, so the function must not
 // close the object. It must not keep the object either, nor post, poll or change a
-// QP's state: this package counts on being alone in that.
+// QP's state: only this package may do those.
 //
 // On systems other than Linux on amd64 and arm64, and without cgo, the package
 // compiles and [Open] returns [errors.ErrUnsupported].

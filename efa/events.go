@@ -17,7 +17,7 @@ import (
 type eventFile struct {
 	file *os.File
 	conn syscall.RawConn
-	// A file has one deadline, so waiting admits one waiter at a time.
+	// waiting is a semaphore that admits one waiter at a time, since a file has one deadline.
 	waiting chan struct{}
 	closed  chan struct{}
 	once    sync.Once
@@ -63,7 +63,7 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 		defer context.AfterFunc(ctx, e.wake)()
 	}
 
-	// The deadline of an earlier waiter may fire late, which costs only another try.
+	// The context of an earlier waiter may still call wake, which costs only another try.
 	for {
 		if e.file.SetReadDeadline(time.Time{}) != nil {
 			return errWoken
@@ -81,7 +81,7 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 	}
 }
 
-// wake makes the waiter look at its context, and try again.
+// wake makes the waiter check its context and call try again.
 func (e *eventFile) wake() { _ = e.file.SetReadDeadline(time.Unix(1, 0)) } // it fails only after close
 
 // close wakes the waiters, and returns once no try is running.
@@ -92,7 +92,7 @@ func (e *eventFile) close() {
 	})
 }
 
-// await is eventFile.wait for a method of r. The context's error is returned bare.
+// await is eventFile.wait for a method of r. The context's error is returned unwrapped.
 func (r *resource) await(ctx context.Context, op string, e *eventFile, try func() (bool, error)) error {
 	if ctx == nil {
 		return invalid(op, causeNilContext)

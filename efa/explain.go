@@ -111,7 +111,7 @@ var completionCauses = map[uint32]string{
 	work.VendorFeatureMismatch: "the two QPs disagree on a feature; set UnsolicitedWriteRecv on both or on neither",
 }
 
-// A target that has no RDMA write refuses the flag too, so setting it is not always the answer.
+// A target that has no RDMA write refuses AccessRemoteWrite, so the advice covers that case too.
 const causeBadRKeyOfWrite = "the remote range is not inside an open region of the target QP's PD, or that region does not " +
 	"allow writes; get a fresh Remote from the target, registered with AccessRemoteWrite if its device has RDMA write " +
 	"(a p4d's has none: have that side read, or send to it)"

@@ -40,7 +40,7 @@ func (f *feature) inLibrary() bool {
 //
 // A library of unknown release passes, so that it is not refused what it has. That is safe
 // only if an older library answers the call with an error. Where it would hang or crash, the
-// caller also tests the thing itself (see CQ.open), or asks inLibrary.
+// caller also probes for the feature (see CQ.open), or asks inLibrary.
 func (c *Context) require(op string, f *feature) error {
 	if c.efa.Caps&f.caps != 0 {
 		return nil

@@ -240,7 +240,7 @@ func (mr *MR) Query() (MRAttr, error) {
 // Control runs f on the raw MR, and holds off Close meanwhile.
 func (mr *MR) Control(f func(*verbs.MR) error) error {
 	mr = orClosed(mr)
-	return lend(&mr.res, mr.raw, f)
+	return control(&mr.res, mr.raw, f)
 }
 
 // Close deregisters the region (ibv_dereg_mr) and releases its memory. Requests

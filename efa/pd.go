@@ -29,7 +29,7 @@ func (pd *PD) Context() *Context { return orClosed(pd).ctx }
 // Control runs f on the raw PD, and holds off Close meanwhile.
 func (pd *PD) Control(f func(*verbs.PD) error) error {
 	pd = orClosed(pd)
-	return lend(&pd.res, pd.raw, f)
+	return control(&pd.res, pd.raw, f)
 }
 
 // Close frees the domain (ibv_dealloc_pd), once its MRs, AHs and QPs are closed.

@@ -122,7 +122,8 @@ func platforms(t testing.TB) []platform {
 	return emulatedPlatforms
 }
 
-// sized chooses the size of a long test. The flag -short is for a machine under software emulation.
+// sized chooses the size of a long test. The flag -short is for the race detector, and for a
+// machine under software emulation.
 func sized[T any](full, short T) T {
 	if testing.Short() {
 		return short

@@ -51,7 +51,7 @@ func (cq *CQ) pollBacklog(dst []WC) (int, error) {
 	}
 	cq.backlog = cq.backlog[:0]
 	if n < len(dst) {
-		// An error here would hide the n, and costs no completion of a live QP.
+		// An error is dropped, so that the caller sees the n completions. It can only be about a closed QP.
 		more, _ := cq.queue.Poll(completions(dst[n:]))
 		n += more
 	}
@@ -69,7 +69,7 @@ func (cq *CQ) checkPollable(op string) error {
 }
 
 // readAhead moves up to limit completions from the ring to the backlog, and returns how
-// many of a dead QP it dropped on the way. The caller holds cq.mu.
+// many completions of closed QPs it dropped. The caller holds cq.mu.
 func (cq *CQ) readAhead(limit int) (dropped uint32) {
 	var one [1]WC
 	for i := 0; i < limit && cq.pollable; i++ {
@@ -85,7 +85,7 @@ func (cq *CQ) readAhead(limit int) (dropped uint32) {
 	return dropped
 }
 
-// refresh tells the poster of queue what has completed, and returns its room. The
+// refresh updates queue's room with the completions that have been read, and returns it. The
 // caller holds the QP's lock.
 func (cq *CQ) refresh(queue *work.Queue) int {
 	cq.mu.Lock()

@@ -27,7 +27,7 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 	}
 	qp.mu.Lock()
 	if !qp.canSend || !fits(len(wrs), &qp.queues.Sends) {
-		if err := qp.admit(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
+		if err := qp.checkRoom(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
 			qp.mu.Unlock()
 			return err
 		}
@@ -41,7 +41,8 @@ func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 	return err
 }
 
-// postVaried posts a batch that begins on a new route, or else is not uniform.
+// postVaried posts a batch that uniform refused. If only its route was new, it is still posted
+// from the caller's slice. Any other batch is encoded into qp.sendBatch first.
 func (qp *QP) postVaried(wrs []SendWR) error {
 	p, first := &qp.rules, &wrs[0]
 	if first.list.count == 1 && !p.last.matches(first.Op, &first.Dest, first.Flags, first.Hints) &&
@@ -51,7 +52,7 @@ func (qp *QP) postVaried(wrs []SendWR) error {
 	if len(wrs) > len(qp.sendBatch) {
 		qp.sendBatch = make([]work.Send, qp.queues.Sends.Depth)
 	}
-	if i, f := p.flattenSends(qp.sendBatch, wrs); f != noFault {
+	if i, f := p.encodeSends(qp.sendBatch, wrs); f != noFault {
 		return &PostError{Index: i, Err: qp.sendError(f, &wrs[i])}
 	}
 	return postFailed(opPostSend, qp.queues.PostRecords(qp.sendBatch[:len(wrs)]))
@@ -67,12 +68,12 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 	}
 	qp.mu.Lock()
 	if !qp.canRecv || !fits(len(wrs), &qp.queues.Recvs) {
-		if err := qp.admit(opPostRecv, qp.canRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
+		if err := qp.checkRoom(opPostRecv, qp.canRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
 			qp.mu.Unlock()
 			return err
 		}
 	}
-	if i, f := qp.rules.flattenRecvs(qp.recvBatch, wrs); f != noFault {
+	if i, f := qp.rules.encodeRecvs(qp.recvBatch, wrs); f != noFault {
 		err = &PostError{Index: i, Err: qp.recvError(f, &wrs[i])}
 	} else {
 		err = postFailed(opPostRecv, qp.queues.PostRecvs(qp.recvBatch[:len(wrs)]))
@@ -109,9 +110,9 @@ func (qp *QP) room(queue *work.Queue, cq *CQ) int {
 	return cq.refresh(queue)
 }
 
-// admit says why a queue does not take n more requests, once it has learnt what cq has
-// completed.
-func (qp *QP) admit(op string, ready bool, queue *work.Queue, cq *CQ, n int) error {
+// checkRoom is the slow path of a post. It updates the queue's room from cq, and returns an
+// error if the queue is not ready or cannot take n more requests.
+func (qp *QP) checkRoom(op string, ready bool, queue *work.Queue, cq *CQ, n int) error {
 	switch {
 	case !ready:
 		return qp.stateError(op)

@@ -34,8 +34,8 @@ type QP struct {
 	granted QPCap
 }
 
-// firstSendRecords is the longest varied batch that a new QP has records for. A deep queue
-// seldom gets one as long as itself.
+// firstSendRecords bounds the length of a new QP's sendBatch. postVaried grows it to the queue's
+// depth if a longer batch comes, which is rare.
 const firstSendRecords = 256
 
 // CreateQP makes a queue pair, in state RESET (efadv_create_qp_ex for SRD,
@@ -166,8 +166,8 @@ func (qp *QP) cqs() []*CQ {
 	return []*CQ{qp.sendCQ, qp.recvCQ}
 }
 
-// forgetRoute returns once every post that began before it has ended, and has the next
-// one look at its AH afresh.
+// forgetRoute waits for any post in progress, and clears the cached route, so that the next
+// post checks that its AH is open.
 func (qp *QP) forgetRoute() {
 	qp.mu.Lock()
 	defer qp.mu.Unlock()
@@ -199,7 +199,7 @@ func (qp *QP) Cap() QPCap { return orClosed(qp).granted }
 // Control runs f on the raw QP, and holds off Close meanwhile.
 func (qp *QP) Control(f func(*verbs.QP) error) error {
 	qp = orClosed(qp)
-	return lend(&qp.res, qp.raw, f)
+	return control(&qp.res, qp.raw, f)
 }
 
 // DataOrder says in what order the bytes of one request land in memory.

@@ -20,7 +20,7 @@ const (
 	closeTimeout = 20 * time.Millisecond
 	resetTimeout = time.Second
 
-	// maxSubCQs is more rings than part 0xefa0 spreads a CQ over.
+	// maxSubCQs is an upper bound on the rings that part 0xefa0 spreads a CQ over.
 	maxSubCQs = 8
 
 	causeStaleCQ = "the CQ may hold completions of a closed QP, which this rdma-core cannot pass over safely; " +
@@ -126,8 +126,8 @@ func (cq *CQ) discard(qpn uint32) {
 	cq.backlog = slices.DeleteFunc(cq.backlog, func(wc WC) bool { return wc.QPN == qpn })
 }
 
-// destroy frees the raw QP, which has left requests that the device may flush only
-// now. Their completions are drained before anyone else polls, or gets its number.
+// destroy frees the raw QP. left counts its outstanding requests, which the device may flush
+// only now. Their completions are drained before anyone else polls, or gets the QP's number.
 func (qp *QP) destroy(left uint32) error {
 	qp.ctx.numbering.Lock()
 	defer qp.ctx.numbering.Unlock()
@@ -166,7 +166,7 @@ func (qp *QP) destroy(left uint32) error {
 
 // occupySubCQs puts idle QPs on qp's CQs. Before release 59, libefa does not look at a
 // ring that no QP reports to, so a closed QP's completions would stay there until the next
-// QP. It reports whether the device had QPs enough.
+// QP. It reports whether it could make as many as that takes.
 func (qp *QP) occupySubCQs() (ok bool, closeIdle func()) {
 	wanted := 1
 	if qp.ctx.attr.VendorPartID == firstPart {

@@ -83,7 +83,7 @@ func (c *Context) resolveQPConfig(cfg *QPConfig) error {
 	return within(op, bound{"MaxSendWR", cfg.MaxSendWR, 1, maxSend}, bound{"MaxRecvWR", cfg.MaxRecvWR, 1, maxRecv})
 }
 
-// resolveRequestSize does that for the fields on which the greatest depths depend.
+// resolveRequestSize is the part of resolveQPConfig for the fields that limit the depths.
 func (c *Context) resolveRequestSize(op string, cfg *QPConfig) error {
 	cfg.MaxSendSGE, cfg.MaxRecvSGE = cmp.Or(cfg.MaxSendSGE, 1), cmp.Or(cfg.MaxRecvSGE, 1)
 	maxInline := min(max(c.efa.InlineBufSize, c.efa.InlineBufSizeEx), work.MaxInline)

@@ -185,7 +185,7 @@ func (qp *QP) modify(attr QPAttr, mask QPAttrMask) error {
 	}, mask)
 }
 
-// checkAttr refuses what would be cut short on its way to the device.
+// checkAttr refuses values that the device lacks, or that C's narrower fields would truncate.
 func (qp *QP) checkAttr(attr QPAttr, mask QPAttrMask) error {
 	const op, maxPSN = opModifyQP, 1<<24 - 1
 	switch {

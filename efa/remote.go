@@ -19,7 +19,7 @@ func (r Remote) Slice(offset, length int) (Remote, error) {
 	return r.slice(offset, length, sliceError)
 }
 
-// slice takes refuse for the reason that MR.sge does.
+// slice takes refuse as a parameter to keep Slice inlinable, as MR.sge does.
 func (r Remote) slice(offset, length int, refuse func(int, int, uint64) error) (_ Remote, err error) {
 	if offset|length >= 0 && uint64(offset)+uint64(length) <= r.Len {
 		return Remote{r.Addr + uint64(offset), uint64(length), r.RKey}, nil

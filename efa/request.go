@@ -14,8 +14,8 @@ type SGE struct {
 	Length, LKey uint32
 }
 
-// badLength marks the SGE that MR.All returns when it has none to give. Every post
-// refuses it.
+// badLength is the Length of the SGE that MR.All returns for a region that is closed or too
+// long. Every post refuses it.
 const badLength = math.MaxUint32
 
 // Dest is the QP that a request goes to.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// resource is the lifetime of one object: who may use it, whom it depends on, and
+// resource is the lifetime of one object: who may use it, what it depends on, and
 // when it may be destroyed. The zero value is closed.
 type resource struct {
 	_ [0]sync.Mutex // so that go vet flags a copy
@@ -26,16 +26,16 @@ type lifeState uint8
 
 const (
 	closed  lifeState = iota
-	opening           // holds its parents while its verb runs
+	opening           // its parents cannot close while the verb that creates it runs
 	open
 	closing
-	stuck // unusable, but its destruction failed and may be tried again
+	closeFailed // unusable, but its destruction failed and may be tried again
 )
 
-// lives guards every resource. It is never held across a call into C.
+// lifetimeMu guards every resource. It is never held across a call into C.
 var (
-	lives        sync.Mutex
-	livesChanged = sync.NewCond(&lives)
+	lifetimeMu      sync.Mutex
+	lifetimeChanged = sync.NewCond(&lifetimeMu)
 )
 
 // process is the parent of every Context. Through it each open object stays
@@ -45,20 +45,20 @@ var process = resource{state: open}
 // create runs build, and on success opens r as a child of parents. None of them
 // can close in the meantime.
 func (r *resource) create(op, kind string, parents []*resource, build func() error) error {
-	lives.Lock()
+	lifetimeMu.Lock()
 	err := r.link(op, parents...)
 	if err == nil {
 		r.self, r.kind, r.state = r, kind, opening
 	}
-	lives.Unlock()
+	lifetimeMu.Unlock()
 	if err != nil {
 		return err
 	}
 
 	err = build()
 
-	lives.Lock()
-	defer lives.Unlock()
+	lifetimeMu.Lock()
+	defer lifetimeMu.Unlock()
 	r.state = open
 	if err != nil {
 		r.end()
@@ -68,19 +68,19 @@ func (r *resource) create(op, kind string, parents []*resource, build func() err
 
 // dependOn makes the open r a child of parent too, if attach succeeds.
 func (r *resource) dependOn(op string, parent *resource, attach func() error) error {
-	lives.Lock()
+	lifetimeMu.Lock()
 	var err error
 	added := !slices.Contains(r.parents, parent)
 	if added {
 		err = r.link(op, parent)
 	}
-	lives.Unlock()
+	lifetimeMu.Unlock()
 	if err != nil {
 		return err
 	}
 	if err = attach(); err != nil && added {
-		lives.Lock()
-		defer lives.Unlock()
+		lifetimeMu.Lock()
+		defer lifetimeMu.Unlock()
 		delete(parent.children, r)
 		r.parents = slices.DeleteFunc(r.parents, func(p *resource) bool { return p == parent })
 	}
@@ -112,19 +112,19 @@ func (r *resource) end() {
 
 // use runs f while holding off Close.
 func (r *resource) use(op string, f func() error) error {
-	lives.Lock()
+	lifetimeMu.Lock()
 	if r.state != open || r.isCopy() {
-		defer lives.Unlock()
+		defer lifetimeMu.Unlock()
 		return r.closedError(op)
 	}
 	r.users++
-	lives.Unlock()
+	lifetimeMu.Unlock()
 
 	defer func() {
-		lives.Lock()
-		defer lives.Unlock()
+		lifetimeMu.Lock()
+		defer lifetimeMu.Unlock()
 		if r.users--; r.users == 0 {
-			livesChanged.Broadcast()
+			lifetimeChanged.Broadcast()
 		}
 	}()
 	return f()
@@ -139,8 +139,8 @@ func query[T any](r *resource, op string, f func() (T, error)) (result T, err er
 	return result, failed(op, err)
 }
 
-// lend is the body of every Control method.
-func lend[T any](r *resource, raw *T, f func(*T) error) error {
+// control is the body of every Control method.
+func control[T any](r *resource, raw *T, f func(*T) error) error {
 	if f == nil {
 		return invalid("control", "the function is nil")
 	}
@@ -153,10 +153,10 @@ func (r *resource) close(destroy func() error) error {
 	if r.isCopy() {
 		return r.closedError("close " + r.kind)
 	}
-	lives.Lock()
-	defer lives.Unlock()
+	lifetimeMu.Lock()
+	defer lifetimeMu.Unlock()
 	for r.state == closing {
-		livesChanged.Wait()
+		lifetimeChanged.Wait()
 	}
 	if r.state == closed {
 		return nil
@@ -167,18 +167,18 @@ func (r *resource) close(destroy func() error) error {
 	}
 	r.state = closing
 	for r.users > 0 {
-		livesChanged.Wait()
+		lifetimeChanged.Wait()
 	}
 
-	lives.Unlock()
+	lifetimeMu.Unlock()
 	err := destroy()
-	lives.Lock()
+	lifetimeMu.Lock()
 
-	r.state = stuck
+	r.state = closeFailed
 	if err == nil {
 		r.end()
 	}
-	livesChanged.Broadcast()
+	lifetimeChanged.Broadcast()
 	return failed(op, err)
 }
 

@@ -38,10 +38,10 @@ func (qp *QP) postSegments(op Op, firstID uint64, dest *Dest, remote *Remote, mr
 	return err
 }
 
-// checkSegments also makes their route the last one.
+// checkSegments checks a batch of segments, and stores its route in qp.rules.last.
 func (qp *QP) checkSegments(op Op, dest *Dest, remote *Remote, mr *MR, segments []Segment) error {
 	if !qp.canSend || !fits(len(segments), &qp.queues.Sends) {
-		if err := qp.admit(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(segments)); err != nil {
+		if err := qp.checkRoom(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(segments)); err != nil {
 			return err
 		}
 	}

@@ -37,7 +37,7 @@ func awaitSleepers(t *testing.T, count int) {
 	}
 }
 
-// startSleepers runs wait in count goroutines, and returns once all sleep. Their errors follow.
+// startSleepers runs wait in count goroutines, and returns once all sleep. The channel gets their errors.
 func startSleepers(t *testing.T, count int, wait func() error) <-chan error {
 	results := make(chan error, count)
 	for range count {
@@ -145,14 +145,14 @@ func TestWaitWakesWhileAnotherQPOfItsCQCloses(t *testing.T) {
 func TestWaitAllocatesNothingWithNoDeadline(t *testing.T) {
 	eachSleep(t, func(t *testing.T, r rig) {
 		a, b, toB := r.pair(efatest.Config{})
-		const rounds = 5
+		const rounds = 20 // AllocsPerRun rounds down, which hides the few allocations of a new thread
 		require.NoError(t, b.QP.PostRecv(recvsInto(b.MR.All(), 0, rounds+1)...))
 		asked, wcs := make(chan struct{}), make([]efa.WC, 1)
 		defer close(asked)
 		var err error
 		go func() {
 			for range asked {
-				time.Sleep(2 * time.Millisecond) // past the spin
+				time.Sleep(200 * time.Microsecond) // past the spin
 				if a.QP.PostSend(efa.Send(0, toB)) != nil {
 					_ = errors.Join(b.QP.Close(), b.CQ.Close()) // which fails the wait
 				}

@@ -15,15 +15,15 @@ import (
 	"github.com/efa-go/verbs/efasim"
 )
 
-// byDefault is like elsewhere, on a fabric that the environment has not changed.
-func byDefault(t *testing.T) bool {
+// ranWithDefaults is like ranInChild, on a fabric that the environment has not changed.
+func ranWithDefaults(t *testing.T) bool {
 	t.Setenv("EFASIM_FLUSH", "")
 	t.Setenv("EFASIM_QPN", "")
-	return elsewhere(t, efasim.Config{})
+	return ranInChild(t, efasim.Config{})
 }
 
 func TestErrFlushesRequestsAndReceives(t *testing.T) {
-	if byDefault(t) {
+	if ranWithDefaults(t) {
 		return
 	}
 	a, _, toB := pair(t)
@@ -41,7 +41,7 @@ func TestErrFlushesRequestsAndReceives(t *testing.T) {
 }
 
 func TestDestroyCancelsInSilence(t *testing.T) {
-	if byDefault(t) {
+	if ranWithDefaults(t) {
 		return
 	}
 	f := paused(t)
@@ -57,16 +57,16 @@ func TestDestroyCancelsInSilence(t *testing.T) {
 
 func TestFlushAtDestroy(t *testing.T) {
 	needs(t, releaseRings)
-	if elsewhere(t, efasim.Config{FlushAtDestroy: true}) {
+	if ranInChild(t, efasim.Config{FlushAtDestroy: true}) {
 		return
 	}
 	a, b, toB := pair(t)
 	a.recv(1, a.sge(0, 8))
 	a.post(send(2, toB))
-	settle()
+	drain()
 	require.NoError(t, a.move(verbs.QPStateErr, 0))
 	b.recv(3, b.sge(0, 8))
-	settle()
+	drain()
 	assert.Empty(t, a.poll())
 	assert.Empty(t, b.poll(), "a QP in ERR sends nothing")
 
@@ -116,7 +116,7 @@ func TestDeregisteringFailsAWaitingSend(t *testing.T) {
 	a, _, toB := pair(t)
 	mr := must(a.tryRegister(a.mem, 0))
 	a.post(send(1, toB, region{MR: mr}.sge(0, 8)))
-	settle()
+	drain()
 	require.NoError(t, verbs.DeregMR(mr))
 	a.ends(1, efasim.BadLKey)
 }
@@ -174,7 +174,7 @@ func TestAWaitingSendLearnsOfItsPeersFate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, b, toB := pair(t)
 			a.post(send(1, toB))
-			settle()
+			drain()
 			require.NoError(t, c.end(b))
 			a.ends(1, c.want)
 			a.post(send(2, toB))

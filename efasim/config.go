@@ -45,8 +45,9 @@ type Config struct {
 	// EFASIM_FLUSH=destroy in the environment sets it too.
 	FlushAtDestroy bool
 
-	// NewQPNumbers gives a QP that takes the slot of a destroyed one another number,
-	// which differs above the bits that MaxQP needs. By default it gets the same.
+	// NewQPNumbers stops a new QP from getting the number of the destroyed QP that it
+	// replaces: only the low bits, which count up to MaxQP, are reused. By default the
+	// whole number is.
 	// A real card may do either. EFASIM_QPN=new in the environment sets it too.
 	NewQPNumbers bool
 

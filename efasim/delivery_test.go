@@ -85,7 +85,7 @@ func TestWriteWithImmediateTakesAReceive(t *testing.T) {
 	a, b, toB := pair(t)
 	src, dst, inbox := a.register(600000, 0), b.register(600000, b.access()), bytes.Clone(b.mem)
 	a.post(write(1, toB, dst.at(0), src.sge(0, 600000)).withImm(9))
-	settle()
+	drain()
 	assert.Empty(t, a.poll())
 	b.recv(2, b.sge(0, 8))
 
@@ -136,7 +136,7 @@ func TestASendWaitsForAReceive(t *testing.T) {
 	a, b, toB := pair(t)
 	a.post(send(1, toB, a.sge(0, 64)), read(2, toB, b.at(100), a.sge(100, 8)))
 	a.ok(2) // is not held up
-	settle()
+	drain()
 	assert.Empty(t, a.poll())
 	b.recv(3, b.sge(0, 64))
 	a.ok(1)
@@ -202,12 +202,12 @@ func TestTheSeedDecidesTheOrder(t *testing.T) {
 }
 
 func TestInOrderHoldsBehindAWaitingSend(t *testing.T) {
-	if elsewhere(t, efasim.Config{InOrder: true}) {
+	if ranInChild(t, efasim.Config{InOrder: true}) {
 		return
 	}
 	a, b, toB := pair(t)
 	a.post(send(1, toB), read(2, toB, b.at(0), a.sge(0, 8)), send(3, toB))
-	settle()
+	drain()
 	assert.Empty(t, a.poll())
 	b.recv(0, b.sge(0, 8))
 	a.ok(1)
@@ -288,7 +288,7 @@ func TestAQPWorksAfterAReset(t *testing.T) {
 	b.recv(1, b.sge(0, 8)) // is dropped
 	for _, n := range []*node{a, b} {
 		require.NoError(t, n.move(verbs.QPStateReset, 0))
-		n.climb(verbs.QPStateRTS, -1)
+		n.moveTo(verbs.QPStateRTS, -1)
 	}
 	for range a.granted.MaxSendWR + 3 {
 		works(a, b, toB)

@@ -16,7 +16,7 @@ import (
 // Fabric is a set of emulated devices, served by a process of its own. That
 // process ends, and leaves nothing behind, on Close or when the process that
 // started it ends. All methods are safe for concurrent use. On a nil or zero
-// Fabric they do nothing, and those that can return an error do, but for Close.
+// Fabric they do nothing, and all that have an error result return one, except Close.
 type Fabric struct {
 	_       [0]sync.Mutex // so that go vet flags a copy
 	dir     string
@@ -30,7 +30,7 @@ type controller interface {
 	Close() error
 }
 
-// process is this process's place in a fabric.
+// process records which fabric this process has joined.
 var process struct {
 	sync.Mutex
 	started *Fabric
@@ -106,7 +106,7 @@ func launch(cfg Config, dir string, announceSeed bool) (*Fabric, error) {
 		return nil, fmt.Errorf("efasim: %w", err)
 	}
 	if resolved.Dir = dir; announceSeed {
-		resolved.LastWords = seedAdvice(resolved.Seed)
+		resolved.CrashMessage = seedAdvice(resolved.Seed)
 	}
 	c, err := spawn(resolved, cfg.Trace)
 	if err != nil {

@@ -67,9 +67,10 @@ func (f *Fabric) CutLink(device string) error {
 	return f.inject(spec.Request{Op: spec.OpCut, Device: device, QP: AnyQP})
 }
 
-// SilenceLink is like CutLink, but as on a real network nothing comes back at first:
-// an SRD request fails only timeout after it was posted, or after this call if that is
-// later. The timeout stands for the card's own, and may be up to a year.
+// SilenceLink cuts a device off until HealLink, as CutLink does, but requests wait before
+// they fail, as on a real network. An SRD request fails once timeout has passed since both
+// its post and this call. The timeout stands for the card's own. It must be positive, and
+// a year at most.
 func (f *Fabric) SilenceLink(device string, timeout time.Duration) error {
 	if timeout <= 0 || timeout > year {
 		return fmt.Errorf("efasim: a time-out of %v: it must be over 0, and a year at most", timeout)
@@ -92,25 +93,25 @@ func (f *Fabric) Delay(device string, d time.Duration) error {
 	return f.inject(spec.Request{Op: spec.OpDelay, Device: device, QP: AnyQP, Delay: d})
 }
 
-// KeepLateWrites keeps in the network, until LandLateWrites, each RDMA write to a
-// device that its sender gives up on: by a cut link or a time-out, a flush, or the end
-// of its QP. Hold the writes with Delay or SilenceLink, so that there is time to give up.
-// It keeps 1 GiB at most.
+// KeepLateWrites models an RDMA write that reaches memory after its sender has given up on
+// it. Until LandLateWrites, the fabric keeps a copy of each write to the device that ends in
+// a cut link, a time-out, a flush or the destruction of its QP, up to 1 GiB in all. Use Delay
+// or SilenceLink to keep the writes in flight for long enough.
 func (f *Fabric) KeepLateWrites(device string) error {
 	return f.inject(spec.Request{Op: spec.OpKeepLate, Device: device, QP: AnyQP})
 }
 
-// LandLateWrites delivers the writes that KeepLateWrites kept, with the bytes that they
-// had then, and keeps no more. It returns how many landed: one whose target QP or region
-// is gone does not. Nobody gets a completion.
+// LandLateWrites writes the copies that KeepLateWrites made to the device's memory, and
+// stops making copies. It returns how many it wrote, which leaves out those whose target QP
+// or region is gone. Neither side gets a completion.
 func (f *Fabric) LandLateWrites(device string) (int, error) {
 	reply, err := f.call(spec.Request{Op: spec.OpLandLate, Device: device, QP: AnyQP})
 	return int(reply.Value), err
 }
 
-// LimitBandwidth holds a device to so many bytes of payload a second, in each direction,
-// for requests posted from now on. Zero lifts the limit, for those that wait too. A limit
-// near the emulator's own speed is not met.
+// LimitBandwidth limits the payload that a device sends, and that it receives, to
+// bytesPerSecond each. It applies to requests posted from now on. Zero lifts the limit, also
+// for requests that are waiting. Under a limit near the emulator's own speed, the rate is lower.
 func (f *Fabric) LimitBandwidth(device string, bytesPerSecond int) error {
 	if bytesPerSecond < 0 {
 		return fmt.Errorf("efasim: a bandwidth of %d: give bytes a second, or 0 for no limit", bytesPerSecond)
@@ -118,8 +119,9 @@ func (f *Fabric) LimitBandwidth(device string, bytesPerSecond int) error {
 	return f.inject(spec.Request{Op: spec.OpLimit, Device: device, QP: AnyQP, Value: bytesPerSecond})
 }
 
-// Retransmit makes a device send one SRD packet in so many twice, or none with 0. Only its
-// hardware counters show that: retrans_pkts, retrans_bytes and retrans_timeout_events.
+// Retransmit makes a device count one of every oneIn SRD packets that it sends as
+// retransmitted, or none if oneIn is 0. Only its hardware counters retrans_pkts,
+// retrans_bytes and retrans_timeout_events change. Delivery does not.
 func (f *Fabric) Retransmit(device string, oneIn int) error {
 	if oneIn < 0 {
 		return fmt.Errorf("efasim: cannot retransmit one packet in %d: give 1 or more, or 0 for none", oneIn)

@@ -71,7 +71,7 @@ func TestOneEventForEachArm(t *testing.T) {
 	a := h.newNode(on(h.newCQ(64, channel)))
 	complete := func() {
 		a.post(read(1, a.resolve(a), a.at(0), a.sge(8, 8)))
-		settle()
+		drain()
 	}
 	complete()
 	assert.False(t, readable(channel.FD, 0), "not armed")
@@ -79,7 +79,7 @@ func TestOneEventForEachArm(t *testing.T) {
 		require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
 		assert.Equal(t, a.cq, nextEvent(t, channel), "armed with a completion unread")
 		require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
-		settle()
+		drain()
 		require.False(t, readable(channel.FD, 0), "that completion has been announced")
 		complete()
 		assert.Equal(t, a.cq, nextEvent(t, channel), "armed before a completion")
@@ -88,7 +88,7 @@ func TestOneEventForEachArm(t *testing.T) {
 	}
 	a.poll()
 	require.NoError(t, verbs.ReqNotifyCQ(a.cq, 0))
-	settle()
+	drain()
 	assert.False(t, readable(channel.FD, 0), "nothing unread")
 	complete()
 	assert.Equal(t, a.cq, nextEvent(t, channel))
@@ -321,8 +321,8 @@ func TestCounters(t *testing.T) {
 	require.NoError(t, attach(b, in, verbs.QPAttachCompCntrOpRecv|verbs.QPAttachCompCntrOpRemoteRDMAWrite))
 	assert.ErrorIs(t, attach(a, out, verbs.QPAttachCompCntrOpSend|verbs.QPAttachCompCntrOpRDMARead), syscall.EBUSY)
 	assert.ErrorIs(t, verbs.DestroyCompCntr(out), syscall.EBUSY)
-	a.climb(verbs.QPStateRTS, -1)
-	b.climb(verbs.QPStateRTS, -1)
+	a.moveTo(verbs.QPStateRTS, -1)
+	b.moveTo(verbs.QPStateRTS, -1)
 	assert.ErrorIs(t, attach(a, out, verbs.QPAttachCompCntrOpRDMARead), syscall.EINVAL)
 
 	require.NoError(t, verbs.SetCompCntr(out, 100))
@@ -331,7 +331,7 @@ func TestCounters(t *testing.T) {
 	b.resolve(a)
 	b.recv(1, b.sge(0, 8))
 	a.post(send(2, toB), write(3, toB, b.at(8), a.sge(0, 8)), write(4, toB, b.at(-1), a.sge(0, 8)), read(5, toB, b.at(64), a.sge(64, 8)))
-	settle()
+	drain()
 	var done, failed uint64
 	require.NoError(t, verbs.ReadCompCntr(out, &done))
 	require.NoError(t, verbs.ReadErrCompCntr(out, &failed))
@@ -366,7 +366,7 @@ func TestGarbageInTheSendRing(t *testing.T) {
 
 func TestGarbageInADoorbellFailsOnlyThatQP(t *testing.T) {
 	needs(t, releaseRings)
-	if byDefault(t) {
+	if ranWithDefaults(t) {
 		return
 	}
 	a, b, toB := pair(t)

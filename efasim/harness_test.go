@@ -97,8 +97,8 @@ func paused(t testing.TB) *efasim.Fabric {
 	return f
 }
 
-// settle lets the device get as far as it can with what is posted.
-func settle() {
+// drain lets the device get as far as it can with what is posted.
+func drain() {
 	if f := efasim.Current(); f != nil {
 		f.Drain()
 	} else {
@@ -131,9 +131,9 @@ func detached(t testing.TB, cfg efasim.Config) (*efasim.Fabric, []string) {
 	return f, must(f.Environ())
 }
 
-// elsewhere runs the calling test in a child on a fabric of its own, and returns
+// ranInChild runs the calling test in a child on a fabric of its own, and returns
 // true; in that child it returns false.
-func elsewhere(t *testing.T, cfg efasim.Config) bool {
+func ranInChild(t *testing.T, cfg efasim.Config) bool {
 	if inChild() {
 		return false
 	}
@@ -328,7 +328,7 @@ func (h *host) newNode(options ...option) *node {
 	n := &node{host: h, cq: c.SendCQ, region: h.register(4*page, h.access())}
 	n.qp = keep(h.t, func(*verbs.QP) error { return n.destroy() })(h.tryQP(c))
 	n.ex, n.granted = must(verbs.QPToQPEx(n.qp)), c.Cap
-	n.climb(c.state, c.rnr)
+	n.moveTo(c.state, c.rnr)
 	return n
 }
 
@@ -350,8 +350,8 @@ func (n *node) move(to verbs.QPState, mask verbs.QPAttrMask, edit ...func(*verbs
 	return verbs.ModifyQP(n.qp, &attr, verbs.QPAttrState|mask)
 }
 
-// climb takes a QP from RESET to any state.
-func (n *node) climb(to verbs.QPState, rnr int) {
+// moveTo takes a QP from RESET to any state.
+func (n *node) moveTo(to verbs.QPState, rnr int) {
 	masks := map[verbs.QPState]verbs.QPAttrMask{verbs.QPStateInit: initMask, verbs.QPStateRTS: verbs.QPAttrSQPSN}
 	if rnr >= 0 {
 		masks[verbs.QPStateRTS] |= verbs.QPAttrRNRRetry

@@ -131,7 +131,7 @@ func TestALimitHoldsWhatAHealedLinkLetsThrough(t *testing.T) {
 }
 
 func TestASlotComesBackUnderTheSameNumber(t *testing.T) {
-	if byDefault(t) {
+	if ranWithDefaults(t) {
 		return
 	}
 	gone := newNode(t, devA)
@@ -141,7 +141,7 @@ func TestASlotComesBackUnderTheSameNumber(t *testing.T) {
 }
 
 func TestASlotComesBackUnderAnotherNumber(t *testing.T) {
-	if elsewhere(t, efasim.Config{NewQPNumbers: true}) {
+	if ranInChild(t, efasim.Config{NewQPNumbers: true}) {
 		return
 	}
 	a, gone, toGone := pair(t)
@@ -164,7 +164,7 @@ func portCounters(device string) map[string]int {
 }
 
 func TestHardwareCountersFollowTheTraffic(t *testing.T) {
-	if elsewhere(t, efasim.Config{}) {
+	if ranInChild(t, efasim.Config{}) {
 		return
 	}
 	f := fabric(t)

@@ -48,8 +48,8 @@ var programs = map[string]func(){
 	},
 }
 
-// alone is an environment with no fabric, and a TMPDIR too long for a socket's name.
-func alone(t *testing.T) (env []string, tmp string) {
+// envWithoutFabric is an environment with no fabric, and a TMPDIR too long for a socket's name.
+func envWithoutFabric(t *testing.T) (env []string, tmp string) {
 	fabric(t)
 	tmp = filepath.Join(t.TempDir(), strings.Repeat("x", 60))
 	require.NoError(t, os.Mkdir(tmp, 0o700))
@@ -171,7 +171,7 @@ func TestMainJudgesTheRun(t *testing.T) {
 	case "change":
 		a, b, toB := pair(t)
 		a.post(send(1, toB, a.sge(0, 8)))
-		settle()
+		drain()
 		a.mem[0]++
 		b.recv(2, b.sge(0, 8))
 		a.ok(1)
@@ -180,7 +180,7 @@ func TestMainJudgesTheRun(t *testing.T) {
 		a := h.newNode(on(h.newCQ(2, nil)))
 		r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))
 		a.post(r, r, r)
-		settle()
+		drain()
 	case "fail":
 		t.Fail()
 	case "panic":
@@ -189,12 +189,12 @@ func TestMainJudgesTheRun(t *testing.T) {
 		assert.Nil(t, efasim.Current())
 		assert.Empty(t, os.Getenv("EFASIM_FABRIC"))
 	default:
-		judge(t)
+		checkEachRole(t)
 	}
 }
 
-func judge(t *testing.T) {
-	env, tmp := alone(t)
+func checkEachRole(t *testing.T) {
+	env, tmp := envWithoutFabric(t)
 	for _, c := range []struct{ role, setting, complaint string }{
 		{"clean", "EFASIM=on", ""},
 		{"hardware", "EFASIM= Off", ""},
@@ -228,7 +228,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		"device told":   func(_ *child, device int) error { return syscall.Kill(device, syscall.SIGTERM) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			env, tmp := alone(t)
+			env, tmp := envWithoutFabric(t)
 			owner := startChild(t, "owner", env)
 			require.Equal(t, "ready", owner.line())
 			folders := must(os.ReadDir(tmp))
@@ -243,7 +243,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 }
 
 func TestTheNextStartCleansUpWhenBothWereKilled(t *testing.T) {
-	env, tmp := alone(t)
+	env, tmp := envWithoutFabric(t)
 	living, doomed := startChild(t, "owner", env), startChild(t, "owner", env)
 	require.Equal(t, "readyready", living.line()+doomed.line())
 	device := deviceOf(t, doomed.Process.Pid)
@@ -263,7 +263,7 @@ func TestAClientIsToldWhenTheDeviceDies(t *testing.T) {
 		a.next()
 	}
 	t.Parallel() // it sits out the grace period
-	env, _ := alone(t)
+	env, _ := envWithoutFabric(t)
 	client := startChild(t, "test", env)
 	require.Equal(t, "ready", client.line())
 	require.NoError(t, syscall.Kill(deviceOf(t, client.Process.Pid), syscall.SIGKILL))
@@ -273,7 +273,7 @@ func TestAClientIsToldWhenTheDeviceDies(t *testing.T) {
 }
 
 func TestStartAgainAfterClose(t *testing.T) {
-	env, tmp := alone(t)
+	env, tmp := envWithoutFabric(t)
 	const round = " true efasim: this process already has a fabric: use Current, or Close it first\n" +
 		"<nil> <nil> true input/output error efasim: the fabric is closed\n"
 	assert.Equal(t, "efa_0"+round+"efa_31"+round, string(must(self(t, "restart", env).Output())))
@@ -283,7 +283,7 @@ func TestStartAgainAfterClose(t *testing.T) {
 
 func TestTrace(t *testing.T) {
 	var trace bytes.Buffer
-	if !elsewhere(t, efasim.Config{Trace: &trace}) {
+	if !ranInChild(t, efasim.Config{Trace: &trace}) {
 		a, b, toB := pair(t)
 		works(a, b, toB)
 		a.post(read(1, toB, b.at(-1), a.sge(0, 8)))

@@ -48,12 +48,12 @@ type Profile struct {
 
 	Place PCIPlace // where sysfs shows it
 
-	// NotEFA makes it an RDMA device of another kind, named rxe_N in place of efa_N.
+	// NotEFA makes the device an RDMA device of another kind, named rxe_N in place of efa_N.
 	// It can be opened and queried, and makes only PDs.
 	NotEFA bool
 
-	// Inaccessible leaves it in sysfs with no device file, as a container sees a card
-	// that it was not given. libibverbs does not list it.
+	// Inaccessible shows the device in sysfs but gives it no device file, like a card
+	// that was not passed into a container. libibverbs does not list it.
 	Inaccessible bool
 }
 

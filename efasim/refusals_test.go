@@ -68,7 +68,7 @@ func TestPageBudgetIsSharedAndReturned(t *testing.T) {
 }
 
 func TestLockedMemoryLimit(t *testing.T) {
-	if elsewhere(t, efasim.Config{LockedMemory: 4 * page}) {
+	if ranInChild(t, efasim.Config{LockedMemory: 4 * page}) {
 		return
 	}
 	a, b, mem := newHost(t, devA), newHost(t, devB), memory(t, 3*page)
@@ -83,7 +83,7 @@ func limitLockedMemory(t *testing.T, bytes uint64) {
 }
 
 func TestRLimitBindsWhenAskedFor(t *testing.T) {
-	if elsewhere(t, efasim.Config{EnforceRLimit: true}) {
+	if ranInChild(t, efasim.Config{EnforceRLimit: true}) {
 		return
 	}
 	h, mem := newHost(t, devA), memory(t, 3*page)
@@ -99,7 +99,7 @@ func TestRLimitBindsWhenAskedFor(t *testing.T) {
 }
 
 func TestAnOrdinaryUser(t *testing.T) {
-	if elsewhere(t, efasim.Config{}) {
+	if ranInChild(t, efasim.Config{}) {
 		return
 	}
 	n := newNode(t, devA, inState(verbs.QPStateReset))
@@ -182,7 +182,7 @@ func TestStateMachine(t *testing.T) {
 		for from, targets := range legal {
 			for to := reset; to <= failed; to++ {
 				require.NoError(t, n.move(reset, 0))
-				n.climb(from, -1)
+				n.moveTo(from, -1)
 				err, state := n.move(to, required[[2]verbs.QPState{from, to}]), n.query().QPState
 				if name := fmt.Sprint(from, " to ", to); slices.Contains(targets, to) {
 					assert.NoError(t, err, name)
@@ -257,7 +257,7 @@ func TestASlotReturnsOnlyWhenPolled(t *testing.T) {
 	a, b, toB := pair(t)
 	r := read(1, toB, b.at(0), a.sge(0, 8))
 	a.post(slices.Repeat([]request{r}, int(a.granted.MaxSendWR))...)
-	settle()
+	drain()
 	assert.ErrorIs(t, a.tryPost(r), syscall.ENOMEM)
 	a.ok(1)
 	assert.NoError(t, a.tryPost(r))

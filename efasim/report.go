@@ -77,13 +77,13 @@ func (f *Fabric) changedSources(pid int) ([]ChangedSource, error) {
 	return changed, err
 }
 
-// Overflow is a CQ that, by its doorbell, was given more completions than it had room for.
-// It then lost some, but see [Fabric.Overflows] for when the doorbell misleads.
+// Overflow is a CQ that had more unread completions than entries, and so lost some.
+// [Fabric.Overflows] says when a report can be false.
 type Overflow struct {
 	Device string
 	CQ     uint32 // the device's number for it
-	PID    int
-	Depth  int
+	PID    int    // of the process that has it
+	Depth  int    // its entries; on a device with sub-CQs, those of each
 }
 
 // String describes the mistake.
@@ -92,13 +92,13 @@ func (o Overflow) String() string {
 		o.CQ, o.Device, o.PID, o.Depth)
 }
 
-// Overflows returns the CQs that have overflowed since the last call, each once in its
-// life; [Main] prints a warning for any that are left. A CQ that is as deep as its queues
+// Overflows returns the CQs that have overflowed since the last call. No CQ is listed
+// twice. [Main] prints a warning for any that are left. A CQ that is as deep as its queues
 // together is never listed, unless it takes unsolicited writes.
 //
-// The device knows what was read only from the CQ's doorbell, and passes over a CQ that has
-// none. libefa does not ring it before release 38, nor after an extended poll that ran the
-// CQ dry. So a smaller CQ that is only read in those ways, and never armed, can be listed
+// The device knows what was read only from the CQ's doorbell, and does not check a CQ that has
+// none. libefa does not ring it before release 38, nor after an extended poll that emptied
+// the CQ. So a smaller CQ that is only read in those ways, and never armed, can be listed
 // though it lost nothing.
 func (f *Fabric) Overflows() ([]Overflow, error) { return f.overflows(0) }
 

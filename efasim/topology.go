@@ -18,8 +18,8 @@ const (
 // PCIPlace is where sysfs shows a PCI function. The zero value is a free place on one flat
 // bus, on NUMA node 0.
 type PCIPlace struct {
-	// Path leads from a root bus through up to 16 bridges to the function, as under
-	// /sys/devices: "pci0000:44/0000:44:00.0/0000:4f:00.0". The bridges appear by themselves.
+	// Path goes from a root bus through up to 16 bridges to the function, as under
+	// /sys/devices: "pci0000:44/0000:44:00.0/0000:4f:00.0". The emulator adds the bridges.
 	Path string
 
 	// NUMANode is -1 for none.
@@ -83,15 +83,16 @@ type hostShape struct {
 	roots       []int // bus numbers
 	cards, GPUs int   // under each root, in that order
 
-	// With a switch, the first function is this many buses above the root, behind this
-	// device and function number of the switch. With none, they are on the root bus.
-	firstBus, firstPort int
+	// The rest place the first function under a PCIe switch, and each next one adds 1 to both.
+	// With no switch they are 0, and the functions are on the root bus.
+	firstBus    int // its bus number, less the root's
+	firstBridge int // the device and function number (devfn) of the switch's bridge above it
 }
 
 var hostShapes = map[string]hostShape{
 	"p4d.24xlarge":  {roots: []int{0x10, 0x20, 0x90, 0xa0}, cards: 1, GPUs: 2},
-	"p5.48xlarge":   {roots: []int{0x44, 0x55, 0x66, 0x77, 0x88, 0x99, 0xaa, 0xbb}, cards: 4, GPUs: 1, firstBus: 11, firstPort: 1 << 3},
-	"p5en.48xlarge": {roots: []int{0x44, 0x5d, 0x76, 0x8f}, cards: 4, GPUs: 2, firstBus: 17, firstPort: 1<<3 | 6},
+	"p5.48xlarge":   {roots: []int{0x44, 0x55, 0x66, 0x77, 0x88, 0x99, 0xaa, 0xbb}, cards: 4, GPUs: 1, firstBus: 11, firstBridge: 1 << 3},
+	"p5en.48xlarge": {roots: []int{0x44, 0x5d, 0x76, 0x8f}, cards: 4, GPUs: 2, firstBus: 17, firstBridge: 1<<3 | 6},
 }
 
 // path is that of the n-th function under a root bus.
@@ -100,9 +101,9 @@ func (s *hostShape) path(root, n int) string {
 	if s.firstBus == 0 {
 		return fmt.Sprintf("pci0000:%02x/0000:%02[1]x:%02x.0", root, firstSlot+n)
 	}
-	port := s.firstPort + n
+	devfn := s.firstBridge + n
 	return fmt.Sprintf("pci0000:%02x/0000:%02[1]x:00.0/0000:%02x:00.0/0000:%02x:%02x.%d/0000:%02x:00.0",
-		root, root+1, root+2, port>>3, port&7, root+s.firstBus+n)
+		root, root+1, root+2, devfn>>3, devfn&7, root+s.firstBus+n)
 }
 
 // HostNamed returns the cards and GPUs of a whole instance, in their places on the PCI tree:

@@ -42,7 +42,7 @@ func TestHostsHaveTheirCardsAndGPUs(t *testing.T) {
 
 func TestSysfsShowsThePCITree(t *testing.T) {
 	host := must(efasim.HostNamed("p5en.48xlarge"))
-	if elsewhere(t, host) {
+	if ranInChild(t, host) {
 		return
 	}
 	card := must(filepath.EvalSymlinks(os.Getenv("SYSFS_PATH") + "/class/infiniband/efa_15/device"))
@@ -57,7 +57,7 @@ func TestSysfsShowsThePCITree(t *testing.T) {
 func TestDevicesThatAreNotEFAOrCannotBeOpened(t *testing.T) {
 	other, hidden := profile("p5"), profile("p5")
 	other.NotEFA, hidden.Inaccessible = true, true
-	if elsewhere(t, efasim.Config{Devices: []efasim.Profile{other, hidden, profile("p5")}}) {
+	if ranInChild(t, efasim.Config{Devices: []efasim.Profile{other, hidden, profile("p5")}}) {
 		return
 	}
 	var n int32
@@ -97,7 +97,7 @@ func TestHugePagesStretchThePageBudget(t *testing.T) {
 	const hugePage = 2 << 20
 	scarce := profile("p5")
 	scarce.MaxPages = 600
-	if elsewhere(t, efasim.Config{Devices: []efasim.Profile{scarce}}) {
+	if ranInChild(t, efasim.Config{Devices: []efasim.Profile{scarce}}) {
 		return
 	}
 	h := newHost(t, devA)

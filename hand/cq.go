@@ -82,7 +82,7 @@ func (c *CQ) pollProvider(dst []work.Completion) (int, syscall.Errno) {
 			}
 			queue.Limit += uint32(i - first)
 		case queue.Unsolicited && wc.ID == 0:
-			// No receive was used. A CQ that lacks the flag's reader cannot say so itself.
+			// No receive was used. libefa reports that only on a CQ that was made with Unsolicited.
 			wc.Unsolicited = true
 		default:
 			queue.Limit++

@@ -15,7 +15,7 @@ func commonUpstream(a, b Function) []string {
 // not a bridge.
 func ShareBridge(a, b Function) bool { return slices.ContainsFunc(commonUpstream(a, b), isBridge) }
 
-// nearness is higher the further down the PCI tree two functions part. Where that is
+// nearness is higher the more bridges are above both functions. Where that is
 // equal, it is higher on one NUMA node.
 func nearness(a, b Function) int {
 	n := 2 * len(commonUpstream(a, b))
@@ -25,7 +25,7 @@ func nearness(a, b Function) int {
 	return n
 }
 
-// Nearest returns the cards that no other of them is nearer to gpu than, in their order.
+// Nearest returns those of cards that are nearest to gpu, in the same order.
 func Nearest(gpu Function, cards []Function) (nearest []Function) {
 	best := 0
 	for _, card := range cards {
@@ -46,8 +46,8 @@ func Cards(functions []Function) []Function {
 
 // Share returns gpu's share of its nearest cards. It competes with the functions of its
 // vendor and device id that have the same nearest cards and are as near to them. In order
-// of address each takes a run of the cards, or if there are too few, a run of them takes
-// each card. functions is all of the host's, in order of address, so that every process
+// of address, each GPU takes an equal part of the cards; if there are too few, neighbouring
+// GPUs take the same card. functions is all of the host's, in order of address, so that every process
 // on the host arrives at the same shares.
 func Share(gpu Function, functions []Function) []Function {
 	cards := Cards(functions)

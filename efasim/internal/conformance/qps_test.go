@@ -93,8 +93,8 @@ func attrFor(from, to verbs.QPState) *verbs.QPAttr {
 	}
 }
 
-// bring takes a QP through RESET to a state.
-func bring(qp *verbs.QP, to verbs.QPState) {
+// moveTo takes a QP through RESET to a state.
+func moveTo(qp *verbs.QP, to verbs.QPState) {
 	for _, state := range states {
 		if state <= to {
 			check(verbs.ModifyQP(qp, attrFor(0, state), verbs.QPAttrState|required[state]))
@@ -107,7 +107,7 @@ func bring(qp *verbs.QP, to verbs.QPState) {
 func (d *device) stateMachine() {
 	for name, qp := range sorted(map[string]*verbs.QP{"SRD": must(d.createQP()), "UD": must(d.createQP(ud))}) {
 		for _, from := range states {
-			bring(qp, from)
+			moveTo(qp, from)
 			d.note(query(qp), "query %s in %v", name, from)
 			for to := range verbs.QPStateErr + 2 {
 				d.note(tryMasks(qp, from, to), "move %s from %v to %v", name, from, to)
@@ -125,7 +125,7 @@ func tryMasks(qp *verbs.QP, from, to verbs.QPState) string {
 	try := func(mask verbs.QPAttrMask) string {
 		err := verbs.ModifyQP(qp, attrFor(from, to), mask)
 		if err == nil {
-			bring(qp, from)
+			moveTo(qp, from)
 		}
 		return outcome(err)
 	}
@@ -163,7 +163,7 @@ func (d *device) modifyAttributes() {
 		{"no such current state", rts, rts, state | current | verbs.QPAttrTimeout, func(a *verbs.QPAttr) { a.CurQPState = 9 }},
 	} {
 		qp := must(d.createQP())
-		bring(qp, c.from)
+		moveTo(qp, c.from)
 		attr := attrFor(c.from, c.to)
 		c.edit(attr)
 		d.call(verbs.ModifyQP(qp, attr, c.mask), "modify with %s", c.name)

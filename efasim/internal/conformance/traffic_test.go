@@ -45,7 +45,7 @@ func (d *device) newNode(cq *verbs.CQ) *node {
 	n := &node{device: d, mem: anonymous(6 * page)[100:]}
 	n.mr = must(d.register(n.mem, access))
 	n.qp = must(d.createQP(func(c *qpConfig) { c.SendCQ, c.RecvCQ, c.SendOpsFlags = cq, cq, ops }))
-	bring(n.qp, verbs.QPStateRTS)
+	moveTo(n.qp, verbs.QPStateRTS)
 	return n
 }
 

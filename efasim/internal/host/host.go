@@ -66,8 +66,8 @@ func serveOwner(file *os.File) {
 		return
 	}
 	go s.run()
-	if out.Encode(spec.Reply{}) == nil && !s.control(in, out) && cfg.LastWords != "" {
-		fmt.Fprintln(os.Stderr, cfg.LastWords)
+	if out.Encode(spec.Reply{}) == nil && !s.control(in, out) && cfg.CrashMessage != "" {
+		fmt.Fprintln(os.Stderr, cfg.CrashMessage)
 	}
 }
 

@@ -89,7 +89,7 @@ func (s *server) step() (worked bool, limit time.Duration) {
 		return worked, untilWoken
 	case s.fabric.Paused():
 		if time.Since(s.lastControl) >= pausedSleep {
-			s.fabric.Look()
+			s.fabric.Fetch()
 		}
 		return worked, pausedSleep
 	}
@@ -107,7 +107,7 @@ func (s *server) sleep(d time.Duration) {
 		_, _ = unix.Ppoll(fds, &timeout, nil)
 		return
 	}
-	// Unseen by the Go scheduler, whose handoffs would cost more than the sleep saves.
+	// A raw call, because the Go scheduler's handoff would cost more than so short a sleep saves.
 	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 }
 

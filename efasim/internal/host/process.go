@@ -18,7 +18,7 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/model"
 )
 
-// fastCopyMin is the size from which process_vm_readv repays its extra check.
+// fastCopyMin is the size from which process_vm_readv is faster despite its extra check.
 const fastCopyMin = 16 << 10
 
 // process is a client, reached through two files that it handed over.
@@ -68,8 +68,8 @@ func (p *process) copy(call uintptr, buf []byte, addr int64) (int, error) {
 	return len(buf), nil
 }
 
-// fastCopy goes by process id, which may have passed to another program. The
-// file cannot, so a read through it first shows that the client is still there.
+// fastCopy names the client by its process id, which another program may have been given
+// since. So it first reads through p.mem, which fails once the client has ended.
 func (p *process) fastCopy(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), buf []byte, addr int64) bool {
 	if len(buf) < fastCopyMin || p.slow {
 		return false

@@ -77,7 +77,7 @@ func (c *Card) DestroyAH(pdNum, num uint16) error {
 	if route.handles--; route.handles > 0 {
 		return nil
 	}
-	// What is already posted must fail, and not follow the number to its next owner.
+	// Fetch what is posted now, so that it fails and does not use the next AH with this number.
 	for q := range c.dev.qps.all {
 		if q.pd == p {
 			q.fetch()

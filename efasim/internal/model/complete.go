@@ -12,7 +12,7 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/ring"
 )
 
-// completion is an outcome on its way to a CQ.
+// completion is an entry that has not yet been written to its CQ.
 type completion struct {
 	ring.Completion
 	qp     *qp

@@ -19,7 +19,7 @@ func (f *Fabric) Control(req spec.Request) (reply spec.Reply) {
 		reply.Value = f.cfg.Seed
 	case spec.OpPause:
 		f.paused = true
-		f.Look()
+		f.Fetch()
 	case spec.OpResume:
 		f.paused = false
 	case spec.OpDrain:
@@ -58,7 +58,7 @@ func (f *Fabric) inject(req spec.Request, reply *spec.Reply) error {
 	if err != nil {
 		return err
 	}
-	f.Look() // so that "the next request" is one posted from now on
+	f.Fetch() // so that "the next request" is one posted from now on
 	switch req.Op {
 	case spec.OpCut, spec.OpHeal:
 		d.cut, d.timeout = req.Op == spec.OpCut, 0
@@ -129,8 +129,8 @@ func (d *device) raise(q *qp, event verbs.EventType) error {
 	default:
 		for ctx := range d.contexts.all {
 			if ctx.async != nil {
-				port := eventSource{ctx: ctx, userHandle: when[uint64](event != verbs.EventDeviceFatal, onlyPort)}
-				port.raise(event)
+				source := eventSource{ctx: ctx, userHandle: when[uint64](event != verbs.EventDeviceFatal, onlyPort)}
+				source.raise(event)
 			}
 		}
 	}

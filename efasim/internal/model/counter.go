@@ -14,7 +14,7 @@ type counter struct {
 
 func (k *counter) set(i int, value uint64) {
 	k.values[i] = value
-	_ = k.places[i].write(binary.LittleEndian.AppendUint64(nil, value), 0) // there is nobody to tell
+	_ = k.places[i].write(binary.LittleEndian.AppendUint64(nil, value), 0) // the card has no way to report this
 }
 
 // count does nothing on a nil counter.

@@ -46,9 +46,9 @@ type cq struct {
 	total    uint16         // as the doorbell counts
 	nextSub  uint16
 
-	fired  uint32 // events
-	listed bool   // in Fabric.unannounced
-	owed   bool   // an entry came while it was armed, and gets its event even if it is read first
+	fired    uint32 // the count of events sent
+	listed   bool   // in Fabric.unannounced
+	eventDue bool   // an entry came while it was armed, and gets its event even if it is read first
 }
 
 // word returns the aligned 32-bit word at an offset in shared memory.
@@ -80,7 +80,7 @@ func (c *Card) CreateCQ(config CQConfig, entries []byte, doorbell *atomic.Uint32
 		entries: entries, doorbell: when(d.Notifications, doorbell), written: make([]uint64, d.SubCQs),
 	}
 	if q.doorbell != nil {
-		q.doorbell.Store(uint32(ring.Unrung))
+		q.doorbell.Store(uint32(ring.NeverRung))
 	}
 	q.num, err = d.cqs.add(q, d.MaxCQ)
 	return q.num, err
@@ -142,13 +142,13 @@ func (q subCQ) put(c *ring.Completion) {
 	offset := (uint64(q.index)*q.Depth + n&(q.Depth-1)) * q.EntrySize
 	if q.External != nil {
 		if _, err := q.External.WriteAt(slices.Clone(body), int64(offset+ring.HeadSize)); err == nil {
-			_, _ = q.External.WriteAt(slices.Clone(head), int64(offset)) // there is nobody to tell
+			_, _ = q.External.WriteAt(slices.Clone(head), int64(offset)) // the card has no way to report this
 		}
 	}
 	if q.entries == nil {
 		return
 	}
-	q.owed = q.owed || q.OnEvent != nil && ring.CQDoorbell(q.doorbell.Load()).Follows(q.fired)
+	q.eventDue = q.eventDue || q.OnEvent != nil && ring.CQDoorbell(q.doorbell.Load()).HasEventCount(q.fired)
 	copy(q.entries[offset+ring.HeadSize:], body)
 	word(q.entries, offset).Store(binary.LittleEndian.Uint32(head))
 	if q.OnEvent != nil && !q.listed {
@@ -165,9 +165,9 @@ func (f *Fabric) notify() {
 	f.unannounced = slices.DeleteFunc(f.unannounced, func(q *cq) bool {
 		doorbell := ring.CQDoorbell(q.doorbell.Load())
 		q.listed = doorbell.Consumed() != q.total
-		if q.owed || q.listed && doorbell.Follows(q.fired) {
+		if q.eventDue || q.listed && doorbell.HasEventCount(q.fired) {
 			q.fired++
-			q.listed, q.owed = false, false
+			q.listed, q.eventDue = false, false
 			q.OnEvent(q.num)
 			f.tracef(q.dev, "CQ %d: event", q.num)
 		}

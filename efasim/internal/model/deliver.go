@@ -109,8 +109,8 @@ func (r *request) noReceive() progress {
 	if q.rnrRetry == 0 {
 		return r.finish(ring.NoReceive)
 	}
-	if q.rnrRetry != rnrForever && r.giveUp == 0 {
-		r.giveUp = q.now + time.Duration(q.rnrRetry)*rnrInterval
+	if q.rnrRetry != rnrForever && r.rnrDeadline == 0 {
+		r.rnrDeadline = q.now + time.Duration(q.rnrRetry)*rnrInterval
 	}
 	return waiting
 }
@@ -136,7 +136,7 @@ func (r *request) readSource(p []byte, offset uint64) bool {
 
 var errProtection = errors.New("outside any region")
 
-// walk applies copy to each part of p and the registered memory that it
+// walk applies move to each part of data and the registered memory that it
 // corresponds to, starting offset bytes into a list of SGEs.
 func (p *pd) walk(sges []ring.SGE, access verbs.AccessFlags, data []byte, offset uint64, move func(window, []byte, uint64) error) error {
 	for _, sge := range sges {
@@ -212,7 +212,7 @@ func (r *request) movePiece(remote window) ring.Status {
 	return remoteStatus(remote.write(piece, offset), ring.BadRKey)
 }
 
-// remoteStatus is what the initiator hears of an access to the target's memory.
+// remoteStatus is the initiator's status after an access to the target's memory.
 func remoteStatus(err error, fault ring.Status) ring.Status {
 	if errors.Is(err, ErrGone) {
 		return ring.NoSuchQP

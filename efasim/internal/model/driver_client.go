@@ -184,8 +184,8 @@ func (c *command) getContext() error {
 	}
 	d := c.dev
 	c.Out(abi.AttrCoreOut, abi.GetContextResp{CompVectors: d.vectors()})
-	// The driver turns away a library that does not know of these two limits.
-	// Waiving them instead lets every profile serve every release.
+	// The real driver refuses a library that does not know of MaxBatch and MinSQDepth.
+	// The stand-in drops the limits for it, so that every profile works with every release.
 	c.Out(abi.AttrDriverOut, abi.EFAContextResp{
 		MaxBatch:   when(known&abi.KnowsMaxBatch != 0, uint16(d.MaxBatch)),
 		MinSQDepth: when(known&abi.KnowsMinSQDepth != 0, uint16(d.MinSQDepth)),

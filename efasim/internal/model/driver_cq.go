@@ -96,7 +96,7 @@ func (c *command) destroyCQ() error {
 	if err != nil {
 		return err
 	}
-	c.Out(abi.AttrCoreOut, abi.DestroyCQResp{CompEvents: q.channel.takeBack(q.userHandle, abi.CompEventSize, q.sent), AsyncEvents: q.reported()})
+	c.Out(abi.AttrCoreOut, abi.DestroyCQResp{CompEvents: q.channel.dropUnread(q.userHandle, abi.CompEventSize, q.sent), AsyncEvents: q.reported()})
 	return nil
 }
 

@@ -80,9 +80,9 @@ func (p *eventPipe) send(record []byte) uint32 {
 	return when[uint32](n == len(record), 1)
 }
 
-// takeBack removes an object's unread events, as the kernel does when it is
+// dropUnread removes an object's unread events, as the kernel does when it is
 // destroyed, and returns how many of those sent the client has read.
-func (p *eventPipe) takeBack(userHandle uint64, size int, sent uint32) uint32 {
+func (p *eventPipe) dropUnread(userHandle uint64, size int, sent uint32) uint32 {
 	if sent == 0 {
 		return 0
 	}
@@ -120,5 +120,5 @@ func (s *eventSource) raise(event verbs.EventType) {
 }
 
 func (s *eventSource) reported() uint32 {
-	return s.ctx.async.takeBack(s.userHandle, abi.AsyncEventSize, s.raised)
+	return s.ctx.async.dropUnread(s.userHandle, abi.AsyncEventSize, s.raised)
 }

@@ -99,7 +99,7 @@ func (c *command) modifyQP() error {
 	if err != nil {
 		return err
 	}
-	// The driver takes the caller's word for the current state.
+	// The driver trusts the current state that the caller gives.
 	mask, m := verbs.QPAttrMask(req.Mask), move{q.state, q.state}
 	if mask&verbs.QPAttrCurState != 0 {
 		m = move{verbs.QPState(req.CurState), verbs.QPState(req.CurState)}

@@ -26,7 +26,7 @@ type Fabric struct {
 	pipes   map[int]*eventPipe
 	changed []spec.ChangedSource
 
-	suspects  []*cq // that seem to have overflowed
+	suspects  []*cq // CQs that may have overflowed
 	overflows []spec.Overflow
 
 	paused bool
@@ -43,7 +43,7 @@ type Fabric struct {
 	done        []completion  // not yet in a CQ
 	unannounced []*cq         // with a channel, and completions that no event has announced
 
-	reservationsStale bool // of bandwidth, since requests or links have gone
+	reservationsStale bool // a request or a link has changed since bandwidth was reserved
 
 	batch []*request
 	spare []*request
@@ -62,7 +62,7 @@ func New(cfg spec.Config, trace io.Writer, watch func(fd int)) *Fabric {
 	return f
 }
 
-// Paused reports whether the devices have been told to stand still.
+// Paused reports whether the devices have been told to move no data.
 func (f *Fabric) Paused() bool { return f.paused }
 
 // HasQueues reports whether any doorbell exists. Without one, only a command
@@ -82,11 +82,11 @@ func (f *Fabric) Step() (worked, soon bool) {
 	return worked, len(f.done) > 0 || f.dueSoon()
 }
 
-// Look notes what has been posted or armed, and moves no data.
-func (f *Fabric) Look() {
+// Fetch reads new requests and sends the events of armed CQs. It moves no data.
+func (f *Fabric) Fetch() {
 	f.tick()
 	f.fetchAll()
-	f.rememberAll()
+	f.checksumHeld()
 	f.notify()
 }
 

@@ -33,12 +33,12 @@ var le = binary.LittleEndian
 
 // fakeProcess notes any access outside its one region.
 type fakeProcess struct {
-	mem     []byte
-	strayed bool
+	mem         []byte
+	outOfBounds bool
 }
 
 func (p *fakeProcess) span(n int, addr int64) []byte {
-	p.strayed = p.strayed || addr < regionAddr || addr+int64(n) > regionAddr+regionSize
+	p.outOfBounds = p.outOfBounds || addr < regionAddr || addr+int64(n) > regionAddr+regionSize
 	if addr < 0 || addr > memorySize {
 		return nil
 	}
@@ -164,7 +164,7 @@ func newUser(t testing.TB, f *Fabric) *user {
 
 // call runs an ioctl, and lends a memfd for any file that it names.
 func (u *user) call(image []byte) error {
-	defer func(strayed bool) { u.strayed = strayed }(u.strayed) // a command may name any address
+	defer func(outOfBounds bool) { u.outOfBounds = outOfBounds }(u.outOfBounds) // a command may name any address
 	copy(u.mem[:regionAddr], image)
 	for files := map[int32]int{}; ; {
 		file, err := u.client.Ioctl(u.inode, 0, files)
@@ -214,7 +214,7 @@ func (s scene) judge(t *testing.T, bystanderKeyKnown bool) {
 	f, b := s.fabric, s.bystander
 	f.Step()
 	f.drain()
-	require.False(t, s.suspect.strayed || b.strayed, "the device left registered memory")
+	require.False(t, s.suspect.outOfBounds || b.outOfBounds, "the device left registered memory")
 	s.suspect.client.Close()
 	require.True(t, bystanderKeyKnown || bytes.Equal(b.mem[regionAddr:], make([]byte, memorySize-regionAddr)))
 

@@ -23,7 +23,7 @@ type link struct {
 	delay       time.Duration
 
 	rate                  int           // bytes a second, or 0
-	sendBusy, receiveBusy time.Duration // until when the rate is taken up
+	sendBusy, receiveBusy time.Duration // until when the bandwidth is reserved
 	retransmitOneIn       uint64
 
 	keepLate  bool
@@ -46,10 +46,10 @@ func (r *request) due() time.Duration {
 	if r.path == nil || r.path.handles == 0 {
 		return r.seen
 	}
-	return max(r.qp.dev.releases(r), r.path.to.releases(r))
+	return max(r.qp.dev.releaseTime(r), r.path.to.releaseTime(r))
 }
 
-func (l *link) releases(r *request) time.Duration {
+func (l *link) releaseTime(r *request) time.Duration {
 	due := r.seen + l.delay
 	switch {
 	case l.timeout > 0 && !r.qp.ud:
@@ -68,8 +68,8 @@ func (r *request) ends() (from, to *device) {
 	return r.qp.dev, r.path.to
 }
 
-// reserveBandwidth queues the request's payload behind what each end already has. One
-// that had a reservation is not delayed past it.
+// reserveBandwidth queues the request's payload behind what each end already has. A request
+// that already had a reservation never gets a later one.
 func (r *request) reserveBandwidth() {
 	latest := cmp.Or(r.sentBy, math.MaxInt64)
 	r.sentBy = 0

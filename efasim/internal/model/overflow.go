@@ -12,12 +12,12 @@ const maxOverflows = 1024
 
 // occupancy is what the device can tell of how full a CQ is.
 //
-// The doorbell may lag behind the reader, so a CQ that seems full is only a suspect. A real
-// overflow leaves the reader more than a lap behind for good. A doorbell that comes nearer
-// than that therefore clears the suspicion.
+// The doorbell may lag behind the reader, so a CQ that seems full is only suspected of an
+// overflow. After a real one, the reader stays more than Depth entries behind. A doorbell
+// that later shows fewer unread entries therefore clears the suspicion.
 type occupancy struct {
 	sources  []uint64 // for each sub-CQ, the most unread completions that its queues can have
-	unreadIn []uint64 // for each sub-CQ, at least; the doorbell does not say which was read
+	unreadIn []uint64 // for each sub-CQ, a lower bound: the doorbell does not say which was read
 	unread   uint64
 	consumed uint16 // as of the last look at the doorbell
 
@@ -49,7 +49,7 @@ func (q subCQ) checkRoom() {
 	}
 	q.readDoorbell()
 	q.unread++
-	if q.readInSilence() {
+	if q.readWithoutDoorbell() {
 		q.suspect = false
 		return
 	}
@@ -62,14 +62,15 @@ func (q subCQ) checkRoom() {
 	q.tracef(q.dev, "CQ %d: overflow: by its doorbell, all %d entries are unread", q.num, q.Depth)
 }
 
-// readInSilence reports whether the program reads the CQ and never rings, so that nothing can be
-// told. Its queues get a slot back only when a completion is read.
-func (q *cq) readInSilence() bool {
+// readWithoutDoorbell reports whether the program reads the CQ but never rings its doorbell,
+// so that no overflow can be detected. That shows when the CQ has had more completions than its
+// queues have slots, since a slot is reused only after its completion is read.
+func (q *cq) readWithoutDoorbell() bool {
 	var slots uint64
 	for _, n := range q.sources {
 		slots += n
 	}
-	return q.unread > slots && ring.CQDoorbell(q.doorbell.Load()) == ring.Unrung
+	return q.unread > slots && ring.CQDoorbell(q.doorbell.Load()) == ring.NeverRung
 }
 
 // confirmOverflow reports a CQ that is still a suspect.

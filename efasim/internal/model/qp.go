@@ -71,13 +71,13 @@ type qp struct {
 	state     verbs.QPState
 	qkey, psn uint32
 	rnrRetry  uint8
-	broken    bool // by garbage in a doorbell or in the RQ, until it is reset
+	broken    bool // a doorbell or the RQ held garbage; a reset clears it
 
 	phaseShift, phaseKnown bool
-	fetched                uint64 // ever; orders the shuffle
+	fetched                uint64 // counts its requests, to seed the shuffle of each
 	outstanding            uint32
 	failures               []ring.Status
-	withdrawn              []ring.Completion // by a move to ERR, and not yet flushed
+	withdrawn              []ring.Completion // of requests that a move to ERR stopped, until they are flushed
 	ready                  fifo              // this QP's requests that can run now
 	waiters                fifo              // any QP's requests that need a receive here
 }

@@ -18,7 +18,7 @@ type receive struct {
 func (q *qp) hasReceive() bool {
 	n := q.rq.posted()
 	if n > q.rq.depth {
-		q.breakDown("the receive doorbell is ahead of the queue")
+		q.markBroken("the receive doorbell is ahead of the queue")
 		return false
 	}
 	return n > 0
@@ -41,7 +41,7 @@ func (q *qp) takeReceive() (recv receive, ok bool) {
 			return recv, true
 		}
 	}
-	q.breakDown("malformed receive descriptor")
+	q.markBroken("malformed receive descriptor")
 	return recv, false
 }
 

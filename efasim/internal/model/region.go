@@ -13,7 +13,7 @@ import (
 
 const hugePageSize = 2 << 20
 
-// window is memory that the card may reach, from base on.
+// window is the part of a memory that starts at base.
 type window struct {
 	mem  abi.Memory
 	base uint64
@@ -72,8 +72,8 @@ func (d *device) accessFlags() verbs.AccessFlags {
 	return verbs.AccessLocalWrite | when(d.RDMARead, verbs.AccessRemoteRead) | when(d.RDMAWrite, verbs.AccessRemoteWrite)
 }
 
-// Register returns a new MR's key, which is both its lkey and its rkey. Keys come
-// round again only after all 2^24, so a stale one is caught.
+// Register returns a new MR's key, which is both its lkey and its rkey. A key is
+// reused only after all 2^24 have been, so a stale one is caught.
 func (c *Card) Register(pdNum uint16, config RegionConfig) (key uint32, err error) {
 	d := c.dev
 	r := &region{RegionConfig: config, pd: d.pds.get(pdNum)}

@@ -13,15 +13,15 @@ import (
 // request is a send queue entry that the card has fetched.
 type request struct {
 	ring.Request
-	qp     *qp
-	next   *request // in a fifo
-	path   *path
-	status ring.Status // if not OK, how it must end
-	random uint64      // decides all that the shuffle does to it
-	seen   time.Duration
-	sentBy time.Duration // when a limit on bandwidth lets its last byte through
-	giveUp time.Duration // when its RNR retries run out; 0 before the first
-	moved  uint64
+	qp          *qp
+	next        *request // in a fifo
+	path        *path
+	status      ring.Status // if not OK, how it must end
+	random      uint64      // decides its delay and its place in the shuffle
+	seen        time.Duration
+	sentBy      time.Duration // when a limit on bandwidth lets its last byte through
+	rnrDeadline time.Duration // when its RNR retries run out; 0 before the first
+	moved       uint64
 
 	summed bool
 	sum    uint32
@@ -102,7 +102,7 @@ func (q *qp) fetchPosted() bool {
 		return false
 	}
 	if n > q.sq.depth-q.outstanding {
-		q.breakDown("the send doorbell is ahead of the queue")
+		q.markBroken("the send doorbell is ahead of the queue")
 		return false
 	}
 	for range n {

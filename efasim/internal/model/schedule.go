@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	maxHold      = 32 * time.Microsecond // that shuffling adds to a request or a completion
-	holdOdds     = 8                     // one in so many is held
-	stepRequests = 64                    // of one QP in a step, and no more after pieceSize bytes
+	maxHold      = 32 * time.Microsecond // the longest that shuffling delays a request or a completion
+	holdOdds     = 8                     // shuffling delays one in this many
+	stepRequests = 64                    // the most that one QP runs in a step; it also stops after pieceSize bytes
 	rnrForever   = 7
 	rnrInterval  = time.Millisecond
 )
@@ -44,10 +44,10 @@ func (f *Fabric) dueSoon() bool {
 	return len(f.held) > 0 || len(f.delayed) > 0 && f.nextDue <= f.now+maxHold
 }
 
-// postpone keeps a request that its link is holding apart from the others, so
-// that any number of them costs a step nothing.
+// postpone moves a request that its link delays to f.delayed, which a step reads only
+// when one of them is due.
 func (f *Fabric) postpone(r *request) {
-	r.remember()
+	r.checksumSource()
 	f.delayed = append(f.delayed, r)
 	f.nextDue = min(f.nextDue, r.due())
 }
@@ -63,7 +63,7 @@ func (f *Fabric) release(draining bool) {
 		case due > f.now:
 			f.postpone(r)
 		case due+when(!draining, f.hold(r.random)) > f.now:
-			r.remember()
+			r.checksumSource()
 			return false
 		default:
 			f.batch = append(f.batch, r)
@@ -138,7 +138,7 @@ func (r *request) wait() {
 		target.blocked = append(target.blocked, target)
 	}
 	target.waiters.push(r)
-	r.remember()
+	r.checksumSource()
 }
 
 // retry runs the waiters that now have a receive, fails those that are out of
@@ -168,7 +168,7 @@ func (q *qp) admitWaiters() (progress bool) {
 func (q *qp) expireWaiters(draining bool) (progress bool) {
 	var kept fifo
 	for q.waiters.head != nil {
-		if r := q.waiters.pop(); r.giveUp != 0 && (draining || q.now >= r.giveUp) && !q.hasReceive() {
+		if r := q.waiters.pop(); r.rnrDeadline != 0 && (draining || q.now >= r.rnrDeadline) && !q.hasReceive() {
 			r.finish(ring.NoReceive)
 			progress = true
 		} else {

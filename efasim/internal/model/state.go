@@ -44,7 +44,7 @@ type QPChange struct {
 	From verbs.QPState // as the driver believes, if Mask has CurState
 }
 
-// ModifyQP changes a QP. A driver does not learn that a QP has broken down, so a
+// ModifyQP changes a QP. A driver does not learn that a QP is broken, so a
 // move to RESET or ERR works whatever state it believes the QP to be in.
 func (c *Card) ModifyQP(num uint32, change QPChange) error {
 	q, err := c.dev.findQP(num)
@@ -104,9 +104,9 @@ func (q *qp) enter(state verbs.QPState) {
 	}
 }
 
-// breakDown answers garbage in a queue that no completion can describe. The QP
-// enters ERR at the next look, since its requests may be in use now.
-func (q *qp) breakDown(why string) {
+// markBroken fails a QP whose queue has garbage that no completion can describe. The QP
+// enters ERR only at the next fetchAll, since its requests may be in use now.
+func (q *qp) markBroken(why string) {
 	if !q.broken {
 		q.broken = true
 		q.tracef(q.dev, "QP %d: %s", q.num, why)
@@ -136,8 +136,8 @@ func (q *qp) flush() {
 	}
 }
 
-// withdraw takes the QP's requests out of the fabric, and keeps what a flush
-// would say of them. What has already happened is reported first.
+// withdraw takes the QP's requests out of the fabric, and keeps their flush completions
+// in q.withdrawn. Completions of requests that have already ended are written first.
 func (q *qp) withdraw() {
 	q.done = slices.DeleteFunc(q.done, func(c completion) bool {
 		if c.qp == q {

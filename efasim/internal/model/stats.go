@@ -70,7 +70,7 @@ func (s Stat) OfPort() bool { return s < submittedCommands }
 
 type stats struct {
 	values    [numStats]uint64
-	unchanged uint64 // a bit for each, since ChangedStats gave it
+	unchanged uint64 // a bit for each that has not changed since ChangedStats last visited it
 }
 
 func (s *stats) add(stat Stat, n uint64) {

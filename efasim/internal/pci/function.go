@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package pci is the card's second front: the PCI function that Linux's efa
+// Package pci presents the card as the PCI function that Linux's efa
 // driver binds to. It turns registers and admin commands into calls on a
 // model.Card, and trusts nothing that the guest gives it.
 package pci
@@ -120,7 +120,7 @@ func (f *Function) Write(index vfiouser.RegionIndex, offset uint64, p []byte) {
 	}
 }
 
-// slot is the number of one of several equal things.
+// slot is the index of a UAR, or of one of a BAR's equal parts.
 type slot int
 
 // slots says which are in use.

@@ -10,7 +10,8 @@ import (
 	"github.com/efa-go/verbs/efasim/internal/model"
 )
 
-// allocUAR admits a process. Its doorbells are in pages of their own all the same.
+// allocUAR gives a process a user access region. It is only a number here, since each queue's
+// doorbells have a page of their own.
 func (f *Function) allocUAR(commandHeader) (uint16, error) {
 	uar, ok := f.uars.take(model.MaxContexts)
 	if !ok {
@@ -44,7 +45,7 @@ func (f *Function) regMR(c regMRCommand) (regMRAnswer, error) {
 	}
 	memory.start = c.IOVA % memory.pageSize
 	mr := model.RegionConfig{Memory: memory, IOVA: c.IOVA, Length: c.Length, PageSize: memory.pageSize, Access: verbs.AccessFlags(c.Access)}
-	// The card goes first, so that its limits bound the list.
+	// Register before reading the page list, so that the card's limits bound its length.
 	key, err := f.card.Register(c.PD, mr)
 	if err != nil {
 		return regMRAnswer{}, err

@@ -12,7 +12,7 @@ import (
 
 const (
 	addrSize      = 8
-	chunkSize     = 4 << 10 // of a piece of a chained list, and of a link in its chain
+	chunkSize     = 4 << 10 // a chained list has its addresses in chunks, and the chunks' addresses in links of this size too
 	addrsPerChunk = chunkSize / addrSize
 	addrsPerLink  = 510 // the buffer of the next link follows them
 )

@@ -110,13 +110,13 @@ func bit(set bool, n uint) byte {
 // CQDoorbell is the word that a program stores after a poll, or to arm a CQ.
 type CQDoorbell uint32
 
-// Unrung is a CQDoorbell that no program stores, since it has reserved bits set.
-const Unrung CQDoorbell = 0x1fff << 16
+// NeverRung is a CQDoorbell that no program stores, since it has reserved bits set.
+const NeverRung CQDoorbell = 0x1fff << 16
 
 // Consumed is the number of completions that the program has read.
 func (d CQDoorbell) Consumed() uint16 { return uint16(d) }
 
-// Follows reports whether the program stored d after reading that many events.
-func (d CQDoorbell) Follows(events uint32) bool {
-	return d != Unrung && uint32(d)>>29&3 == events&3
+// HasEventCount reports whether d carries that count of events read. It has the low two bits.
+func (d CQDoorbell) HasEventCount(events uint32) bool {
+	return d != NeverRung && uint32(d)>>29&3 == events&3
 }

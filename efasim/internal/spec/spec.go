@@ -60,7 +60,7 @@ type Config struct {
 	NewQPNumbers                                  bool
 	InOrder, FlushAtDestroy, Trace, EnforceRLimit bool
 	LockedMemory                                  int
-	LastWords                                     string // printed if the owner goes without an OpEnd
+	CrashMessage                                  string // printed if the owner exits without an OpEnd
 }
 
 // Op is a control operation.

@@ -118,7 +118,7 @@ func (session) version(args version, _, reply *message) error {
 	return nil
 }
 
-// dmaMap leaves out of reach what is read-only or has no file: ROMs, and BARs.
+// dmaMap ignores memory that is read-only or has no file, such as ROMs and BARs.
 func (s session) dmaMap(args dmaMap, request, _ *message) error {
 	if len(request.files) == 0 || args.Flags&canWrite == 0 {
 		return nil

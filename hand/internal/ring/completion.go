@@ -46,7 +46,7 @@ type CQ struct {
 	phase    uint32 // headPhase at first, and flipped at each wrap
 	consumed uint16
 	sgid     bool
-	events   uint32  // in place, at doorbellSerial
+	events   uint32  // the count of events read, shifted by doorbellSerial
 	doorbell *uint32 // nil on a device that sends no notifications
 	queues   work.QueueTable
 	fields   verbs.CreateCQWCFlags
@@ -55,7 +55,7 @@ type CQ struct {
 // NewCQ takes over the ring in cfg, whose completions belong to queues.
 func NewCQ(cfg *work.CQ, queues work.QueueTable) (CQ, error) {
 	attr := cfg.Ring
-	if uintptr(attr.EntrySize) != unsafe.Sizeof(entry{}) || !countable(attr.NumEntries) || attr.Buffer == nil {
+	if uintptr(attr.EntrySize) != unsafe.Sizeof(entry{}) || !validDepth(attr.NumEntries) || attr.Buffer == nil {
 		return CQ{}, unknownLayout("completion queue", attr.NumEntries, attr.EntrySize)
 	}
 	return CQ{
@@ -82,7 +82,7 @@ func (q *CQ) PollSends(dst []work.Completion) int {
 	return n
 }
 
-// Poll reads completions into dst, and counts them in their queues. It passes over those
+// Poll reads completions into dst, and counts them in their queues. It skips those
 // of QPs that are gone.
 func (q *CQ) Poll(dst []work.Completion) (n int) {
 	for n < len(dst) && !q.Empty() {
@@ -151,9 +151,9 @@ func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 	return n
 }
 
-// readAlike reads on from e, which gave model, for as long as the entries differ from it
-// in nothing but their request ids, as those of a batch mostly do. It returns how many it
-// read, up to limit. There is room for as many completions behind model.
+// readAlike reads the entries after e for as long as they differ from it only in their
+// request ids, as those of a batch mostly do. model is e's completion, and a copy with the new
+// id is stored after it for each. It returns how many it read, up to limit.
 func readAlike(queue *work.Queue, e *entry, model *work.Completion, limit uint32) (n uint32) {
 	first, second := e.words()[0]&^math.MaxUint16|uint64(queue.Pool.Generation), e.words()[1]
 	for c := model; n < limit; n++ {

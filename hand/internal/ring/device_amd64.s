@@ -36,7 +36,7 @@
 	IMULL   SQ_entrySize(DX), DI; \
 	ADDQ    SQ_base(DX), DI
 
-// TAKE_ID files id under the next free index, and leaves word 0 in AX.
+// TAKE_ID stores id under the next free index, and leaves word 0 in AX.
 #define TAKE_ID(id) \
 	ANDL    R14, R13; \
 	MOVWLZX (R12)(R13*2), AX; \

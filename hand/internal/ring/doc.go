@@ -19,6 +19,6 @@ func unknownLayout(queue string, entries, entrySize uint32) error {
 		errors.ErrUnsupported, queue, entries, entrySize)
 }
 
-// countable reports whether the 16-bit counters of a doorbell can go round a
-// ring of this many entries.
-func countable(entries uint32) bool { return bits.OnesCount32(entries) == 1 && entries <= 1<<16 }
+// validDepth reports whether entries is a power of two that a doorbell's
+// 16-bit counter can index.
+func validDepth(entries uint32) bool { return bits.OnesCount32(entries) == 1 && entries <= 1<<16 }

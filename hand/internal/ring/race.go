@@ -5,8 +5,8 @@ package ring
 import "sync/atomic"
 
 // The race detector cannot see that the device orders a post before its
-// completion. It takes every cgo call for such an edge; this gives the direct
-// path the same one, for our counters and for the program's buffers.
+// completion. It treats every cgo call as a happens-before edge. This gives the direct
+// path the same edge, for our counters and for the program's buffers.
 var device atomic.Uint32
 
 func publish() { device.Add(1) }

@@ -29,7 +29,7 @@ type RQ struct {
 
 // NewRQ takes over the ring that attr describes.
 func NewRQ(attr *verbs.EFAWQAttr) (RQ, error) {
-	known := uintptr(attr.EntrySize) == unsafe.Sizeof(recvDesc{}) && countable(attr.NumEntries) &&
+	known := uintptr(attr.EntrySize) == unsafe.Sizeof(recvDesc{}) && validDepth(attr.NumEntries) &&
 		attr.MaxBatch >= attr.NumEntries && attr.Caps == 0 && attr.Buffer != nil && attr.Doorbell != nil
 	if !known {
 		return RQ{}, unknownLayout("receive queue", attr.NumEntries, attr.EntrySize)

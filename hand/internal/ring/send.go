@@ -35,7 +35,7 @@ type SQ struct {
 // NewSQ takes over the ring that attr describes.
 func NewSQ(attr *verbs.EFAWQAttr) (SQ, error) {
 	// A device with wide request ids echoes all 64 bits, of which we use the low 16.
-	known := (attr.EntrySize == narrowSend || attr.EntrySize == wideSend) && countable(attr.NumEntries) &&
+	known := (attr.EntrySize == narrowSend || attr.EntrySize == wideSend) && validDepth(attr.NumEntries) &&
 		attr.MaxBatch > 0 && attr.Caps&^verbs.EFAWQCaps64BitReqID == 0 && attr.Buffer != nil && attr.Doorbell != nil
 	if !known {
 		return SQ{}, unknownLayout("send queue", attr.NumEntries, attr.EntrySize)

@@ -14,7 +14,7 @@ import (
 
 // Driver is a libcuda.so.1 that this process has loaded.
 type Driver struct {
-	standIn, tenant dl.Library
+	standIn, otherlib dl.Library
 }
 
 // Load builds the stand-in with the compiler's flags, and loads it. From then on the
@@ -34,8 +34,8 @@ func load(standIn bool, flags []string) (*Driver, error) {
 	if err := buildStandIn(dir, flags); err != nil {
 		return nil, err
 	}
-	const tenant = "libtenant.so"
-	if err := compile(dir, tenant, flags, "testdata/tenant.c", Soname); err != nil {
+	const otherlib = "libotherlib.so"
+	if err := compile(dir, otherlib, flags, "testdata/otherlib.c", Soname); err != nil {
 		return nil, err
 	}
 	d := new(Driver)
@@ -44,7 +44,7 @@ func load(standIn bool, flags []string) (*Driver, error) {
 			return nil, err
 		}
 	}
-	d.tenant, err = dl.Open(filepath.Join(dir, tenant))
+	d.otherlib, err = dl.Open(filepath.Join(dir, otherlib))
 	return d, err
 }
 
@@ -100,7 +100,7 @@ func (d *Driver) FailNext(symbol string, code int) {
 //go:uintptrescapes
 func (d *Driver) call(t testing.TB, name string, args ...uintptr) {
 	t.Helper()
-	result, _ := dl.Call(d.tenant.Lookup(name), args...)
+	result, _ := dl.Call(d.otherlib.Lookup(name), args...)
 	require.Zero(t, int32(result), "the CUresult of %s", name)
 }
 
@@ -109,16 +109,16 @@ func (d *Driver) Enter(t testing.TB, gpu int, f func()) {
 	t.Helper()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	d.call(t, "tenant_enter", uintptr(gpu))
-	t.Cleanup(func() { d.call(t, "tenant_release", uintptr(gpu)) })
-	defer d.call(t, "tenant_pop")
+	d.call(t, "otherlib_enter", uintptr(gpu))
+	t.Cleanup(func() { d.call(t, "otherlib_release", uintptr(gpu)) })
+	defer d.call(t, "otherlib_pop")
 	f()
 }
 
 // Current returns the calling thread's current context, or 0.
 func (d *Driver) Current(t testing.TB) (ctx uintptr) {
 	t.Helper()
-	d.call(t, "tenant_current", uintptr(unsafe.Pointer(&ctx)))
+	d.call(t, "otherlib_current", uintptr(unsafe.Pointer(&ctx)))
 	return ctx
 }
 
@@ -126,14 +126,14 @@ func (d *Driver) Current(t testing.TB) (ctx uintptr) {
 func (d *Driver) SyncsMemops(t testing.TB, ptr uintptr) bool {
 	t.Helper()
 	var on uint32
-	d.call(t, "tenant_sync_memops", ptr, uintptr(unsafe.Pointer(&on)))
+	d.call(t, "otherlib_sync_memops", ptr, uintptr(unsafe.Pointer(&on)))
 	return on != 0
 }
 
 // Kind is a way to allocate.
 type Kind uint8
 
-// The kinds, numbered as in tenant.c.
+// The kinds, numbered as in otherlib.c.
 const (
 	Device   Kind = iota // cuMemAlloc
 	Managed              // cuMemAllocManaged
@@ -146,10 +146,10 @@ const (
 func (d *Driver) Alloc(t testing.TB, kind Kind, gpu, size int) (ptr uintptr, length int) {
 	t.Helper()
 	d.Enter(t, gpu, func() {
-		d.call(t, "tenant_alloc", uintptr(kind), uintptr(gpu), uintptr(unsafe.Pointer(&ptr)), uintptr(unsafe.Pointer(&size)))
+		d.call(t, "otherlib_alloc", uintptr(kind), uintptr(gpu), uintptr(unsafe.Pointer(&ptr)), uintptr(unsafe.Pointer(&size)))
 	})
 	t.Cleanup(func() {
-		d.Enter(t, gpu, func() { d.call(t, "tenant_free", uintptr(kind), ptr, uintptr(size)) })
+		d.Enter(t, gpu, func() { d.call(t, "otherlib_free", uintptr(kind), ptr, uintptr(size)) })
 	})
 	return ptr, size
 }

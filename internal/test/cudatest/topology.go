@@ -14,9 +14,9 @@ func Topology() efasim.Config {
 	cfg := efasim.Config{Devices: efatest.Profiles("p6", "p6", "p6", "p6", "p6")}
 	for gpu := range 2 {
 		root := 0x20 + 0x10*gpu
-		below := func(port, bus int) efasim.PCIPlace {
+		below := func(bridge, bus int) efasim.PCIPlace {
 			return efasim.PCIPlace{Path: fmt.Sprintf("pci0000:%02x/0000:%02[1]x:00.0/0000:%02x:00.0/0000:%02x:%02x.0/0000:%02x:00.0",
-				root, root+1, root+2, port, bus)}
+				root, root+1, root+2, bridge, bus)}
 		}
 		cfg.Devices[2*gpu].Place, cfg.Devices[2*gpu+1].Place = below(0, root+3), below(1, root+4)
 		cfg.GPUs = append(cfg.GPUs, below(2, 0xca+gpu))

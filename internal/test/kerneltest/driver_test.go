@@ -62,7 +62,7 @@ func TestDoctorWithNoPermission(t *testing.T) {
 	require.Contains(t, doctor(t, nobody), "may not open its file under /dev/infiniband")
 }
 
-// rebind has the driver let go of a card, reset it and take it again. It waits until no process has the card open.
+// rebind unbinds the driver from a card and binds it again, which resets the card. It waits until no process has the card open.
 func rebind(t *testing.T, d efa.Device) {
 	for _, file := range []string{"unbind", "bind"} {
 		require.NoError(t, os.WriteFile("/sys/bus/pci/drivers/efa/"+file, []byte(d.PCIAddress), 0))

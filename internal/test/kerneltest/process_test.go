@@ -67,7 +67,7 @@ func completionInterrupts(t *testing.T, d efa.Device) (total int) {
 }
 
 func TestInterruptsWakeWaits(t *testing.T) {
-	const asleep = time.Second // far longer than a wait spins
+	const pause = time.Second // far longer than a wait spins
 	p := newPair(t)
 	require.Equal(t, 2, p.b.Dev.NumCompVectors(), "one for each CPU")
 	for vector := range p.b.Dev.NumCompVectors() {
@@ -78,7 +78,7 @@ func TestInterruptsWakeWaits(t *testing.T) {
 			require.NoError(t, qp.PostRecv(efa.Recv(0, p.b.MR.All())))
 			ctx, woken := efatest.Context(t), make(chan error, 1)
 			go func() { woken <- failure(cq.Wait(ctx, make([]efa.WC, 1))) }()
-			time.Sleep(asleep)
+			time.Sleep(pause)
 			require.Empty(t, woken)
 			before := completionInterrupts(t, p.b.Dev.Device())
 

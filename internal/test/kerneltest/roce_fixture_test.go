@@ -32,7 +32,7 @@ type roce struct {
 	gidIndex uint8
 }
 
-// addSoftRoCE gives the guest a Soft-RoCE device for the length of the test, on an interface that leads nowhere.
+// addSoftRoCE gives the guest a Soft-RoCE device for the length of the test, on an interface with no link to outside.
 func addSoftRoCE(t *testing.T) {
 	run(t, "modprobe", "-a", "crc32_generic", "rdma_rxe", "dummy")
 	run(t, "ip", "link", "add", "roce0", "up", "type", "dummy")

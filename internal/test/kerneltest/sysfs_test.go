@@ -42,7 +42,7 @@ func TestHardwareCountersAgreeWithAKnownTransfer(t *testing.T) {
 		return efatest.Must(n.Dev.Device().HardwareCounters())(t)
 	}
 	a, b := counters(p.a), counters(p.b)
-	require.NotZero(t, a["submitted_cmds"], "the device's own counters are there with the port's")
+	require.NotZero(t, a["submitted_cmds"], "the device's counters are listed as well as its port's")
 	require.NotContains(t, a, "lifespan", "that file is a setting")
 	require.NotContains(t, a, "retrans_bytes", "this driver lacks it")
 

@@ -7,7 +7,7 @@ import (
 )
 
 // WQLayout is where a work queue's ring lies (struct efadv_wq_attr), for a program
-// that drives it from a GPU. The addresses are raw: they die with the QP, and a queue
+// that drives it from a GPU. The addresses are raw: they are valid until the QP closes, and a queue
 // that is driven through them cannot be posted to through this package.
 type WQLayout struct {
 	Buffer, Doorbell   uintptr `format:"%#x"`

@@ -16,20 +16,20 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// remember takes a checksum of the source of a request that has to wait.
-func (r *request) remember() {
+// checksumSource takes a checksum of the source of a request that has to wait.
+func (r *request) checksumSource() {
 	if !r.summed && r.status == ring.OK && r.Op != ring.OpRead && r.moved == 0 && len(r.SGEs()) > 0 {
 		r.sum, r.summed = r.checksum()
 	}
 }
 
-func (f *Fabric) rememberAll() {
+func (f *Fabric) checksumHeld() {
 	for _, r := range f.held {
-		r.remember()
+		r.checksumSource()
 	}
 }
 
-// verifySource reports a source that has changed since it was remembered.
+// verifySource reports a source that has changed since checksumSource.
 func (r *request) verifySource() {
 	if !r.summed {
 		return

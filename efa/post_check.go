@@ -22,22 +22,22 @@ type postRules struct {
 // route is the part of a request that seldom changes from one to the next. A post checks
 // and encodes it only when it does.
 type route struct {
-	ah     *AH
-	qp     uint64 // the QP number and the qkey
-	marks  uint64 // the flags and the hints
-	op     uint32 // the Op plus one, so that no request matches the zero route
-	limit  uint32 // of the length
-	header work.Header
+	ah            *AH
+	qpnAndQKey    uint64
+	flagsAndHints uint64
+	op            uint32 // the Op plus one, so that no request matches the zero route
+	limit         uint32 // the most bytes of a request
+	header        work.Header
 }
 
 func (r *route) matches(op Op, to *Dest, flags SendFlags, hints ProcessingHints) bool {
-	return to.AH == r.ah && pair(to.QPN, to.QKey) == r.qp && pair(uint32(flags), uint32(hints)) == r.marks && uint32(op)+1 == r.op
+	return to.AH == r.ah && pair(to.QPN, to.QKey) == r.qpnAndQKey && pair(uint32(flags), uint32(hints)) == r.flagsAndHints && uint32(op)+1 == r.op
 }
 
-// pair compiles to one load when its arguments lie side by side.
+// pair joins two fields, to compare both at once. It compiles to one load when they are adjacent.
 func pair(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }
 
-// setRoute checks a route, and makes it the last one.
+// setRoute checks a route and, if it is valid, stores it in p.last.
 func (p *postRules) setRoute(op Op, to *Dest, flags SendFlags, hints ProcessingHints) fault {
 	ah := to.AH
 	switch {
@@ -53,7 +53,7 @@ func (p *postRules) setRoute(op Op, to *Dest, flags SendFlags, hints ProcessingH
 		return faultFlags
 	}
 	last := &p.last
-	last.ah, last.qp, last.marks, last.op = ah, pair(to.QPN, to.QKey), pair(uint32(flags), uint32(hints)), uint32(op)+1
+	last.ah, last.qpnAndQKey, last.flagsAndHints, last.op = ah, pair(to.QPN, to.QKey), pair(uint32(flags), uint32(hints)), uint32(op)+1
 	last.header = work.NewHeader(ops[op].kind, ah.address, ah.num, uint16(to.QPN), to.QKey, uint8(hints))
 	last.limit = p.maxRDMA
 	if op <= OpSendImm {
@@ -62,8 +62,8 @@ func (p *postRules) setRoute(op Op, to *Dest, flags SendFlags, hints ProcessingH
 	return noFault
 }
 
-// fault is why a request is refused. Finding one is hot and wording it is not, so
-// the words are in fault.go.
+// fault is why a request is refused. The checks return only this code, to stay fast, and
+// post_explain.go makes the error from it.
 type fault uint8
 
 const (
@@ -82,33 +82,33 @@ const (
 	faultInlineLength
 )
 
-// uniform reports whether all of wrs are sound, on the last route, and have one SGE with
-// some bytes in it, as in nearly every batch. Such a batch is posted from where it lies.
-// This calls nothing, so its loop stays in registers.
+// uniform reports whether all of wrs are valid, match p.last, and have one SGE that is not
+// empty, as in nearly every batch. Such a batch is posted from the caller's slice, with no copy.
+// All that this calls is inlined, so its loop stays in registers.
 func (p *postRules) uniform(wrs []SendWR) bool {
 	for i := range wrs {
-		if wr := &wrs[i]; !p.last.matches(wr.Op, &wr.Dest, wr.Flags, wr.Hints) || !wr.plain(p.last.limit) {
+		if wr := &wrs[i]; !p.last.matches(wr.Op, &wr.Dest, wr.Flags, wr.Hints) || !wr.hasOneValidSGE(p.last.limit) {
 			return false
 		}
 	}
 	return true
 }
 
-// plain reports whether wr has no inline bytes and one sound SGE, of 1 to limit bytes.
-func (wr *SendWR) plain(limit uint32) bool {
+// hasOneValidSGE reports whether wr has no inline bytes and one valid SGE, of 1 to limit bytes.
+func (wr *SendWR) hasOneValidSGE(limit uint32) bool {
 	sge := &wr.list.sges[0]
 	return wr.list.count == 1 && len(wr.Inline) == 0 && sge.LKey <= work.MaxLKey && sge.Length-1 < limit &&
 		(uint64(sge.Length) <= wr.Remote.Len || wr.Op <= OpSendImm)
 }
 
-// flattenSends checks each of wrs and writes it to batch, or returns the first that is at
+// encodeSends checks each of wrs and writes it to batch, or returns the first that is at
 // fault. The QP's lock keeps the AHs from closing.
-func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
+func (p *postRules) encodeSends(batch []work.Send, wrs []SendWR) (int, fault) {
 	batch = batch[:len(wrs)]
 	for i := range wrs {
 		wr, r := &wrs[i], &batch[i]
 		flags := wr.Flags
-		if len(wr.Inline) != 0 || wr.list.count == 0 { // with only SGEs, the flag is a fault
+		if len(wr.Inline) != 0 || wr.list.count == 0 { // on a request with only SGEs, setRoute refuses the flag
 			flags &^= SendInline
 		}
 		if !p.last.matches(wr.Op, &wr.Dest, flags, wr.Hints) {
@@ -125,11 +125,11 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
 		var f fault
 		switch {
 		case len(wr.Inline) != 0:
-			f = p.flattenInline(r, wr)
+			f = p.encodeInline(r, wr)
 		case wr.Op > OpSendImm:
-			f = p.flattenRDMA(r, wr)
+			f = p.encodeRDMA(r, wr)
 		default:
-			f = p.flattenMessage(r, wr)
+			f = p.encodeMessage(r, wr)
 		}
 		if f != noFault {
 			return i, f
@@ -138,7 +138,7 @@ func (p *postRules) flattenSends(batch []work.Send, wrs []SendWR) (int, fault) {
 	return 0, noFault
 }
 
-func (p *postRules) flattenRDMA(r *work.Send, wr *SendWR) fault {
+func (p *postRules) encodeRDMA(r *work.Send, wr *SendWR) fault {
 	sge := &wr.list.sges[0]
 	switch {
 	case wr.list.count != 1:
@@ -155,7 +155,7 @@ func (p *postRules) flattenRDMA(r *work.Send, wr *SendWR) fault {
 	return noFault
 }
 
-func (p *postRules) flattenMessage(r *work.Send, wr *SendWR) fault {
+func (p *postRules) encodeMessage(r *work.Send, wr *SendWR) fault {
 	if wr.list.count > int(p.maxSendSGEs) {
 		return faultSGECount
 	}
@@ -170,7 +170,7 @@ func (p *postRules) flattenMessage(r *work.Send, wr *SendWR) fault {
 	switch {
 	case total > uint64(p.last.limit):
 		return faultLength
-	case total == 0: // inline and with no SGE is how libfabric sends it, so the form that cards are known to take
+	case total == 0: // libfabric sends it inline with no SGE, so cards are known to take that form
 		r.SetBuffer(0, 0, 0, 0)
 		r.SetBuffer(1, 0, 0, 0)
 		r.SetInline(0, nil)
@@ -180,7 +180,7 @@ func (p *postRules) flattenMessage(r *work.Send, wr *SendWR) fault {
 	return noFault
 }
 
-func (p *postRules) flattenInline(r *work.Send, wr *SendWR) fault {
+func (p *postRules) encodeInline(r *work.Send, wr *SendWR) fault {
 	length := len(wr.Inline)
 	switch {
 	case wr.list.count != 0:
@@ -200,8 +200,8 @@ func (p *postRules) flattenInline(r *work.Send, wr *SendWR) fault {
 	return noFault
 }
 
-// flattenRecvs is like flattenSends.
-func (p *postRules) flattenRecvs(batch []work.Recv, wrs []RecvWR) (int, fault) {
+// encodeRecvs is like encodeSends.
+func (p *postRules) encodeRecvs(batch []work.Recv, wrs []RecvWR) (int, fault) {
 	batch = batch[:len(wrs)]
 	for i := range wrs {
 		wr, r := &wrs[i], &batch[i]

@@ -7,9 +7,9 @@
 enum kind { DEVICE, MANAGED, HOST, SEGMENTS };
 enum { MAPPED = 2, RESERVED = 3 }; // segments
 
-// tenant_enter retains a GPU's primary context until tenant_release, and makes it current
-// until tenant_pop.
-CUresult tenant_enter(int gpu) {
+// otherlib_enter retains a GPU's primary context until otherlib_release, and makes it current
+// until otherlib_pop.
+CUresult otherlib_enter(int gpu) {
 	CUdevice dev;
 	CUcontext ctx;
 	TRY(cuInit(0));
@@ -18,20 +18,20 @@ CUresult tenant_enter(int gpu) {
 	return cuCtxPushCurrent(ctx);
 }
 
-CUresult tenant_release(int gpu) {
+CUresult otherlib_release(int gpu) {
 	CUdevice dev;
 	TRY(cuDeviceGet(&dev, gpu));
 	return cuDevicePrimaryCtxRelease(dev);
 }
 
-CUresult tenant_pop(void) {
+CUresult otherlib_pop(void) {
 	CUcontext ctx;
 	return cuCtxPopCurrent(&ctx);
 }
 
-CUresult tenant_current(CUcontext *ctx) { return cuCtxGetCurrent(ctx); }
+CUresult otherlib_current(CUcontext *ctx) { return cuCtxGetCurrent(ctx); }
 
-CUresult tenant_sync_memops(CUdeviceptr ptr, unsigned *on) {
+CUresult otherlib_sync_memops(CUdeviceptr ptr, unsigned *on) {
 	return cuPointerGetAttributes(1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_SYNC_MEMOPS}, (void *[]){on}, ptr);
 }
 
@@ -52,7 +52,7 @@ static CUresult map_segments(int gpu, CUdeviceptr *ptr, size_t *size) {
 	return cuMemSetAccess(*ptr, *size, &(CUmemAccessDesc){prop.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1);
 }
 
-CUresult tenant_alloc(enum kind kind, int gpu, CUdeviceptr *ptr, size_t *size) {
+CUresult otherlib_alloc(enum kind kind, int gpu, CUdeviceptr *ptr, size_t *size) {
 	switch (kind) {
 	case DEVICE: return cuMemAlloc(ptr, *size);
 	case MANAGED: return cuMemAllocManaged(ptr, *size, CU_MEM_ATTACH_GLOBAL);
@@ -61,7 +61,7 @@ CUresult tenant_alloc(enum kind kind, int gpu, CUdeviceptr *ptr, size_t *size) {
 	}
 }
 
-CUresult tenant_free(enum kind kind, CUdeviceptr ptr, size_t size) {
+CUresult otherlib_free(enum kind kind, CUdeviceptr ptr, size_t size) {
 	if (kind != SEGMENTS)
 		return kind == HOST ? cuMemFreeHost((void *)ptr) : cuMemFree(ptr);
 	TRY(cuMemUnmap(ptr, size));

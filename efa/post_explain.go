@@ -8,7 +8,7 @@ const (
 	causeBadSGE  = "an SGE came from MR.All of a region that is closed, or too long for one SGE; use MR.SGE on an open region"
 )
 
-// sendError words the fault that flattenSends found in wr.
+// sendError returns the error for the fault that encodeSends found in wr.
 func (qp *QP) sendError(f fault, wr *SendWR) error {
 	const op = opPostSend
 	switch f {
@@ -44,7 +44,7 @@ func (qp *QP) sendError(f fault, wr *SendWR) error {
 	}
 }
 
-// recvError words the fault that flattenRecvs found in wr.
+// recvError returns the error for the fault that encodeRecvs found in wr.
 func (qp *QP) recvError(f fault, wr *RecvWR) error {
 	switch f {
 	case faultLKey:
