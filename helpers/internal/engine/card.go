@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"syscall"
 	"time"
@@ -12,14 +11,15 @@ import (
 )
 
 const (
-	// maxSendQueues bounds an Engine's share of a device's QPs, which all processes draw on.
+	// maxSendQueues is the most send queues of one card. All processes share a device's QPs.
 	maxSendQueues = 8
-	// createInterval lies between two tries to get a QP.
+	// createInterval is the time between tries to create a QP.
 	createInterval = 100 * time.Millisecond
 )
 
-// card is one device. Peers address its receiver, whose QP number never changes.
-// Requests leave through a send queue, which is replaced to take them back.
+// card is one local device. Peers address its receiver, whose QP number never changes.
+// Requests are posted to its current send queue. A retired queue takes no new requests,
+// and is destroyed once its requests have completed or must be taken back.
 type card struct {
 	engine   *Engine
 	index    int
@@ -31,13 +31,14 @@ type card struct {
 
 	current *sendQueue   // takes new work; nil while it is being replaced
 	retired []*sendQueue // oldest first
-	// The card has lacked a current queue since lackingSince, and last asked for one at triedAt.
-	lackingSince, triedAt instant
-	creating              bool
 
-	blocked []*path // wait for room in the current queue, and have nothing in flight
-	// busyPaths have transfers' requests in flight, and stalledPaths are those that were
-	// stalled at the last tick.
+	retiredAt instant // when current last became nil
+	triedAt   instant // when the latest try to create a queue began
+	creating  bool
+
+	blocked []*path // waiting for room in the current queue, oldest first
+	// busyPaths counts the paths with transfers' requests in flight, and stalledPaths those
+	// of them that were stalled at the last tick.
 	busyPaths, stalledPaths int
 	stats                   Stats
 }
@@ -63,7 +64,7 @@ func (c *card) open() error {
 	return err
 }
 
-// Close frees what open made, or the part of it that it got to. No command is running.
+// Close frees what open made, even if open failed. No command may be running.
 func (c *card) Close() error {
 	c.engine.mu.Lock()
 	queues := c.queues()
@@ -107,10 +108,10 @@ func (c *card) unblock() {
 	}
 }
 
-// tick retires and destroys the queues that call for it, and reports whether it must run again.
+// tick retires, destroys and replaces queues as needed, and reports whether it must run again.
 func (c *card) tick(now instant) bool {
 	if q := c.current; q != nil && q.inFlight > 0 {
-		if s := q.survey(now); s.unwanted || s.clogged {
+		if s := q.summarize(now); s.mustTakeBack || s.halfStalled {
 			c.retire(q)
 		}
 	}
@@ -131,8 +132,8 @@ func (c *card) retire(q *sendQueue) {
 	if q != c.current {
 		return
 	}
-	c.lackingSince = c.engine.now()
-	c.current, c.retired, q.quietSince = nil, append(c.retired, q), c.lackingSince
+	c.retiredAt = c.engine.now()
+	c.current, c.retired, q.quietSince = nil, append(c.retired, q), c.retiredAt
 	c.replace()
 	c.engine.startTimer()
 }
@@ -154,21 +155,22 @@ func (c *card) replace() {
 		defer e.unlock()
 		c.creating, c.current = false, q
 		if err != nil {
-			c.noQueue(err)
+			c.createFailed(err)
 		}
 		c.unblock()
 	})
 }
 
-// noQueue handles a failure to make a queue. A device that is out of QPs gets back one
-// of ours, or else a Timeout to find one.
-func (c *card) noQueue(err error) {
+// createFailed handles a failure to create a queue. If the device is out of QPs, it evicts
+// the oldest retired queue, and tick tries again until Timeout. After that, or on any
+// other error, the blocked paths fail.
+func (c *card) createFailed(err error) {
 	e := c.engine
 	if errors.Is(err, syscall.ENOMEM) {
 		if len(c.retired) > 0 {
 			c.retired[0].evicted = true
 		}
-		if e.now()-c.lackingSince < e.cfg.Timeout {
+		if e.now()-c.retiredAt < e.cfg.Timeout {
 			return
 		}
 	}
@@ -178,37 +180,4 @@ func (c *card) noQueue(err error) {
 		p.blocked, p.probeWanted = false, false
 		p.fail(localFault, fmt.Errorf("this host has no QP to send with: %w", err), e.now())
 	}
-}
-
-// queuePair is a prepared QP with a CQ to itself.
-type queuePair struct {
-	cq   *efa.CQ
-	qp   *efa.QP
-	qkey uint32
-}
-
-// open makes the two. After a failure Close frees what was made.
-func (q *queuePair) open(c *card, entries int, cfg efa.QPConfig) (err error) {
-	if c.engine.cfg.Direct {
-		q.cq, err = c.dev.CreateCQEx(efa.CQExConfig{Entries: entries, Direct: true})
-	} else {
-		q.cq, err = c.dev.CreateCQ(efa.CQConfig{Entries: entries})
-	}
-	if err != nil {
-		return err
-	}
-	cfg.SendCQ, cfg.RecvCQ = q.cq, q.cq
-	if q.qp, err = c.pd.CreateQP(cfg); err != nil {
-		return err
-	}
-	// A qkey of its own keeps out the peers of an earlier QP with this number.
-	q.qkey = uint32(rand.Int32())
-	return q.qp.Prepare(efa.PrepareConfig{QKey: q.qkey})
-}
-
-func (q *queuePair) Close() error {
-	if err := q.qp.Close(); err != nil {
-		return err
-	}
-	return q.cq.Close()
 }

@@ -16,14 +16,14 @@ var errNoReply = errors.New("the peer made no address handle for this pair of de
 
 // crossing is the state of a path between cards that the handshake did not pair. RDMA
 // needs an address handle at both ends, and a send needs none at its target, so each end
-// announces its own in the path's probes.
+// uses the path's probes to say that it has made its handle.
 type crossing struct {
 	resolving bool    // our handle is being made
 	mutual    bool    // the peer holds one too
-	replyBy   instant // nonzero while a request that arrived is unanswered
+	replyBy   instant // the deadline for the peer's CrossReply; zero if none is awaited
 }
 
-// isMutual holds for a usual path too, whose crossing is nil.
+// isMutual reports whether the peer holds its handle. It does for a paired path, whose crossing is nil.
 func (x *crossing) isMutual() bool { return x == nil || x.mutual }
 
 func (x *crossing) kind() wire.Kind {
@@ -33,15 +33,15 @@ func (x *crossing) kind() wire.Kind {
 	return wire.CrossRequest
 }
 
-// cross gives each card a path to the next of the peer's that it is not paired with.
-func (l *Link) cross() {
+// addCrossings gives each card a path to the next of the peer's that it is not paired with.
+func (l *Link) addCrossings() {
 	l.crossed = true
 	remotes := len(l.peer.Endpoints)
-	for _, usual := range l.paths[:min(l.usual, len(l.engine.cards))] {
+	for _, paired := range l.paths[:min(l.paired, len(l.engine.cards))] {
 		for step := 1; step < remotes; step++ {
-			remote := (usual.remote + step) % remotes
-			if p := l.findPath(usual.card, remote); p == nil {
-				l.addCrossing(usual.card, remote)
+			remote := (paired.remote + step) % remotes
+			if p := l.findPath(paired.card, remote); p == nil {
+				l.addCrossing(paired.card, remote)
 				break
 			} else if p.crossing != nil {
 				break
@@ -91,8 +91,8 @@ func (p *path) resolved(ah *efa.AH, err error) {
 	}
 }
 
-// heardCrossing takes in that the peer's card holds an address handle for c.
-func (l *Link) heardCrossing(c *card, m *wire.Message) {
+// receiveCrossing handles a message which says that a device of the peer holds an address handle for c.
+func (l *Link) receiveCrossing(c *card, m *wire.Message) {
 	remote := int(m.Device)
 	p := l.findPath(c, remote)
 	if p == nil && m.Kind == wire.CrossRequest && remote < len(l.peer.Endpoints) {
@@ -119,7 +119,8 @@ func (p *path) checkReply(now instant) {
 	}
 }
 
-// inQuestion reports whether something is under way that will tell if p works.
-func (p *path) inQuestion() bool {
+// resultPending reports whether a request, a probe or a crossing's setup is under way, whose
+// result will tell if p works.
+func (p *path) resultPending() bool {
 	return !p.idle() || p.probeWanted || p.crossing != nil && (p.crossing.resolving || p.crossing.replyBy != 0)
 }

@@ -1,13 +1,15 @@
 // Package engine moves the requests of a helpers.Transport, and tracks which paths work.
 //
-// One mutex guards all state. Whoever changes it posts what has become possible, as it
-// unlocks: a caller that starts a transfer, the goroutine that reaps a CQ, or the one
-// timer. Nothing blocks under the mutex. Commands, such as creating an AH or destroying a
-// QP, and the program's code run outside it.
+// One mutex guards all state. Three kinds of goroutine take it: a caller, the poller of a
+// CQ, and the timer. Each marks the links that it has changed, and [Engine.unlock] then
+// posts the requests that those links have ready. Nothing blocks under the mutex. Device
+// commands, such as creating an AH or destroying a QP, and the program's code run outside it.
+//
+// A card is a local device, and a path joins a card to one of the peer's devices. To take a
+// request back is to destroy its QP, which is the only way to stop a posted request.
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -22,21 +24,21 @@ import (
 )
 
 const (
-	// batchSize is the most requests of one post, a bit for each in a word, and the most
-	// completions of one poll.
+	// batchSize is the most requests of one post, and the most completions of one poll.
+	// It is the number of bits in batch.pending.
 	batchSize = 64
 
-	// probeInterval lies between the probes of a watched link, and of a path that is down.
+	// probeInterval is the time between probes of a watched link, or of a path that is down.
 	probeInterval = 500 * time.Millisecond
-	// stallTime is the silence after which a path gets no new work.
+	// stallTime is how long a path may complete nothing before it gets no new work.
 	stallTime = 200 * time.Millisecond
 	// cancelGrace is how long a cancelled transfer's requests may take before their QP is
-	// retired, and drainTime how much longer that QP may serve requests that progress.
+	// retired. drainTime is how much longer that QP is kept while its requests complete.
 	cancelGrace = 100 * time.Millisecond
 	drainTime   = 550 * time.Millisecond
 )
 
-// Config holds the limits of helpers.TransportConfig, checked and with no zero left.
+// Config is a helpers.TransportConfig that has been checked, with its defaults filled in.
 type Config struct {
 	ChunkSize, MaxInFlight, QueueDepth int
 	Timeout                            time.Duration
@@ -44,34 +46,34 @@ type Config struct {
 	Logger                             *slog.Logger
 }
 
-// instant is a reading of an Engine's clock. It is never zero.
+// instant is the time since an Engine was opened. Zero means "not set".
 type instant = time.Duration
 
-// Engine drives some devices.
+// Engine posts and completes the requests of all links on a set of devices.
 type Engine struct {
 	cfg       Config
 	stallTime time.Duration
 	opened    time.Time
 	cards     []*card
-	// commands counts the goroutines that end by themselves, and pollers those that end
-	// when their CQ closes.
+	// commands counts the goroutines that run a device command or the logger. pollers
+	// counts those that read a CQ, which end when it closes.
 	commands, pollers sync.WaitGroup
 
-	flushing   sync.Mutex
-	flushLinks []*Link // by card
+	flushing   sync.Mutex // guards flushLinks
+	flushLinks []*Link    // by card
 
 	mu       sync.Mutex
 	closing  bool                     // takes no new link
 	closed   bool                     // starts no new command
 	links    map[wire.SessionID]*Link // by the peer's session
-	changed  []*Link                  // for unlock to advance
-	active   []*Link                  // for the timer to look at
+	changed  []*Link                  // the links that unlock must advance
+	active   []*Link                  // the links that the timer checks
 	timer    *time.Timer
-	lastTick instant // zero while the timer is stopped
-	logs     []slog.Record
+	lastTick instant       // zero while the timer is stopped
+	logs     []slog.Record // not yet written
 }
 
-// Open takes two QPs on each of devices, which stay the caller's to close, after e.
+// Open creates two QPs on each device. The caller closes the devices, after the Engine.
 func Open(devices []*efa.Context, cfg Config) (*Engine, error) {
 	e := &Engine{cfg: cfg, stallTime: min(stallTime, cfg.Timeout/4), opened: time.Now(), links: map[wire.SessionID]*Link{}}
 	for i, dev := range devices {
@@ -125,7 +127,7 @@ func (e *Engine) Close() error {
 	return err
 }
 
-// CloseAll closes objects side by side, since each device runs its commands by itself.
+// CloseAll closes objects concurrently, since commands on different devices can overlap.
 func CloseAll[T io.Closer](objects []T) error {
 	errs := make([]error, len(objects))
 	var all sync.WaitGroup
@@ -138,7 +140,7 @@ func CloseAll[T io.Closer](objects []T) error {
 
 func (e *Engine) now() instant { return time.Since(e.opened) + 1 }
 
-// advance lets each link that changed post what it can, and end what it must.
+// advance has each changed link handle its failures and post its queued requests.
 func (e *Engine) advance() {
 	for i := 0; i < len(e.changed); i++ { // the list grows meanwhile
 		l := e.changed[i]
@@ -148,12 +150,13 @@ func (e *Engine) advance() {
 	e.changed = e.changed[:0]
 }
 
+// unlock advances the changed links, and releases the lock.
 func (e *Engine) unlock() {
 	e.advance()
 	e.mu.Unlock()
 }
 
-// command runs f outside the lock, unless e is closed.
+// command runs f on a new goroutine, unless e is closed. The caller holds the lock.
 func (e *Engine) command(f func()) {
 	if !e.closed {
 		e.commands.Go(f)
@@ -162,7 +165,7 @@ func (e *Engine) command(f func()) {
 
 func (e *Engine) tickInterval() time.Duration { return max(e.stallTime/8, time.Millisecond) }
 
-// startTimer has tick run until nothing is left that time could change.
+// startTimer schedules tick, which repeats for as long as a link or a card needs it.
 func (e *Engine) startTimer() {
 	if e.lastTick != 0 {
 		return
@@ -181,7 +184,7 @@ func (e *Engine) tick() {
 	if e.closed {
 		return
 	}
-	// If this process stood still, the time is not counted against its peers.
+	// elapsed is capped, so that a pause of this process does not count as a peer's silence.
 	now := e.now()
 	elapsed := min(now-e.lastTick, 4*e.tickInterval())
 	e.lastTick = 0
@@ -205,36 +208,7 @@ func (e *Engine) tick() {
 	}
 }
 
-// log hands a line to the program's logger, on a goroutine that holds no lock.
-func (e *Engine) log(level slog.Level, message string, attrs ...slog.Attr) {
-	const backlog = 4096 // lines, beyond which a slow logger loses them
-	if e.cfg.Logger == nil || len(e.logs) == backlog {
-		return
-	}
-	record := slog.NewRecord(time.Now(), level, message, 0)
-	record.AddAttrs(attrs...)
-	if e.logs = append(e.logs, record); len(e.logs) == 1 {
-		e.command(func() { e.writeLogs(record) })
-	}
-}
-
-// writeLogs empties the backlog, of which record is the first line.
-func (e *Engine) writeLogs(record slog.Record) {
-	ctx, handler := context.Background(), e.cfg.Logger.Handler()
-	for more := true; more; {
-		if handler.Enabled(ctx, record.Level) {
-			_ = handler.Handle(ctx, record) // as slog.Logger does
-		}
-		e.mu.Lock()
-		e.logs = e.logs[1:]
-		if more = len(e.logs) > 0; more {
-			record = e.logs[0]
-		}
-		e.mu.Unlock()
-	}
-}
-
-// CheckOp returns nil if a device can start op, and otherwise says what they can do.
+// CheckOp returns nil if some device supports op. Otherwise the error says what is supported.
 func (e *Engine) CheckOp(name string, op efa.Op) error {
 	for _, c := range e.cards {
 		if c.has(op) {
@@ -245,7 +219,7 @@ func (e *Engine) CheckOp(name string, op efa.Op) error {
 	if c.has(efa.OpRead) {
 		can = "send and RDMA read; have the other side Read"
 	}
-	// Package efa knows whether the device or the library is at fault, and says so in place of posting.
+	// This posts nothing. Package efa refuses it, and says whether the device or rdma-core lacks op.
 	err := c.receiver.qp.PostSend(efa.SendWR{Op: op})
 	if refusal, ok := errors.AsType[*efa.Error](err); ok {
 		err = &efa.Error{Op: name, Errno: refusal.Errno, Cause: fmt.Sprintf("%s; here %s can %s", refusal.Cause, c.dev.Name(), can)}

@@ -12,15 +12,15 @@ import (
 // ErrPeerGone matches the errors that say that no path reaches the peer.
 var ErrPeerGone = errors.New("efa: the peer is gone or out of reach")
 
-// usable returns the paths to consider: the crossings count only while all others are down.
+// usable returns the paired paths, and the crossings too while all of those are down.
 func (l *Link) usable() []*path {
-	if l.usualDown == l.usual {
+	if l.pairedDown == l.paired {
 		return l.paths
 	}
-	return l.paths[:l.usual]
+	return l.paths[:l.paired]
 }
 
-// watched reports whether somebody waits to hear that the peer is gone.
+// watched reports whether a blocked Wait, or a caller of Done, needs to learn that the peer is gone.
 func (l *Link) watched() bool { return l.mailbox.waiting > 0 || l.watchedSince != 0 && l.err == nil }
 
 func (l *Link) healthChanged(p *path, was health) {
@@ -29,7 +29,7 @@ func (l *Link) healthChanged(p *path, was health) {
 			l.notUp += by
 		}
 		if h == down && p.crossing == nil {
-			l.usualDown += by
+			l.pairedDown += by
 		}
 	}
 	count(was, -1)
@@ -37,26 +37,27 @@ func (l *Link) healthChanged(p *path, was health) {
 	if p.health == down {
 		l.probeOthers = true
 	} else {
-		l.lostAt, p.failedAt = 0, 0
-		// A usual path that is back takes the crossings out of use. A transfer that has
-		// failed on every usual path is then left with none.
-		l.troubled = l.troubled || was == down && p.crossing == nil && len(l.paths) > l.usual
+		l.allDownSince, p.failedAt = 0, 0
+		// A paired path that is back takes the crossings out of use. A transfer that has
+		// failed on every paired path is then left with none.
+		l.checkTransfers = l.checkTransfers || was == down && p.crossing == nil && len(l.paths) > l.paired
 	}
 	l.markChanged()
 }
 
-// recover follows a failure: it looks for paths that work, and ends the transfers that have none left.
-func (l *Link) recover() {
-	probeOthers, troubled := l.probeOthers, l.troubled
-	l.probeOthers, l.troubled = false, false
+// handleFailures adds crossings if they are needed, cancels the transfers that have no path
+// left, and probes for paths that work.
+func (l *Link) handleFailures() {
+	probeOthers, checkTransfers := l.probeOthers, l.checkTransfers
+	l.probeOthers, l.checkTransfers = false, false
 	if l.live == 0 && !l.watched() {
 		return
 	}
 	// A refusal comes from the peer's device, and another pair of cards would get it too.
-	if !l.crossed && l.usualDown == l.usual && slices.ContainsFunc(l.paths[:l.usual], func(p *path) bool { return p.class != refused }) {
-		l.cross()
+	if !l.crossed && l.pairedDown == l.paired && slices.ContainsFunc(l.paths[:l.paired], func(p *path) bool { return p.class != refused }) {
+		l.addCrossings()
 	}
-	for i := len(l.transfers) - 1; i >= 0 && troubled; i-- { // one that ends leaves the list
+	for i := len(l.transfers) - 1; i >= 0 && checkTransfers; i-- { // one that ends leaves the list
 		if t := l.transfers[i]; t.err == nil && !slices.ContainsFunc(l.usable(), t.mayYetUse) {
 			t.cancel(l.failure())
 		}
@@ -72,25 +73,26 @@ func (l *Link) recover() {
 	l.probeUnhealthy(l.engine.now())
 }
 
-// probeUnhealthy probes each path that is not up, if its time has come. With no path up,
-// that is at once for a transfer that has not seen it fail.
+// probeUnhealthy probes each path that is not up, once its nextProbe has come. If no path is
+// up, it does not wait to probe one that is not known to have failed since the latest
+// transfer started.
 func (l *Link) probeUnhealthy(now instant) {
 	paths := l.usable()
 	urgent := l.live > 0 && !slices.ContainsFunc(paths, func(p *path) bool { return p.health == up })
 	for _, p := range paths {
-		if p.health != up && !p.inQuestion() && (now >= p.nextProbe || urgent && p.failedAt < l.lastStart) {
+		if p.health != up && !p.resultPending() && (now >= p.nextProbe || urgent && p.failedAt < l.lastStart) {
 			p.probe()
 		}
 	}
 }
 
-// failure says why no path is left. It blames the peer only if no path works, and not
-// all for faults of this host.
+// failure says why no path is left. It matches ErrPeerGone only if every paired path is
+// down, and at least one for a reason other than a fault of this host.
 func (l *Link) failure() error {
-	failed := slices.DeleteFunc(slices.Clone(l.paths[:l.usual]), func(p *path) bool { return p.err == nil })
+	failed := slices.DeleteFunc(slices.Clone(l.paths[:l.paired]), func(p *path) bool { return p.err == nil })
 	remote := slices.IndexFunc(failed, func(p *path) bool { return p.class != localFault })
 	first := failed[max(remote, 0)]
-	if remote >= 0 && l.usualDown == l.usual && !l.loopback {
+	if remote >= 0 && l.pairedDown == l.paired && !l.loopback {
 		return fmt.Errorf("every path failed (%d), so %w; first %v: %w", len(failed), ErrPeerGone, first, first.err)
 	}
 	return fmt.Errorf("every path failed (%d); first %v: %w", len(failed), first, first.err)
@@ -101,11 +103,11 @@ func (l *Link) tick(now instant, elapsed time.Duration) {
 		for _, p := range l.paths {
 			p.tick(now, elapsed)
 		}
-		l.troubled = l.troubled || l.notUp > 0
+		l.checkTransfers = l.checkTransfers || l.notUp > 0
 		l.markChanged()
 	}
-	if l.flow.owed && now >= l.flow.retryAt {
-		l.announceRoom()
+	if l.flow.mustResend && now >= l.flow.retryAt {
+		l.sendMailboxState()
 	}
 	if !l.watched() {
 		return
@@ -113,30 +115,30 @@ func (l *Link) tick(now instant, elapsed time.Duration) {
 	if l.sinceProbe += elapsed; l.sinceProbe >= probeInterval {
 		l.sinceProbe = 0
 		paths := l.usable()
-		if p := l.rotate(paths); p.health == up && p.idle() {
+		if p := l.nextOf(paths); p.health == up && p.idle() {
 			p.probe()
 		}
 	}
-	if l.usualDown == l.usual && !l.probeOthers {
+	if l.pairedDown == l.paired && !l.probeOthers {
 		l.checkGone(now)
 	}
 }
 
-// checkGone ends the waits that have seen every path fail twice. The pause between the
-// two lets a notice through that the peer sent just before it went.
+// checkGone fails the waits, and closes Done, if every path was down and has failed again
+// after a pause. The pause lets a notice arrive that the peer sent just before it died.
 func (l *Link) checkGone(now instant) {
 	const pause = probeInterval / 2
-	confirmed := instant(math.MaxInt64) // no path worked this late
+	confirmed := instant(math.MaxInt64) // every path has been seen broken at or after this time
 	for _, p := range l.paths {
 		if p.health != down {
 			return
 		}
 		confirmed = min(confirmed, max(p.failedAt, p.silentAt))
 	}
-	if l.lostAt == 0 {
-		l.lostAt = now
+	if l.allDownSince == 0 {
+		l.allDownSince = now
 	}
-	if confirmed < l.lostAt+pause {
+	if confirmed < l.allDownSince+pause {
 		return
 	}
 	err := l.failure()

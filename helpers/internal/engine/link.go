@@ -17,7 +17,7 @@ var (
 	ErrDuplicate = errors.New("the session has a link")
 )
 
-// Link is the way to one peer.
+// Link holds the paths to one peer, the transfers on them, and the peer's notices.
 type Link struct {
 	engine  *Engine
 	session wire.SessionID // ours
@@ -25,35 +25,35 @@ type Link struct {
 	done    chan struct{}
 	// users counts what Close must wait for: transfers, and commands for its paths.
 	users sync.WaitGroup
-	free  func() error
+	free  func() error // calls release once
 
-	// paths has the usual ones, which the handshake paired, and then the crossings.
-	paths     []*path
-	usual     int
-	usualDown int
-	notUp     int // paths
-	busyPaths int
-	nextPath  uint // spreads work over the paths
-	crossed   bool
-	loopback  bool // it serves Flush, and has no peer to blame
+	// paths has the paired paths, and then the crossings. The four counts are of paths.
+	paths      []*path
+	paired     int
+	pairedDown int
+	notUp      int
+	busyPaths  int  // with a request or a probe in flight
+	nextPath   uint // the round robin's position
+	crossed    bool // addCrossings has run
+	loopback   bool // it leads back to its own card, for Flush, so it never gives ErrPeerGone
 
 	transfers []*Transfer // that are not done
-	live      int         // those of them that may still post
-	lastStart instant
-	// These wait for room: to post chunks, or their message.
+	live      int         // how many of them have not been aborted
+	lastStart instant     // of a transfer
+	// The transfers that wait for room to post their chunks, and to post their message.
 	chunkQueue, messageQueue queue
 	noticesSent              uint64
 
 	mailbox mailbox
 	flow    flowControl
 
-	isChanged, isActive bool
-	troubled            bool // a request failed or was taken back since advance ran
-	probeOthers         bool // a path has just failed or stalled
+	isChanged, isActive bool // in Engine.changed, and in Engine.active
+	checkTransfers      bool // a transfer may have lost its last path
+	probeOthers         bool // a path has just failed or stalled, so the idle ones need a probe
 
-	watchedSince instant       // the first call of Done
-	sinceProbe   time.Duration // counts only while the link is watched
-	lostAt       instant       // since when every path has been down
+	watchedSince instant       // when Done was first called
+	sinceProbe   time.Duration // how long it has been watched since its last probe
+	allDownSince instant       // zero unless every path is down
 	closed       bool
 	err          error // why done is closed
 }
@@ -74,10 +74,10 @@ func (e *Engine) link(session wire.SessionID, peer wire.Address, cards []*card) 
 	defer e.commands.Done()
 	e.mu.Unlock()
 
-	l := &Link{engine: e, session: session, peer: peer, done: make(chan struct{}), usual: max(len(cards), len(peer.Endpoints))}
+	l := &Link{engine: e, session: session, peer: peer, done: make(chan struct{}), paired: max(len(cards), len(peer.Endpoints))}
 	l.free = sync.OnceValue(l.release)
 	var err error
-	for i := 0; i < l.usual && err == nil; i++ {
+	for i := 0; i < l.paired && err == nil; i++ {
 		p := l.addPath(cards[i%len(cards)], i%len(peer.Endpoints))
 		p.dest.AH, err = p.card.pd.CreateAH(p.peerGID())
 	}
@@ -133,6 +133,7 @@ func (l *Link) Close() error {
 	return l.free()
 }
 
+// shutDown fails l's waits and cancels its transfers. It does not wait for them.
 func (l *Link) shutDown() {
 	if l.closed {
 		return
@@ -175,7 +176,7 @@ func (l *Link) markChanged() {
 	}
 }
 
-// activate has the timer look at l for as long as needsTimer holds.
+// activate has the timer check l for as long as needsTimer holds.
 func (l *Link) activate() {
 	if e := l.engine; !l.isActive {
 		l.isActive, e.active = true, append(e.active, l)
@@ -184,18 +185,18 @@ func (l *Link) activate() {
 }
 
 func (l *Link) needsTimer() bool {
-	return !l.closed && (l.busyPaths > 0 || l.watched() || l.flow.owed) || len(l.transfers) > 0
+	return !l.closed && (l.busyPaths > 0 || l.watched() || l.flow.mustResend) || len(l.transfers) > 0
 }
 
-// advance acts on whatever has changed.
+// advance handles l's failures, and posts what its paths have room for.
 func (l *Link) advance() {
-	if l.troubled || l.probeOthers {
-		l.recover()
+	if l.checkTransfers || l.probeOthers {
+		l.handleFailures()
 	}
-	l.pump()
+	l.postQueued()
 }
 
-// receive takes in a message that arrived on c. One for a link that is nil or closed is dropped.
+// receive handles a message that arrived on c. It drops it if l is nil or closed.
 func (l *Link) receive(c *card, m *wire.Message) {
 	if l == nil || l.closed {
 		return
@@ -204,11 +205,11 @@ func (l *Link) receive(c *card, m *wire.Message) {
 	case wire.Notice:
 		if m.Tag != 0 {
 			l.mailbox.put(m.Seq, m.Tag)
-			l.announceRoom()
+			l.sendMailboxState()
 		}
 	case wire.MailboxFull, wire.MailboxRoom:
-		l.flow.heard(m)
+		l.flow.receive(m)
 	case wire.CrossRequest, wire.CrossReply:
-		l.heardCrossing(c, m)
+		l.receiveCrossing(c, m)
 	}
 }

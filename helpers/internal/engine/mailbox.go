@@ -4,13 +4,14 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"math"
 	"syscall"
 
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// At fullMailbox unclaimed tags the receiver asks for no more. It keeps as many again,
-// for those that are on their way.
+// At fullMailbox unclaimed tags, the receiver asks its peer to stop. It keeps up to twice
+// that many, since more may be on their way.
 const fullMailbox = 1 << 16
 
 var (
@@ -26,7 +27,7 @@ type mailbox struct {
 	seen      seenSet
 	unclaimed map[wire.Tag]*list.Element
 	arrivals  list.List // of *unclaimedTag, by first arrival
-	dropped   bool
+	dropped   bool      // a notice has been dropped since unclaimed was last empty
 
 	waiters map[wire.Tag]*list.List // of *waiter
 	waiting int
@@ -38,13 +39,14 @@ type unclaimedTag struct {
 }
 
 type waiter struct {
-	tag     wire.Tag // that it waits for, and then that it got
+	tag     wire.Tag // the one that it waits for; once woken, the one that it got
 	since   instant
 	element *list.Element // nil once it has a result
 	err     error
 	woken   chan struct{}
 }
 
+// put gives a notice to a waiter, or keeps it. It drops a duplicate.
 func (m *mailbox) put(seq uint64, tag wire.Tag) {
 	if !m.seen.add(seq) {
 		return
@@ -63,7 +65,7 @@ func (m *mailbox) put(seq uint64, tag wire.Tag) {
 	case len(m.unclaimed) == 2*fullMailbox:
 		if !m.dropped {
 			m.dropped = true
-			m.failWaiters(errDropped, 1<<63-1)
+			m.failWaiters(errDropped, math.MaxInt64)
 		}
 	case m.unclaimed == nil:
 		m.unclaimed = map[wire.Tag]*list.Element{}
@@ -73,7 +75,7 @@ func (m *mailbox) put(seq uint64, tag wire.Tag) {
 	}
 }
 
-// claim uses up a notice that is there, and returns its tag or else zero.
+// claim uses up a notice with tag and returns its tag, or returns zero if there is none.
 func (m *mailbox) claim(tag wire.Tag) wire.Tag {
 	element := m.unclaimed[tag]
 	if tag == 0 {
@@ -117,7 +119,7 @@ func (m *mailbox) wake(w *waiter, err error) {
 	close(w.woken)
 }
 
-// failWaiters ends the waits that began by a time, and reports whether there were any.
+// failWaiters ends the waits that began at or before by, and reports whether there were any.
 func (m *mailbox) failWaiters(err error, by instant) bool {
 	before := m.waiting
 	for _, waiters := range m.waiters {
@@ -157,7 +159,7 @@ func (l *Link) claimOrWait(tag wire.Tag) (*waiter, wire.Tag, error) {
 		return nil, 0, ErrLinkClosed
 	}
 	if got := l.mailbox.claim(tag); got != 0 {
-		l.announceRoom()
+		l.sendMailboxState()
 		return nil, got, nil
 	}
 	if l.mailbox.dropped {
@@ -165,49 +167,4 @@ func (l *Link) claimOrWait(tag wire.Tag) (*waiter, wire.Tag, error) {
 	}
 	l.activate()
 	return l.mailbox.addWaiter(tag, l.engine.now()), 0, nil
-}
-
-// flowControl is what the two ends of a link know of each other's mailbox.
-type flowControl struct {
-	peerFull bool
-	peerSeq  uint64
-
-	toldFull bool // in our latest message
-	seq      uint64
-	sending  bool
-	owed     bool // that message failed, and is sent again from retryAt on
-	retryAt  instant
-}
-
-func (f *flowControl) heard(m *wire.Message) {
-	if m.Seq > f.peerSeq {
-		f.peerSeq, f.peerFull = m.Seq, m.Kind == wire.MailboxFull
-	}
-}
-
-// announceRoom tells the peer whether the mailbox is full, if it may think otherwise.
-// One such message is on its way at a time.
-func (l *Link) announceRoom() {
-	f, full := &l.flow, len(l.mailbox.unclaimed) >= fullMailbox
-	if full == f.toldFull && !f.owed || f.sending || l.closed {
-		return
-	}
-	f.seq++
-	f.toldFull, f.sending, f.owed = full, true, false
-	t := &Transfer{link: l, done: make(chan struct{}), message: wire.Message{Kind: wire.MailboxRoom, Seq: f.seq}}
-	if full {
-		t.message.Kind = wire.MailboxFull
-	}
-	t.start(nil)
-}
-
-// announced takes in the result of announceRoom's message. The timer sends the next, if one is needed.
-func (l *Link) announced(err error) {
-	f := &l.flow
-	f.sending, f.retryAt = false, 0
-	f.owed = err != nil || f.toldFull != (len(l.mailbox.unclaimed) >= fullMailbox)
-	if err != nil {
-		f.retryAt = l.engine.now() + probeInterval
-	}
-	l.activate()
 }

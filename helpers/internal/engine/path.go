@@ -23,8 +23,8 @@ const (
 type errorClass uint8
 
 const (
-	badRequest errorClass = iota // a key or a range: it fails the transfer, and marks nothing
-	noAnswer                     // the path's
+	badRequest errorClass = iota // a bad key or range: the transfer fails, and the path stays up
+	noAnswer                     // the path's: the peer's device did not answer
 	refused                      // the path's: the peer's device has no such QP, or no AH for ours
 	localFault                   // this host's, and never blamed on the peer
 )
@@ -41,33 +41,34 @@ func classify(wc *efa.WC) errorClass {
 	return refused
 }
 
-// path is a local card and one of the peer's.
+// path joins a local card to one of the peer's devices. The handshake makes the paired
+// paths. Crossings are added only when all of those are down.
 type path struct {
 	link     *Link
 	card     *card
-	remote   int // a place among the peer's devices
+	remote   int // the index of the peer's device
 	dest     efa.Dest
-	crossing *crossing // nil for a usual path
+	crossing *crossing // nil for a paired path
 
-	requests, bytes int // of transfers, in flight
-	moved           int64
-	blocked         bool
+	requests, bytes int   // of transfers, in flight
+	moved           int64 // bytes that have arrived
+	blocked         bool  // in card.blocked
 
 	health   health
 	err      error // the latest failure
 	class    errorClass
-	failedAt instant // the latest time at which it is known not to have worked
+	failedAt instant // the latest time at which it is known to have been broken
 
 	// silence is how long requests have been in flight since the last answer or failure.
 	// It adds up across transfers.
-	silence  time.Duration
-	silentAt instant // the last tick at which it was down and stalled
-	fresh    bool    // it answered or became busy after the last tick
-	stalled  bool    // what is in flight has had no answer for stallTime
+	silence    time.Duration
+	silentAt   instant // the last tick at which it was down and stalled
+	justActive bool    // it answered or became busy since the last tick, so the next adds no silence
+	stalled    bool    // what is in flight has had no answer for stallTime
 
-	probedAt    instant // of the probe in flight; zero if there is none
-	nextProbe   instant // the earliest, while it is not up
-	probeWanted bool    // as soon as the card has room
+	probedAt    instant // when the probe in flight was posted; zero if there is none
+	nextProbe   instant // the earliest time for another probe, while it is not up
+	probeWanted bool    // probe it as soon as the card has room
 }
 
 func (p *path) String() string { return fmt.Sprintf("%s to %v", p.card.dev.Name(), p.peerGID()) }
@@ -102,7 +103,7 @@ func (p *path) acquire(t *Transfer, requests, bytes int) {
 	e := p.card.engine
 	if p.idle() {
 		// However long it was silent before, it gets a moment to answer.
-		p.fresh, p.silence = true, min(p.silence, e.cfg.Timeout-e.stallTime)
+		p.justActive, p.silence = true, min(p.silence, e.cfg.Timeout-e.stallTime)
 		p.link.busyPaths++
 		p.link.activate()
 	}
@@ -116,7 +117,7 @@ func (p *path) acquire(t *Transfer, requests, bytes int) {
 	p.requests, p.bytes, t.inFlight = p.requests+requests, p.bytes+bytes, t.inFlight+requests
 }
 
-// release undoes acquire for the path. The transfer counts a request out as it takes in its result.
+// release undoes acquire, except for t.inFlight, which t lowers as it handles the result.
 func (p *path) release(t *Transfer, requests, bytes int) {
 	if t == nil {
 		p.probedAt = 0
@@ -133,20 +134,21 @@ func (p *path) release(t *Transfer, requests, bytes int) {
 	p.link.markChanged()
 }
 
+// answered records a successful completion.
 func (p *path) answered() {
-	p.silence, p.fresh, p.stalled = 0, true, false
+	p.silence, p.justActive, p.stalled = 0, true, false
 	if p.health == suspect && p.crossing.isMutual() {
 		p.setHealth(up)
 	}
 }
 
-// unanswered is for a request that was taken back. Probes, not transfers, then find out
-// whether a path that was stalled still works.
+// unanswered records that a request was taken back. If p was stalled, it must answer a
+// probe before transfers use it again.
 func (p *path) unanswered() {
 	if p.stalled && p.health == up {
 		p.setHealth(suspect)
 	}
-	p.nextProbe, p.link.troubled = 0, true
+	p.nextProbe, p.link.checkTransfers = 0, true
 }
 
 func (p *path) setHealth(h health) {
@@ -164,7 +166,8 @@ func (p *path) setHealth(h health) {
 	}
 }
 
-// fail marks p as down. Transfers that started before the time at give up on it.
+// fail marks p as down. It is known to have been broken at the given time, so transfers that
+// started before then give up on it. With a time of zero, they wait for a probe's result.
 func (p *path) fail(class errorClass, err error, at instant) {
 	l := p.link
 	if l.closed {
@@ -173,7 +176,7 @@ func (p *path) fail(class errorClass, err error, at instant) {
 	p.err, p.class, p.failedAt = err, class, max(p.failedAt, at)
 	p.silence, p.nextProbe = 0, l.engine.now()+probeInterval
 	p.setHealth(down)
-	l.troubled = true
+	l.checkTransfers = true
 	l.markChanged()
 }
 
@@ -212,15 +215,15 @@ func (p *path) probeSucceeded() {
 
 func (p *path) tick(now instant, elapsed time.Duration) {
 	p.checkReply(now)
-	if p.idle() || p.fresh {
-		p.fresh = false
+	if p.idle() || p.justActive {
+		p.justActive = false
 		return
 	}
 	e := p.card.engine
 	p.silence += elapsed
 	if !p.stalled && p.silence >= e.stallTime {
 		p.stalled = true
-		// So a silent host takes one Timeout to find, and not one for each path.
+		// Probe the other paths now, so that a silent host takes one Timeout to detect, and not one for each path.
 		p.link.probeOthers = p.link.probeOthers || p.health != down
 	}
 	if p.silence >= e.cfg.Timeout {

@@ -9,53 +9,17 @@ import (
 
 var errRegionClosed = fmt.Errorf("the local Region was closed: %w", efa.ErrClosed)
 
-// queue is a list of transfers that wait for room. A transfer is in one at most.
-type queue struct {
-	first, last *Transfer
-	len         int
-}
-
-func (q *queue) push(t *Transfer) {
-	t.queue, t.prev = q, q.last
-	if q.last == nil {
-		q.first = t
-	} else {
-		q.last.next = t
-	}
-	q.last = t
-	q.len++
-}
-
-// remove does nothing if q is nil.
-func (q *queue) remove(t *Transfer) {
-	if q == nil {
-		return
-	}
-	if t.prev == nil {
-		q.first = t.next
-	} else {
-		t.prev.next = t.next
-	}
-	if t.next == nil {
-		q.last = t.prev
-	} else {
-		t.next.prev = t.prev
-	}
-	t.queue, t.prev, t.next = nil, nil, nil
-	q.len--
-}
-
-// rotate returns the next of paths, round robin.
-func (l *Link) rotate(paths []*path) *path {
+// nextOf returns the next of paths, round robin.
+func (l *Link) nextOf(paths []*path) *path {
 	l.nextPath++
 	return paths[l.nextPath%uint(len(paths))]
 }
 
-// pump gives the paths a batch each, round robin, until no work or no room is left.
-func (l *Link) pump() {
+// postQueued posts a batch on each path, round robin, until no work or no room is left.
+func (l *Link) postQueued() {
 	paths := l.usable()
 	for full := 0; full < len(paths) && l.chunkQueue.len+l.messageQueue.len > 0; {
-		if l.rotate(paths).fill(len(paths)) {
+		if l.nextOf(paths).postBatch(len(paths)) {
 			full = 0
 		} else {
 			full++
@@ -63,9 +27,10 @@ func (l *Link) pump() {
 	}
 }
 
-// fill posts one batch on p, and reports whether it could. Messages go first. Transfers
-// are served round robin, and each is spread over so many paths.
-func (p *path) fill(paths int) bool {
+// postBatch posts one batch on p, and reports whether it could. Messages go first, and then
+// transfers, round robin. A batch is at most an even share of its transfer among the given
+// number of paths, so that a short transfer uses them all.
+func (p *path) postBatch(paths int) bool {
 	room := p.room()
 	if room == 0 {
 		return false
@@ -85,10 +50,10 @@ func (p *path) fill(paths int) bool {
 	return false
 }
 
-// postMessage ends t instead if the peer has no room for its notice.
+// postMessage posts t's message on p, or ends t if the peer's mailbox is full.
 func (t *Transfer) postMessage(p *path) {
 	l := t.link
-	if t.message.Seq == 0 { // a repeat keeps its number, by which the peer knows it
+	if t.message.Seq == 0 { // a retry keeps its number, so that the peer can drop a duplicate
 		if l.flow.peerFull {
 			t.abort(errPeerFull)
 			p.probe() // a peer that has died never says that it has room
@@ -112,17 +77,17 @@ func (t *Transfer) postChunks(p *path, limit int) bool {
 	b.start, b.segments = chunk{local: local.start, remote: remote.start, position: first.position}, b.segments[:0]
 	bytes, budget := 0, cfg.MaxInFlight-p.bytes
 	if !again {
-		bytes = t.cut(b, limit, budget, local.mr.Len(), int(remote.Len))
+		bytes = t.nextChunks(b, limit, budget, local.mr.Len(), int(remote.Len))
 	} else if first.len <= budget {
 		b.segments = append(b.segments, efa.Segment{Local: first.local - local.start, Remote: first.remote - remote.start, Len: first.len})
-		bytes, t.returned = first.len, t.returned[:len(t.returned)-1]
+		bytes, t.retries = first.len, t.retries[:len(t.retries)-1]
 	}
 	if bytes == 0 {
 		return false
 	}
 	t.spec.Chunks = max(0, t.spec.Chunks-len(b.segments))
 	t.queue.remove(t)
-	if t.position < t.spec.Len || len(t.returned) > 0 {
+	if t.position < t.spec.Len || len(t.retries) > 0 {
 		t.link.chunkQueue.push(t)
 	}
 
@@ -139,10 +104,11 @@ func (t *Transfer) postChunks(p *path, limit int) bool {
 	return true
 }
 
-// peek returns the next chunk if that was given back, and else where the cursor stands.
+// peek returns the next chunk to retry, if there is one. Otherwise it returns the cursor's
+// offsets, with no length.
 func (t *Transfer) peek() (c chunk, again bool) {
-	if n := len(t.returned); n > 0 {
-		return t.returned[n-1], true
+	if n := len(t.retries); n > 0 {
+		return t.retries[n-1], true
 	}
 	segments := *t.segments
 	for t.offset == segments[t.segment].Len {
@@ -152,9 +118,10 @@ func (t *Transfer) peek() (c chunk, again bool) {
 	return chunk{local: t.spec.Offset + s.Local + t.offset, remote: s.Remote + t.offset, position: t.position}, false
 }
 
-// cut moves the cursor over up to limit chunks and budget bytes, which it puts in b and
-// counts. It stops at a chunk that starts outside b's parts, which have the given lengths.
-func (t *Transfer) cut(b *batch, limit, budget, localLen, remoteLen int) (bytes int) {
+// nextChunks fills b with up to limit chunks and budget bytes from the cursor on, and returns
+// their bytes. A batch has one MR on each side, of localLen and remoteLen bytes, so it stops
+// at a chunk that starts outside them.
+func (t *Transfer) nextChunks(b *batch, limit, budget, localLen, remoteLen int) (bytes int) {
 	segments, out, chunkSize := *t.segments, slices.Grow(b.segments, limit)[:limit], t.link.engine.cfg.ChunkSize
 	localShift, remoteShift := t.spec.Offset-b.start.local, -b.start.remote
 	i, offset, n := t.segment, t.offset, 0

@@ -16,7 +16,7 @@ const receiveDepth = 128
 type receiver struct {
 	queuePair
 	endpoint wire.Endpoint
-	// slots has room for a message for each receive, and then a byte for Flush to read into.
+	// slots holds the buffer of each receive, and then one byte that Flush reads into.
 	slots *efa.MR
 }
 

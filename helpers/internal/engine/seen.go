@@ -9,7 +9,7 @@ import (
 const maxSeenRuns = 1 << 16
 
 // seenSet is a set of sequence numbers, as sorted runs. Notices come nearly in order,
-// so only one that was given up leaves a lasting gap.
+// so only one that its sender gave up on leaves a lasting gap.
 type seenSet []seenRun
 
 type seenRun struct{ first, last uint64 }

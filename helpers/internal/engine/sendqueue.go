@@ -3,18 +3,16 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"math/bits"
-	"slices"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 // sendQueue is a QP that all links of a card share, and the table of its requests in
-// flight. A request's id is its batch's slot and its place in the batch. Only completions
-// free a slot, and destroying the QP is the only way to take a request back.
+// flight. A request's id is slot*batchSize + index, where slot is its batch's position in
+// batches. A slot is free again once all its requests have completed.
 type sendQueue struct {
 	queuePair
 	card     *card
@@ -25,40 +23,40 @@ type sendQueue struct {
 	message  [1]efa.SendWR
 	inline   [wire.MessageSize]byte
 
-	wake   chan struct{} // for the poller
-	parked bool          // nobody is reaping, and the poller waits for wake
+	wake   chan struct{} // starts the poller
+	parked bool          // nobody is reading the CQ, and the poller waits for wake
 	wcs    [batchSize]efa.WC
 
 	// The rest is for a retired queue.
 	quietSince instant // its retirement, or its last completion if that is later
-	evicted    bool    // it must go, even if all its requests are wanted
+	evicted    bool    // destroy it even if no request needs taking back
 	broken     error   // its CQ can no longer be read
 	destroying bool
-	stopped    bool // its completions no longer count
+	stopped    bool // its completions are ignored
 }
 
-// batch is the requests of one post: a probe if it has no transfer, and else a message or
-// chunks that follow each other in the transfer. A free slot has no path.
+// batch is the requests of one post: a probe, a transfer's message, or consecutive chunks
+// of a transfer. A probe has no transfer, and a free slot has no path.
 type batch struct {
 	path     *path
 	transfer *Transfer
 	pending  uint64        // a bit for each request in flight
-	segments []efa.Segment // one for each request, within one part of each region
-	start    chunk         // the offsets of those parts, and the position of the first segment
+	segments []efa.Segment // one for each request; offsets are within one MR of each region
+	start    chunk         // where those two MRs start, and the position of the first segment
 }
 
-// chunk returns what the request at a place moves.
-func (b *batch) chunk(place uint64) chunk {
-	s := b.segments[place]
+// chunk returns what the request at index moves.
+func (b *batch) chunk(index uint64) chunk {
+	s := b.segments[index]
 	c := chunk{b.start.local + s.Local, b.start.remote + s.Remote, b.start.position, s.Len}
-	for _, earlier := range b.segments[:place] {
+	for _, earlier := range b.segments[:index] {
 		c.position += earlier.Len
 	}
 	return c
 }
 
-// places yields those of the requests that were in flight when it was called.
-func (b *batch) places(yield func(uint64) bool) {
+// indexes yields the index of each request that was in flight when it was called.
+func (b *batch) indexes(yield func(uint64) bool) {
 	for rest := b.pending; rest != 0 && yield(uint64(bits.TrailingZeros64(rest))); rest &= rest - 1 {
 		continue
 	}
@@ -74,7 +72,7 @@ func newSendQueue(c *card) (*sendQueue, error) {
 	return q, nil
 }
 
-// room counts the free slots of q, which may be nil.
+// room returns how many more requests q can take. A nil q has no room.
 func (q *sendQueue) room() int {
 	if q == nil {
 		return 0
@@ -91,8 +89,8 @@ func (q *sendQueue) newBatch() (*batch, uint64) {
 	return &q.batches[slot], uint64(slot) * batchSize
 }
 
-// posted takes in the result of posting the batch from newBatch, whose segments hold so
-// many bytes. If that is an error, each request fails as by a completion.
+// posted records the batch from newBatch as in flight. If the post returned an error, it
+// then fails each request, as a completion with that error would.
 func (q *sendQueue) posted(p *path, t *Transfer, bytes int, err error) {
 	b, id := q.newBatch()
 	n := len(b.segments)
@@ -107,8 +105,8 @@ func (q *sendQueue) posted(p *path, t *Transfer, bytes int, err error) {
 	if t != nil && !t.messaging && t.spec.Local.Closed() {
 		class, err = badRequest, errRegionClosed
 	}
-	for place := range b.places {
-		q.fail(id+place, class, err)
+	for index := range b.indexes {
+		q.fail(id+index, class, err)
 	}
 }
 
@@ -130,8 +128,8 @@ func (q *sendQueue) remove(id uint64) {
 	q.inFlight--
 }
 
-// startPolling sees to it that somebody reaps q, for a request of t. A caller that is about
-// to wait for just that request does so itself, which spares it two goroutine switches.
+// startPolling makes sure that a goroutine reads q's CQ, after a post for t. If t is
+// Blocking, that is the caller of Start, which saves two goroutine switches.
 func (q *sendQueue) startPolling(t *Transfer) {
 	if !q.parked {
 		return
@@ -152,8 +150,8 @@ func (q *sendQueue) poll() {
 	}
 }
 
-// reap waits for completions, takes them in and reports whether more are due. With
-// handOver, it leaves those to the poller.
+// reap waits for completions, handles them, and reports whether requests are still in
+// flight. If so, and handOver is set, it wakes the poller for them.
 func (q *sendQueue) reap(handOver bool) (more bool) {
 	e := q.card.engine
 	n, err := q.cq.Wait(context.Background(), q.wcs[:])
@@ -181,7 +179,8 @@ func (q *sendQueue) stopPolling() {
 	}
 }
 
-// complete takes in completions. It counts a run of successes of one transfer on one path at once.
+// complete handles completions. Consecutive successes of one transfer on one path are
+// counted together.
 func (q *sendQueue) complete(wcs []efa.WC) {
 	for i := 0; i < len(wcs); {
 		wc := &wcs[i]
@@ -189,7 +188,7 @@ func (q *sendQueue) complete(wcs []efa.WC) {
 		p, t := b.path, b.transfer
 		switch {
 		case wc.Status != efa.WCSuccess:
-			if !q.destroying { // or else it is the flush, and comes back with the rest
+			if !q.destroying { // destroy takes back the requests that closing the QP flushes
 				q.fail(wc.ID, classify(wc), wc.Err())
 			}
 			i++
@@ -212,7 +211,7 @@ func (q *sendQueue) complete(wcs []efa.WC) {
 	}
 }
 
-// removeRun removes requests for as long as wcs has successes of t on p.
+// removeRun removes the requests at the start of wcs that are successes of t on p.
 func (q *sendQueue) removeRun(wcs []efa.WC, p *path, t *Transfer) (n, bytes int) {
 	for i := range wcs {
 		id := wcs[i].ID
@@ -226,6 +225,7 @@ func (q *sendQueue) removeRun(wcs []efa.WC, p *path, t *Transfer) (n, bytes int)
 	return len(wcs), bytes
 }
 
+// fail removes a request that failed, and tells its transfer or, for a probe, its path.
 func (q *sendQueue) fail(id uint64, class errorClass, err error) {
 	b := &q.batches[id/batchSize]
 	p, t, c, probedAt := b.path, b.transfer, b.chunk(id%batchSize), b.path.probedAt
@@ -244,86 +244,4 @@ func (q *sendQueue) fail(id uint64, class errorClass, err error) {
 		q.evicted = true
 		q.card.retire(q)
 	}
-}
-
-// survey is what the requests in a queue amount to.
-type survey struct {
-	// unwanted means that one must be taken back, and overdue that it can wait no longer.
-	unwanted, overdue bool
-	// hasWork means that a transfer has one, and moving that this is on a path that answers.
-	hasWork, moving bool
-	// clogged means that those on silent paths fill half of the queue.
-	clogged bool
-}
-
-func (q *sendQueue) survey(now instant) (s survey) {
-	stuck := 0
-	for i := range q.batches {
-		b := &q.batches[i]
-		p, t := b.path, b.transfer
-		if p != nil && (p.stalled || p.link.closed) {
-			stuck += bits.OnesCount64(b.pending)
-		}
-		if t == nil {
-			continue
-		}
-		s.hasWork, s.moving = true, s.moving || !p.stalled
-		s.unwanted = s.unwanted || p.stalled && p.health == down
-		if t.cancelledAt != 0 {
-			s.unwanted = s.unwanted || now-t.cancelledAt >= cancelGrace
-			s.overdue = s.overdue || now-t.cancelledAt >= cancelGrace+drainTime
-		}
-	}
-	s.clogged = 2*stuck >= q.depth
-	return s
-}
-
-// mayDestroy decides on a retired queue. Its requests are left to finish, unless some
-// must be taken back. Then the others are waited for only while they progress.
-func (q *sendQueue) mayDestroy(now instant) bool {
-	s := q.survey(now)
-	if q.broken != nil || s.overdue || !s.hasWork && !s.clogged {
-		return true
-	}
-	return (s.unwanted || q.evicted) && (!s.moving || now-q.quietSince >= drainTime)
-}
-
-// destroy closes the QP, and then gives its requests back to their transfers.
-func (q *sendQueue) destroy() {
-	c, e := q.card, q.card.engine
-	q.destroying = true
-	e.command(func() {
-		qpErr := q.qp.Close()
-		err := q.cq.Close()
-		e.mu.Lock()
-		defer e.unlock()
-		q.stopPolling()
-		for i := range q.batches {
-			for place := range q.batches[i].places {
-				q.takeBack(&q.batches[i], place, qpErr)
-			}
-		}
-		q.batches, q.inFlight = nil, 0
-		if err == nil { // or else the card's Close tries again
-			c.retired = slices.DeleteFunc(c.retired, func(other *sendQueue) bool { return other == q })
-		}
-		c.replace()
-	})
-}
-
-func (q *sendQueue) takeBack(b *batch, place uint64, closeErr error) {
-	p, t, c := b.path, b.transfer, b.chunk(place)
-	if q.broken != nil {
-		p.fail(localFault, q.broken, q.card.engine.now())
-	}
-	p.unanswered()
-	p.release(t, 1, c.len)
-	if t == nil {
-		return
-	}
-	if closeErr != nil {
-		t.cancel(closeErr)
-		t.err = fmt.Errorf("a QP could not be closed, so its device may still use the buffer: %w", closeErr) // whatever it was
-	}
-	t.giveBack(p, c, true)
 }

@@ -42,8 +42,8 @@ func (e *Engine) Stats() []Stats {
 		for t := l.chunkQueue.first; t != nil; t = t.next {
 			queued += t.spec.Chunks
 		}
-		for i, p := range l.paths[:l.usual] {
-			all[p.card.index].Queued += (queued + l.usual - 1 - i) / l.usual
+		for i, p := range l.paths[:l.paired] {
+			all[p.card.index].Queued += (queued + l.paired - 1 - i) / l.paired
 		}
 	}
 	return all
@@ -58,12 +58,12 @@ type PathStatus struct {
 	Down   bool
 }
 
-// Paths describes the usual paths.
+// Paths describes the paired paths.
 func (l *Link) Paths() []PathStatus {
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()
-	all := make([]PathStatus, l.usual)
-	for i, p := range l.paths[:l.usual] {
+	all := make([]PathStatus, l.paired)
+	for i, p := range l.paths[:l.paired] {
 		all[i] = PathStatus{p.card.dev.Name(), p.peerGID(), p.moved, p.err, p.health == down}
 	}
 	return all

@@ -22,17 +22,20 @@ type Spec struct {
 	Local  *Memory
 	Offset int // added to each segment's Local
 	Remote wire.Region
-	// Len is the segments' total, and Chunks how many requests of ChunkSize they make.
+	// Len is the segments' bytes in all, and Chunks how many requests of ChunkSize they
+	// make. A Transfer counts its copy of Chunks down as it posts.
 	Len, Chunks int
 	Tag         wire.Tag
-	// Blocking lets Start wait for a completion. It is for a transfer of one request.
+	// Blocking lets Start wait for the first completion itself. It is for a transfer of one
+	// request, whose caller is about to wait anyway.
 	Blocking bool
-	// Moved, if not nil, has room for one, and gets a value when more bytes have arrived.
+	// Moved, if not nil, gets a value when more bytes have arrived. Its capacity must be 1.
 	Moved chan struct{}
 }
 
-// Transfer is a cursor over segments, and then a message. Its size does not grow with its
-// length: a byte before the cursor has arrived, unless it is in flight or was given back.
+// Transfer posts its segments in chunks, and then its message, if it has one. It keeps only
+// a cursor, and no record of each chunk: a byte before the cursor has arrived, unless it
+// is in flight or in retries.
 type Transfer struct {
 	link      *Link
 	spec      Spec
@@ -40,26 +43,26 @@ type Transfer struct {
 	arrived   atomic.Int64 // bytes
 	started   instant
 	index     int         // in link.transfers
-	toReap    *sendQueue  // by Start, if it is Blocking
-	stopWatch func() bool // of the context
+	toReap    *sendQueue  // the queue that a Blocking Start reads
+	stopWatch func() bool // stops watching the context
 
 	segments *[]efa.Segment
 	// The cursor is offset bytes into a segment, and position bytes into the transfer.
 	segment, offset, position int
-	returned                  []chunk // to be posted again
+	retries                   []chunk // to be posted again
 	inFlight                  int
-	failedOn                  []*path // since its last success
+	failedOn                  []*path // the paths that have failed it since its last success
 
 	message   wire.Message
 	messaging bool // all bytes have arrived, and only the message is left
 	delivered bool // the peer's device has the message
 
-	queue      *queue // that it waits in
+	queue      *queue // the one that it waits in, or nil
 	prev, next *Transfer
 
 	err         error   // once set, nothing more is posted
 	cancelledAt instant // nonzero if its requests are to be taken back
-	unsettled   bool
+	unsettled   bool    // one of its writes may still land
 	finished    bool
 }
 
@@ -82,7 +85,7 @@ func (l *Link) Start(ctx context.Context, spec *Spec, segments []efa.Segment) *T
 	t.spec.Blocking = false
 	l.engine.mu.Unlock()
 	if ctx.Done() != nil {
-		t.watch(ctx) // while the device is at work
+		t.watch(ctx) // after the post, so that this overlaps with the device's work
 	}
 	if t.toReap != nil {
 		t.toReap.reap(true)
@@ -127,7 +130,7 @@ func (t *Transfer) start(err error) {
 	l.markChanged()
 }
 
-// proceed moves on to the message or to the end, once nothing is in flight or left to post.
+// proceed queues t's message, or finishes t, once nothing of it is in flight or queued.
 func (t *Transfer) proceed() {
 	switch {
 	case t.inFlight > 0 || t.queue != nil:
@@ -174,7 +177,7 @@ func (t *Transfer) finish() {
 	t.segments, t.finished = nil, true
 	close(t.done)
 	if t.message.Kind != wire.Notice {
-		t.link.announced(t.err)
+		t.link.mailboxStateSent(t.err)
 	}
 }
 
@@ -182,7 +185,7 @@ func (t *Transfer) complete() bool {
 	return t.Arrived() == t.spec.Len && (t.delivered || !t.hasMessage())
 }
 
-// succeeded takes in completions.
+// succeeded counts requests that completed on p.
 func (t *Transfer) succeeded(p *path, requests, bytes int) {
 	op := t.spec.Op
 	if t.messaging {
@@ -198,28 +201,28 @@ func (t *Transfer) succeeded(p *path, requests, bytes int) {
 	t.proceed()
 }
 
-// failed takes in a completion with an error.
+// failed handles a request that failed on p.
 func (t *Transfer) failed(p *path, c chunk, class errorClass, err error) {
 	switch class {
 	case badRequest:
 		t.cancel(fmt.Errorf("%v: %w", p, err))
 	case noAnswer:
 		p.fail(class, err, t.link.engine.now())
-	default: // it may concern only this request, so a probe decides for the other transfers
+	default: // the failure may be this request's alone, so other transfers wait for a probe of p
 		p.fail(class, err, 0)
 	}
-	t.giveBack(p, c, class != badRequest)
+	t.requeue(p, c, class != badRequest)
 }
 
-// giveBack takes a request that did not succeed, to be posted again. If inDoubt, the
-// network may still hold it.
-func (t *Transfer) giveBack(p *path, c chunk, inDoubt bool) {
+// requeue queues a request that did not succeed to be posted again, unless t is ending.
+// mayLand means that the network may still hold it.
+func (t *Transfer) requeue(p *path, c chunk, mayLand bool) {
 	t.inFlight--
 	queue := &t.link.messageQueue
 	if !t.messaging {
-		queue, t.returned = &t.link.chunkQueue, append(t.returned, c)
+		queue, t.retries = &t.link.chunkQueue, append(t.retries, c)
 		t.spec.Chunks++
-		t.unsettled = t.unsettled || inDoubt && t.spec.Op == efa.OpWrite
+		t.unsettled = t.unsettled || mayLand && t.spec.Op == efa.OpWrite
 	}
 	if p.health == down && !slices.Contains(t.failedOn, p) {
 		t.failedOn = append(t.failedOn, p)
@@ -233,13 +236,15 @@ func (t *Transfer) giveBack(p *path, c chunk, inDoubt bool) {
 	t.proceed()
 }
 
-// mayUse reports whether t may post on p, if that is up. A path that fails a request of t
-// is left out until another succeeds, so t ends even if the path answers every probe.
+// mayUse reports whether t may post on p while p is up. Once p has failed a request of t,
+// t avoids it until a request succeeds elsewhere. So t ends even if p fails every request
+// but answers every probe.
 func (t *Transfer) mayUse(p *path) bool {
 	return (t.messaging || p.card.has(t.spec.Op)) && !slices.Contains(t.failedOn, p)
 }
 
-// mayYetUse reports whether p may be of use to t, now or after a probe.
+// mayYetUse reports whether t may post on p, now or after a probe. It may not if p is
+// known to have failed since t started.
 func (t *Transfer) mayYetUse(p *path) bool {
 	return t.mayUse(p) && (p.health != down || p.failedAt < t.started)
 }
@@ -255,7 +260,7 @@ func (t *Transfer) abort(err error) {
 	t.proceed()
 }
 
-// cancel is abort, and has the requests taken back that do not finish soon.
+// cancel aborts t. Its requests that are still in flight after cancelGrace are taken back.
 func (t *Transfer) cancel(err error) {
 	t.abort(err)
 	t.cancelledAt = cmp.Or(t.cancelledAt, t.link.engine.now())
@@ -268,7 +273,7 @@ func (t *Transfer) Cancel(err error) {
 	t.cancel(err)
 }
 
-// Stop posts no more of t, unless its tag has already left.
+// Stop posts no more of t, unless its message has already been posted.
 func (t *Transfer) Stop() {
 	t.link.engine.mu.Lock()
 	defer t.link.engine.unlock()
@@ -292,7 +297,7 @@ func (t *Transfer) Result() (settled bool, err error) { return !t.unsettled, t.e
 // ArrivedRanges yields the offset and the length of each run that is in place, in order.
 // It may be called after Done.
 func (t *Transfer) ArrivedRanges(yield func(offset, length int) bool) {
-	gaps := append(slices.Clone(t.returned), chunk{position: t.position})
+	gaps := append(slices.Clone(t.retries), chunk{position: t.position})
 	slices.SortFunc(gaps, func(a, b chunk) int { return cmp.Compare(a.position, b.position) })
 	from := 0
 	for _, gap := range gaps {
