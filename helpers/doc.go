@@ -1,6 +1,10 @@
-// Package helpers holds what most programs on package efa would write next: meeting a
-// peer, getting registered memory, cutting a region into requests, and moving a buffer
-// of any size over several devices.
+// Package helpers holds what most programs on package efa would write next. It has four jobs:
+//
+//   - Memory: [Alloc] and [RegSlice] return registered memory.
+//   - Endpoints: [Connect] and [Exchange] swap QP addresses over a net.Conn.
+//   - Rendezvous: [AllGather] collects a value from each rank of a job, through a [Store].
+//   - Transfers: a [Transport] moves memory of any size over several devices. [WriteWRs] and
+//     [ReadWRs] cut a range into requests for a QP of your own.
 //
 // It uses only the public API of package efa, and follows that package's rules.
 package helpers

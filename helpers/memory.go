@@ -25,7 +25,7 @@ func RegSlice[T Number](pd *efa.PD, elements []T, access efa.AccessFlags) (*efa.
 
 // Buffer is registered memory outside the Go heap, which only its Close frees.
 type Buffer struct {
-	_     [0]sync.Mutex // so that go vet flags a copy
+	_     noCopy
 	mr    *efa.MR
 	unmap func() error // only its first call does anything
 }

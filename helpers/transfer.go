@@ -87,7 +87,7 @@ type direction struct {
 	op          efa.Op
 	local       efa.AccessFlags
 	remote      wire.Access
-	remoteFlags string // that give that access
+	remoteFlags string // the flags that give that access, for error messages
 }
 
 var (
@@ -175,7 +175,7 @@ type Transfer struct {
 
 type progress struct {
 	report   func(done, total int)
-	moved    chan struct{}
+	moved    chan struct{} // gets a value when more bytes have arrived
 	reporter chan struct{} // holds a value while one Wait reports
 	reported int
 }
@@ -204,7 +204,7 @@ func (t *Transfer) Wait() error {
 	return t.failure(err)
 }
 
-// failure adds to err, unless that is nil, what has arrived of t, which is done.
+// failure wraps err in a TransferError, unless it is nil. t must be done.
 func (t *Transfer) failure(err error) error {
 	if err == nil {
 		return nil
@@ -218,7 +218,7 @@ func (t *Transfer) failure(err error) error {
 
 var errProgressPanicked = errors.New("TransferConfig.Progress panicked")
 
-// reportUntilDone returns at once if another Wait is reporting.
+// reportUntilDone calls report as bytes arrive. It returns at once if another Wait is doing so.
 func (p *progress) reportUntilDone(t *engine.Transfer) {
 	select {
 	case p.reporter <- struct{}{}:
@@ -226,7 +226,7 @@ func (p *progress) reportUntilDone(t *engine.Transfer) {
 		return
 	}
 	defer func() {
-		t.Cancel(errProgressPanicked) // otherwise it is done, and this has no effect
+		t.Cancel(errProgressPanicked) // unless report panicked, t is done and this has no effect
 		<-t.Done()
 		<-p.reporter
 	}()

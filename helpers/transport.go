@@ -50,25 +50,19 @@ const (
 // Transport moves memory of any size between hosts, over several devices at once. It
 // owns the devices' PDs, QPs and CQs, and its Links.
 //
-// Register memory to get a [Region], meet peers with Connect or Join to get a [Link] to
-// each, and hand them [Region.Remote]. docs/transfers.md has the guarantees.
+// Call Register to get a [Region], and Connect or Join to get a [Link] to each peer. Then
+// send the peers [Region.Remote]. docs/transfers.md has the guarantees.
 type Transport struct {
 	_     noCopy
 	state *transport
 }
-
-// noCopy has go vet flag the copy of a handle. A copy still works, as it shares the state.
-type noCopy struct{}
-
-func (*noCopy) Lock()   {}
-func (*noCopy) Unlock() {}
 
 type transport struct {
 	id        wire.TransportID
 	devices   []*efa.Context
 	engine    *engine.Engine
 	chunkSize int
-	maxMRSize int // of all devices
+	maxMRSize int // the least of the devices' limits
 
 	closing sync.Mutex // makes a second Close wait for the first
 	// lifetime ends with Close, and ends the calls of Connect and Join that are blocked.
@@ -144,7 +138,7 @@ func (t *transport) open(names []string, cfg TransportConfig) error {
 	return nil
 }
 
-// resolve fills in the defaults, and refuses what a device would.
+// resolve fills in the defaults, and checks the values against the devices' limits.
 func (cfg TransportConfig) resolve(maxChunk, maxDepth int) (engine.Config, error) {
 	const op = opOpenTransport
 	r := engine.Config{
@@ -167,7 +161,7 @@ func (cfg TransportConfig) resolve(maxChunk, maxDepth int) (engine.Config, error
 	return r, nil
 }
 
-// use returns the state of t if that is open, and adds to its count of Regions.
+// use returns the state of t if that is open, and adds regions to its count of open Regions.
 func (t *Transport) use(op string, regions int) (*transport, error) {
 	if t == nil || t.state == nil {
 		return nil, closed(op, "Transport")
@@ -201,39 +195,4 @@ func (t *Transport) Close() error {
 	}
 	s.endLifetime()
 	return errors.Join(s.engine.Close(), engine.CloseAll(s.devices))
-}
-
-// TransportStats holds counts since the Transport was opened.
-type TransportStats struct {
-	Devices []DeviceStats
-}
-
-// DeviceStats is what one device has done for this side's calls. What peers read and
-// write is not in it: see [efa.Device.HardwareCounters].
-type DeviceStats struct {
-	Device string
-	// These count the requests that succeeded. Sends are notices, which have no bytes.
-	Writes, Reads, Sends OpStats
-	// Probes succeeded too. Errors are the completions with a failure, and Retries the
-	// requests that failed or were taken back here, to be posted again.
-	Probes, Errors, Retries int64
-	// InFlight requests are posted now. Queued ones wait for room, on whichever device has
-	// it first, so a Link's are shared out evenly among its paths.
-	InFlight, Queued int
-}
-
-// OpStats counts requests of one operation, and the bytes that they moved.
-type OpStats struct{ Requests, Bytes int64 }
-
-// Stats returns the counts of each device, in the Transport's order.
-func (t *Transport) Stats() (stats TransportStats) {
-	if t == nil || t.state == nil {
-		return stats
-	}
-	for _, s := range t.state.engine.Stats() {
-		stats.Devices = append(stats.Devices, DeviceStats{
-			s.Device, OpStats(s.Writes), OpStats(s.Reads), OpStats(s.Sends), s.Probes, s.Errors, s.Retries, s.InFlight, s.Queued,
-		})
-	}
-	return stats
 }

@@ -96,7 +96,7 @@ func (s *Store) Put(ctx context.Context, key string, value []byte) error {
 			if err != nil || holder == s.session.Lease() {
 				return err
 			}
-			if err := s.outlast(ctx, holder); err != nil {
+			if err := s.awaitExpiry(ctx, holder); err != nil {
 				return fmt.Errorf("another process holds it: %w", err)
 			}
 		}
@@ -120,8 +120,8 @@ func (s *Store) tryPut(ctx context.Context, key, value string) (clientv3.LeaseID
 	return clientv3.LeaseID(resp.Responses[1].GetResponseRange().Kvs[0].Lease), nil
 }
 
-// outlast returns nil once a lease has run out, and fs.ErrExist if it is renewed.
-func (s *Store) outlast(ctx context.Context, lease clientv3.LeaseID) error {
+// awaitExpiry returns nil once a lease has run out, and fs.ErrExist if it is renewed.
+func (s *Store) awaitExpiry(ctx context.Context, lease clientv3.LeaseID) error {
 	for lowest := int64(math.MaxInt64); lowest >= 0; {
 		left, err := s.client.TimeToLive(ctx, lease)
 		if err != nil {

@@ -13,14 +13,14 @@ import (
 
 const networkName = "srd"
 
-// endpointID names one Endpoint, and none before or after it.
+// endpointID identifies an Endpoint. No earlier or later one has the same.
 type endpointID struct {
 	gid      efa.GID
 	qpn      uint32
 	instance uint64 // random, since a device reuses QP numbers
 }
 
-// qkey leaves out the top bit, which takes a privilege.
+// qkey clears the top bit, since only a privileged process may use a qkey that has it.
 func (id endpointID) qkey() uint32 { return uint32(id.instance) &^ (1 << 31) }
 
 // addr is a net.Addr. The URL port selects nothing: it only tells an Endpoint's dialed

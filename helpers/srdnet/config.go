@@ -24,12 +24,12 @@ type Config struct {
 	// ReadBuffer is the most unread bytes that one connection holds, after which its peer's
 	// Write blocks: 1 MiB by default, and from 1 KiB to 16 MiB. Only unread bytes take memory.
 	ReadBuffer int
-	// Timeout is how long a peer may stay silent before a dial or a connection fails, be it
+	// Timeout is how long a peer may stay silent before a dial or a connection fails, whether
 	// busy or idle: 10 seconds by default, and from 100 ms to 24 hours.
 	Timeout time.Duration
 }
 
-// maxConns leaves each dialed connection a URL port of its own.
+// maxConns is less than the number of URL ports, since each dialed connection needs its own.
 const maxConns = 65000
 
 func (cfg *Config) setDefaults() error {
@@ -40,10 +40,10 @@ func (cfg *Config) setDefaults() error {
 		setDefault("Timeout", &cfg.Timeout, 10*time.Second, 100*time.Millisecond, 24*time.Hour))
 }
 
-func setDefault[T int | time.Duration](name string, field *T, standard, low, high T) error {
-	if *field = cmp.Or(*field, standard); *field < low || *field > high {
+func setDefault[T int | time.Duration](name string, field *T, fallback, low, high T) error {
+	if *field = cmp.Or(*field, fallback); *field < low || *field > high {
 		return &efa.Error{Op: opOpen, Errno: syscall.EINVAL,
-			Cause: fmt.Sprintf("%s is %v; use %v to %v, or 0 for %v", name, *field, low, high, standard)}
+			Cause: fmt.Sprintf("%s is %v; use %v to %v, or 0 for %v", name, *field, low, high, fallback)}
 	}
 	return nil
 }

@@ -25,19 +25,19 @@ type conn struct {
 	readable     sync.Cond
 	readDeadline deadline
 
-	// There is no send buffer. Write lends its argument as unsent, and returns when all of it
-	// is in messages that the peer's window has room for. So what Write has accepted can
-	// arrive whatever the peer's reader does.
+	// There is no send buffer. Write sets unsent to its argument, and returns when all of it has
+	// been copied into messages. Those stay within the peer's window, so what Write has accepted
+	// can arrive even if the peer never reads.
 	writing       bool
 	unsent        []byte
 	sent          uint64 // the offset of unsent
-	sendLimit     uint64
+	sendLimit     uint64 // the end of the peer's window
 	maxPayload    int
 	fin, finAcked bool
 	writable      sync.Cond
 	writeDeadline deadline
 
-	// What the peer has been told, and is still to be.
+	// What the peer has been told, and what it must be told next.
 	toldLimit uint64
 	toldFlags flags
 	mustSend  bool // an open, or the answer to an open or a probe
@@ -55,6 +55,7 @@ func (c *conn) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: networkName, Source: c.local, Addr: c.remote, Err: err}
 }
 
+// closedHere reports whether the program has closed c or its Endpoint.
 func (c *conn) closedHere() bool { return c.closed || errors.Is(c.e.err, net.ErrClosed) }
 
 // Read returns the bytes that arrived in order before it returns the error of a failed
@@ -83,7 +84,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 }
 
-// Write keeps the bytes of one call together, even beside other calls.
+// Write does not interleave its bytes with those of concurrent calls.
 func (c *conn) Write(p []byte) (int, error) {
 	c.e.mu.Lock()
 	defer c.e.unlock()

@@ -16,7 +16,7 @@ const (
 	recvDepth = 256
 
 	bufferAlignment = 128
-	// rnrRetries is finite so that a send to a stopped process comes back, and frees its buffer.
+	// rnrRetries is finite so that a send to a stopped process fails, and frees its buffer.
 	rnrRetries = 3
 )
 
@@ -40,7 +40,7 @@ type buffer struct {
 	sge   efa.SGE
 }
 
-// open leaves what it has made for close, even if it fails.
+// open creates the objects. Even if it fails, close must free those that it made.
 func (d *device) open(cfg Config) (err error) {
 	if d.ctx, err = efa.Open(cfg.Device); err != nil {
 		return err
@@ -112,7 +112,7 @@ func (d *device) createBuffers(sends, recvs int) (err error) {
 	return nil
 }
 
-// close needs the address handles closed.
+// close frees the objects. The address handles must be closed first.
 func (d *device) close() error {
 	return errors.Join(d.qp.Close(), d.cq.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
 }

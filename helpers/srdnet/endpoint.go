@@ -16,8 +16,8 @@ import (
 type Endpoint struct{ state *endpoint }
 
 // endpoint has one lock, for its own state and for that of its listener, peers and
-// connections. Whoever changes that state, be it a caller, the receive loop or a timer, also
-// sends the messages that result: see unlock.
+// connections. The goroutine that changes that state (a caller, the receive loop or a timer)
+// also sends the messages that result: see unlock.
 type endpoint struct {
 	cfg       Config
 	dev       device
@@ -27,13 +27,13 @@ type endpoint struct {
 	mu       sync.Mutex
 	err      error     // why it takes no new connection: net.ErrClosed, or a failure of the device
 	stopped  bool      // the device is not to be used any more
-	released sync.Cond // a connection or an address handle has gone
+	released sync.Cond // signalled when a connection or an address handle is freed
 	listener *listener
 
 	conns     map[connID]*conn // those that still exchange messages
-	openConns int              // what MaxConns limits: also those that have failed and await Close
-	accepted  map[connID]bool  // the dialers' ids of the accepted among conns, to know a repeated open
-	urlPorts  map[uint16]bool  // those of the dialed among conns
+	openConns int              // for MaxConns: conns, and failed ones that have not been closed
+	accepted  map[connID]bool  // the remoteID of each accepted connection, to detect a repeated open
+	urlPorts  map[uint16]bool  // those that dialed connections use
 	lastPort  uint16
 
 	peers   map[endpointID]*peer
@@ -66,6 +66,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	return &Endpoint{e}, nil
 }
 
+// orClosed returns the state of ep, or a closed one if ep is nil or zero.
 func (ep *Endpoint) orClosed() *endpoint {
 	if ep == nil || ep.state == nil {
 		return &endpoint{err: net.ErrClosed, stopped: true}
@@ -79,7 +80,8 @@ func (e *endpoint) unlock() {
 	e.mu.Unlock()
 }
 
-// wake is for a timer or a context that ends a wait on cond.
+// wake lets a timer or a context end the waits on cond. It takes the lock, so that a waiter
+// that is about to sleep cannot miss it.
 func wake(cond *sync.Cond) {
 	cond.L.Lock()
 	defer cond.L.Unlock()
@@ -168,7 +170,7 @@ func (ep *Endpoint) Close() (err error) {
 			}
 		}
 		e.waitUntil(e.cfg.Timeout, func() bool { return len(e.conns) == 0 })
-		e.waitUntil(min(e.cfg.Timeout, time.Second), func() bool { return len(e.handles) == 0 }) // for the resets
+		e.waitUntil(min(e.cfg.Timeout, time.Second), func() bool { return len(e.handles) == 0 }) // until the resets have arrived
 		e.stop(net.ErrClosed)
 		e.mu.Unlock()
 
@@ -179,6 +181,7 @@ func (ep *Endpoint) Close() (err error) {
 	return err
 }
 
+// waitUntil releases the lock until done holds, or limit has passed.
 func (e *endpoint) waitUntil(limit time.Duration, done func() bool) {
 	expiry := deadline{}
 	expiry.set(time.Now().Add(limit), &e.released)
@@ -188,6 +191,7 @@ func (e *endpoint) waitUntil(limit time.Duration, done func() bool) {
 	}
 }
 
+// refuseNew closes the listener, and makes later calls of Listen and DialContext fail with err.
 func (e *endpoint) refuseNew(err error) {
 	e.err = err
 	if e.listener != nil {
@@ -195,7 +199,7 @@ func (e *endpoint) refuseNew(err error) {
 	}
 }
 
-// stop ends every connection with no word to the peers, and closes the address handles.
+// stop ends every connection without telling the peers, and closes the address handles.
 func (e *endpoint) stop(err error) {
 	e.stopped = true
 	e.ticker.Stop()

@@ -8,7 +8,7 @@ import (
 
 const opOpen = "open stream endpoint"
 
-// connError is the errno that TCP would give, with its cause. It stands in a *net.OpError.
+// connError is the errno that TCP would give, with its cause. It is the Err of a *net.OpError.
 type connError struct {
 	errno syscall.Errno
 	cause string

@@ -2,8 +2,8 @@ package srdnet
 
 import "time"
 
-// ticks is the endpoint's clock. It costs a message no reading of the time, and it stands
-// still while this process does, so that a pause here is not taken for a peer's silence.
+// ticks is the endpoint's clock, which counts the calls of tick. So handling a message needs no
+// time.Now, and a pause of this process does not count as a peer's silence.
 type ticks uint64
 
 const (

@@ -2,8 +2,8 @@ package srdnet
 
 import "github.com/efa-go/verbs/efa"
 
-// Past either limit on the resets that wait to be sent, one is dropped. The side that it was
-// for finds out by its next probe, or times out.
+// These limit the resets that wait to be sent, to one peer and to all. Past a limit, a new
+// reset is dropped, and its peer finds out by its next probe or times out.
 const (
 	maxPeerResets = 4096
 	maxResets     = 16 * maxPeerResets
@@ -36,8 +36,8 @@ type reset struct {
 	reason   reason
 }
 
-// connect returns the peer with its address handle. The caller gives it a connection or a
-// reset, or calls releaseIfUnused.
+// connect returns the peer, and makes it and its address handle if need be. The caller must
+// then give it a connection or a reset, or call releaseIfUnused.
 func (e *endpoint) connect(id endpointID) (*peer, error) {
 	p := e.peers[id]
 	if p != nil && p.handle != nil {
@@ -70,7 +70,7 @@ func (e *endpoint) queueReset(p *peer, r reset) {
 	}
 }
 
-// releaseIfUnused lets go of a peer with no connection, once its resets have arrived or timed out.
+// releaseIfUnused disconnects a peer with no connection, once its resets have arrived or timed out.
 func (e *endpoint) releaseIfUnused(p *peer) {
 	if p.conns == 0 && (p.resets.len()+p.resetsInFlight == 0 || e.now-p.lastReset >= timeoutTicks) {
 		e.disconnect(p)
@@ -78,7 +78,7 @@ func (e *endpoint) releaseIfUnused(p *peer) {
 }
 
 // disconnect drops a peer's resets and its share of the address handle. Closing the handle
-// makes the device give back the sends that a silent card holds.
+// makes the device fail the sends that wait for a silent card, which frees their buffers.
 func (e *endpoint) disconnect(p *peer) {
 	e.queuedResets -= p.resets.len()
 	p.resets = queue[reset]{}

@@ -1,8 +1,8 @@
 package srdnet
 
 // The device reports whether each send has arrived, and send.go repeats those that have not.
-// So data needs no acknowledgement of ours. Only a stream's end has one, so that a side
-// forgets a connection, and resets later messages, only once its peer can read to the end.
+// So this protocol does not acknowledge data. It acknowledges only the end of a stream. A closed
+// connection is kept until then, since once it is forgotten its peer's messages get a reset.
 
 import (
 	"math/rand/v2"
@@ -31,7 +31,7 @@ func (e *endpoint) newConn(remote addr) (*conn, error) {
 
 func (c *conn) dialing() bool { return c.remoteID == 0 }
 
-// receive takes an open or a data message.
+// receive handles an open or a data message.
 func (c *conn) receive(h *header, payload []byte) {
 	if c.dialing() {
 		c.remoteID, c.maxPayload = h.from, min(int(h.maxMessage), c.e.dev.maxMessage)-headerSize
@@ -42,7 +42,7 @@ func (c *conn) receive(h *header, payload []byte) {
 	c.finAcked = c.finAcked || h.flags&flagFinAck != 0 && c.toldFlags&flagFin != 0
 	last := h.flags&flagFin != 0
 	switch {
-	case c.closed: // lastHeard stays, so that no peer can keep it for longer than the time-out
+	case c.closed: // lastHeard is not updated, so a peer cannot keep c alive past the time-out
 		c.discarded, c.in.ended = c.discarded || len(payload) > 0, c.in.ended || last
 	case c.in.put(h.offset, payload, last):
 		c.lastHeard = c.e.now
@@ -76,7 +76,8 @@ func (c *conn) sendable() int {
 	return int(min(uint64(min(len(c.unsent), c.maxPayload)), c.sendLimit-c.sent))
 }
 
-// hasMessage holds a wider window back until it has grown by a quarter, unless there is more to say.
+// hasMessage reports whether c has something to send. A wider window alone counts only once it
+// has grown by a quarter.
 func (c *conn) hasMessage() bool {
 	return c.mustSend || c.sendable() > 0 || c.flags()&^c.toldFlags != 0 || c.in.limit()-c.toldLimit >= c.in.window/4
 }
@@ -99,8 +100,8 @@ func (c *conn) nextMessage(dst []byte) int {
 	return headerSize + n
 }
 
-// update follows every change of state. It queues the connection to send, or forgets a closed
-// one that has nothing left to do.
+// update must be called after every change of c's state. It queues c to send, or forgets it if
+// it is closed and has nothing left to do.
 func (c *conn) update() {
 	switch {
 	case c.err != nil:
@@ -111,7 +112,7 @@ func (c *conn) update() {
 			c.e.schedule(c.peer)
 		}
 	case !c.closed || !c.finAcked || c.inFlight > 0:
-	case c.discarded: // the peer's Write may be waiting for a window
+	case c.discarded: // send a reset, since the peer's Write may be waiting for a window
 		c.abort(net.ErrClosed)
 	default:
 		c.fail(net.ErrClosed)

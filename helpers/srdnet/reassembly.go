@@ -54,7 +54,7 @@ func (r *reassembly) pageAt(offset uint64) **page {
 	return &r.pages[offset/pageSize%uint64(len(r.pages))]
 }
 
-// put takes the payload of one message, which may be early or a repeat. It reports false,
+// put stores the payload of one message, which may be early or a repeat. It reports false,
 // and changes nothing, for one that no correct peer sends.
 func (r *reassembly) put(offset uint64, data []byte, last bool) bool {
 	end := offset + uint64(len(data))

@@ -9,7 +9,7 @@ import (
 const pollBatch = 32
 
 // receiveLoop is the endpoint's goroutine. It copies each message out and posts its buffer
-// again at once, so that no reader can keep a receive from another.
+// again at once, so that a slow reader cannot delay other connections.
 func (e *endpoint) receiveLoop() {
 	wcs, wrs := make([]efa.WC, pollBatch), make([]efa.RecvWR, 0, pollBatch)
 	for running := true; running; {
@@ -26,7 +26,7 @@ func (e *endpoint) receiveLoop() {
 	}
 }
 
-// complete returns an error only if the QP has failed.
+// complete handles completions, with wrs as scratch space. It fails only if the QP has failed.
 func (e *endpoint) complete(wcs []efa.WC, wrs []efa.RecvWR) error {
 	for i := range wcs {
 		wc := &wcs[i]

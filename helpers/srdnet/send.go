@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// postBatch lets the device start on a long Write while the rest is being copied.
+	// postBatch is the most sends of one post, so that the device starts on a long Write while
+	// the rest is being copied.
 	postBatch = 16
 
 	firstRetryDelay = 50 * time.Microsecond
@@ -19,7 +20,7 @@ type sender struct {
 	sends        []send
 	free         []*send
 	ready        queue[*peer] // peers with a message to send, served round robin
-	blocked      queue[*peer] // flush's own list of those that have used up their share
+	blocked      queue[*peer] // used within flush, for the peers that may not take another buffer
 	batch        []efa.SendWR
 	postErr      error
 	queuedResets int
@@ -50,9 +51,9 @@ func (s *sender) schedule(p *peer) {
 	}
 }
 
-// mayTakeBuffer keeps a quarter of the buffers for peers that hold none, and gives a peer at
-// most a seventh of the rest that the others leave. With a fixed share, a few silent peers
-// would hold them all.
+// mayTakeBuffer reports whether p may have another send buffer. A quarter of them are reserved
+// for peers that hold none. Of the other buffers that no other peer holds, p gets a seventh.
+// So its share shrinks as more peers go silent; with a fixed share, a few would hold them all.
 func (s *sender) mayTakeBuffer(p *peer) bool {
 	if p.inFlight == 0 {
 		return len(s.free) > 0
@@ -89,6 +90,7 @@ func (e *endpoint) flush() {
 	}
 }
 
+// sendNext adds p's next message to the batch: a reset, or else one from its next connection.
 func (e *endpoint) sendNext(p *peer) {
 	if p.resets.len() > 0 {
 		r, s := p.resets.pop(), e.takeBuffer(p, nil)
@@ -102,14 +104,14 @@ func (e *endpoint) sendNext(p *peer) {
 		return
 	}
 	c := p.ready.pop()
-	if c.queued = false; !c.hasMessage() { // its Write has given up
+	if c.queued = false; !c.hasMessage() { // its Write has ended, as on a deadline
 		return
 	}
 	s := e.takeBuffer(p, c)
 	c.inFlight++
 	s.sge.Length = uint32(c.nextMessage(s.bytes))
 	e.addToBatch(s)
-	c.update() // which cannot close an address handle of the batch, as c has a send in flight
+	c.update() // c has a send in flight, so this cannot close an address handle that the batch uses
 }
 
 func (e *endpoint) takeBuffer(p *peer, c *conn) *send {
@@ -127,7 +129,7 @@ func (e *endpoint) addToBatch(s *send) {
 	}
 }
 
-// post always finds room, as the send queue is as deep as there are buffers.
+// post posts the batch. It always fits, since the send queue has a slot for each buffer.
 func (e *endpoint) post() {
 	if len(e.batch) > 0 && e.postErr == nil {
 		e.postErr = e.dev.qp.PostSend(e.batch...)
@@ -161,6 +163,7 @@ func (e *endpoint) sendCompleted(wc *efa.WC) {
 	e.freeBuffer(s)
 }
 
+// wanted reports whether s is still worth repeating.
 func (s *send) wanted() bool { return s.peer.handle != nil && (s.conn == nil || s.conn.err == nil) }
 
 func (e *endpoint) retry(s *send) {

@@ -2,7 +2,7 @@ package wire
 
 import "encoding/binary"
 
-// MessageSize is the length of every message, and of the first release's receives.
+// MessageSize is the length of every message. The first release cannot receive a longer one.
 const MessageSize = 25
 
 // Tag is the number that a program gives a notice.
@@ -17,7 +17,7 @@ const (
 	Notice Kind = iota
 	// MailboxFull asks the peer to send no notices.
 	MailboxFull
-	// MailboxRoom lets it again. Of these two, the one with the highest Seq holds.
+	// MailboxRoom lets it send them again. Of these two, the one with the highest Seq holds.
 	MailboxRoom
 	// CrossRequest says that the sender's Device holds an address handle for the device
 	// that receives this. It asks for one in return, and for a CrossReply that says so.
@@ -29,9 +29,9 @@ const (
 // Message is one inline send between the ends of a link.
 type Message struct {
 	Kind    Kind
-	Device  uint8     // a place among the sender's devices
+	Device  uint8     // the index of one of the sender's devices
 	Session SessionID // the sender's
-	Seq     uint64    // from 1; notices and mailbox states count apart
+	Seq     uint64    // from 1; notices and mailbox states are numbered separately
 	Tag     Tag
 }
 

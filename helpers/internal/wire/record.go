@@ -28,8 +28,8 @@ type (
 // format is a kind of record.
 type format struct {
 	op, magic string
-	source    string // where a good record comes from
-	latest    byte   // version
+	source    string // the call that makes such a record, for error messages
+	latest    byte   // the highest version
 }
 
 func (f *format) header(version byte, devices int) []byte {

@@ -12,7 +12,7 @@ func FuzzGatherEntry(f *testing.F) {
 	f.Add("rank/-1", []byte(`{}`))
 	f.Fuzz(func(t *testing.T, key string, data []byte) {
 		r := &round{Group: Group{Rank: 2, Size: 3}, entries: make([]gatherEntry, 3)}
-		r.absorb(key, data)
+		r.record(key, data)
 		require.Zero(t, r.entries[2], "the store overwrote this rank's own entry")
 		for _, entry := range r.entries {
 			require.True(t, entry.Nonce == "" || entry.Size == 3 && json.Valid(entry.Value))

@@ -117,15 +117,19 @@ func decodeGatherEntry(data []byte, size int) (gatherEntry, error) {
 	return e, nil
 }
 
-// round is one call of AllGather. An entry that echoes rank 0's nonce shows rank 0 that
-// it is fresh. When all do, rank 0 commits to their nonces, and a commit that covers its
-// own nonce shows each other rank the same.
+// round is one call of AllGather. The store may hold entries of earlier calls, so each rank
+// must learn that the entries which it has seen are from this one:
+//
+//  1. Each rank puts its entry, with a new nonce.
+//  2. Each other rank copies rank 0's nonce into its Echo, and puts its entry again.
+//  3. When every Echo has its nonce, rank 0 puts a digest of all nonces under commitKey.
+//  4. Each other rank is done when that digest matches the nonces that it has seen.
 type round struct {
 	Group
 	entries []gatherEntry // zero until seen
-	echoes  int           // entries known to echo rank 0, from rank 1 on without a gap
-	// ignored is about the last entry that did not fit. It is no error yet, as a dead
-	// run may have left it.
+	echoes  int           // ranks 1 to echoes are known to echo rank 0
+	// ignored describes the last entry that could not be used, for the error of a time-out.
+	// Such an entry is not an error by itself, since an earlier run may have left it.
 	ignored string
 }
 
@@ -166,12 +170,12 @@ func (r *round) publish(ctx context.Context) error {
 	return nil
 }
 
-// step takes in one key, and reports whether the round is over.
+// step handles one key, and reports whether the round is over.
 func (r *round) step(ctx context.Context, key string, value []byte) (done bool, err error) {
 	if key == commitKey {
 		return r.Rank != 0 && bytes.Equal(value, r.digest()), nil
 	}
-	r.absorb(key, value)
+	r.record(key, value)
 	leader, mine := &r.entries[0], &r.entries[r.Rank]
 	if r.Rank != 0 {
 		if mine.Echo == leader.Nonce {
@@ -192,7 +196,8 @@ func (r *round) step(ctx context.Context, key string, value []byte) (done bool, 
 	return true, nil
 }
 
-func (r *round) absorb(key string, value []byte) {
+// record keeps value if it is another rank's entry.
+func (r *round) record(key string, value []byte) {
 	digits, isRank := strings.CutPrefix(key, rankPrefix)
 	rank, err := strconv.Atoi(digits)
 	if !isRank || err != nil || rank < 0 || rank >= r.Size || rank == r.Rank {

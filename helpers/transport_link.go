@@ -28,7 +28,7 @@ func (l *Link) check(ctx context.Context, op string) error {
 	return nil
 }
 
-// Tag is the number by which [Link.Wait] knows a notice. Programs choose their own.
+// Tag is the number that identifies a notice to [Link.Wait]. Programs choose their own.
 // Zero stands for no notice.
 type Tag uint64
 
@@ -42,13 +42,13 @@ func (l *Link) checkTag(ctx context.Context, op string, tag Tag) error {
 // Notify wakes one Wait for tag at the peer, or one Next, now or later. It returns nil
 // once the peer's device has the notice, which then counts exactly once, however many
 // paths it had to try. After an error it counts once or not at all. It can be lost only
-// if, while it is on its way, 65,536 later notices of l are on theirs too, or have failed.
+// if, before it arrives, 65,536 later notices of l are in flight or have failed.
 //
 // While the peer holds 65,536 different tags that nobody has waited for, Notify sends
 // nothing, and its error matches syscall.ENOBUFS.
 //
-// A notice vouches for the transfers that were done before it was sent, and for no
-// others. Notices keep no order among themselves.
+// A notice shows the peer that the transfers which were done before it was sent have
+// arrived. It says nothing of any others. Notices may arrive in any order.
 func (l *Link) Notify(ctx context.Context, tag Tag) error {
 	if err := l.checkTag(ctx, "notify", tag); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (l *Link) Notify(ctx context.Context, tag Tag) error {
 }
 
 // Wait returns once the peer has sent tag, by Notify or with a transfer, and uses that
-// notice up. Notices that come first are kept, and outlast their sender.
+// notice up. Notices that arrive before the call are kept, even if their sender dies.
 //
 // It fails with [ErrPeerGone] if the peer's process or Transport is gone, or no path
 // reaches it, which it checks twice a second. It cannot tell that a live peer has given
@@ -91,13 +91,6 @@ func (l *Link) Next(ctx context.Context) (Tag, error) {
 	}
 	return Tag(tag), nil
 }
-
-// alreadyDone is the Done of a nil or zero handle.
-var alreadyDone = func() <-chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}()
 
 // Done returns a channel that is closed, for good, when l is closed or no path reaches
 // the peer. Other calls go on trying after that. A Link probes its peer only while a call
@@ -136,10 +129,11 @@ type PathStatus struct {
 // Paths describes the pairs of devices, as many as the side with more devices has. It
 // is how to learn of a failure that the other paths made up for. The pairs that a Link
 // tries when all of these are down are not among them.
-func (l *Link) Paths() (all []PathStatus) {
+func (l *Link) Paths() []PathStatus {
 	if l.isZero() {
 		return nil
 	}
+	var all []PathStatus
 	for _, p := range l.state.Paths() {
 		all = append(all, PathStatus(p))
 	}

@@ -48,11 +48,11 @@ func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
 }
 
 // confirm ends a handshake: each side tells the other in one byte whether it holds its
-// address handles. On this side it does unless failure is set.
+// address handles. failure is why this side does not, or nil.
 func confirm(ctx context.Context, op string, conn net.Conn, failure error) error {
 	const ready = 0x06
 	if failure != nil {
-		// Any other byte spares the other side its wait. Our own error says more than this one's.
+		// Tell the other side, so that it does not wait. failure matters more than an error here.
 		_, _ = swap(ctx, op, conn, []byte{0})
 		return failure
 	}

@@ -57,7 +57,8 @@ func (t *transport) connect(ctx context.Context, conn net.Conn) (*Link, error) {
 	return link, nil
 }
 
-// swapAddresses trades the headers, and then the rest, padded to the longer of the two.
+// swapAddresses sends record and returns the peer's. The headers go first, and give the
+// lengths. Since swap needs equal lengths, the shorter record is then padded.
 func swapAddresses(ctx context.Context, op string, conn net.Conn, record []byte) ([]byte, error) {
 	header, err := swap(ctx, op, conn, record[:wire.HeaderSize])
 	if err != nil {
@@ -126,7 +127,7 @@ func (t *transport) link(op string, session wire.SessionID, record []byte) (*Lin
 	case errors.Is(err, efa.ErrClosed):
 		return nil, closed(op, "Transport")
 	case errors.Is(err, engine.ErrDuplicate):
-		return nil, invalid(op, "the peer sent the record of an earlier meeting; each needs a fresh call of Connect or Join")
+		return nil, invalid(op, "the peer sent the record of an earlier Connect or Join; each Link needs a new call")
 	case err != nil:
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package helpers
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"os"
@@ -31,7 +30,7 @@ type region struct {
 	release   sync.Once
 }
 
-// newRegion counts a Region in, which keeps t open until that is closed.
+// newRegion returns a Region with no MRs yet. t refuses to close until it is closed.
 func (t *Transport) newRegion() (*Region, error) {
 	s, err := t.use(opRegister, 1)
 	if err != nil {
@@ -40,7 +39,7 @@ func (t *Transport) newRegion() (*Region, error) {
 	return &Region{state: &region{transport: s, memory: engine.Memory{MRs: make([][]*efa.MR, len(s.devices))}}}, nil
 }
 
-// Register registers buf with every device, side by side, as [efa.PD.RegMR] does. The
+// Register registers buf with every device concurrently, as [efa.PD.RegMR] does. The
 // source of a Write needs no access flag, and the destination of a Read AccessLocalWrite.
 // A peer's Read needs AccessRemoteRead, and its Write AccessRemoteWrite and AccessLocalWrite.
 //
@@ -82,8 +81,9 @@ func (r *region) register(buf []byte, access efa.AccessFlags) error {
 	return cmp.Or(errs...)
 }
 
-// explain gives an ENOMEM the figure for all devices, as each locks the memory anew. Package
-// efa has counted only those that came before the one that failed. The region is closed.
+// explain rewrites an ENOMEM to give the locked memory that all the devices need, since each
+// locks the buffer again. The figure from package efa covers only one more registration.
+// The caller closes the region first, so that its MRs do not count as locked already.
 func (r *region) explain(err error) error {
 	refusal, ok := errors.AsType[*efa.Error](err)
 	if !ok || refusal.Errno != syscall.ENOMEM {
@@ -133,7 +133,7 @@ func (t *Transport) RegisterFunc(register func(*efa.PD) (*efa.MR, error)) (resul
 func (r *Region) isZero() bool   { return r == nil || r.state == nil }
 func (r *Region) isClosed() bool { return r.isZero() || r.state.memory.Closed() }
 
-// first returns the MR that speaks for them all.
+// first returns the first MR. All have the same access flags.
 func (r *Region) first() *efa.MR { return r.state.memory.MRs[0][0] }
 
 // Len returns the region's length in bytes.
@@ -184,7 +184,7 @@ func (r *Region) Flush(ctx context.Context) error {
 	return nil
 }
 
-// Close deregisters the memory, on all devices side by side. Transfers that still use
+// Close deregisters the memory, on all devices concurrently. Transfers that still use
 // it fail, a peer's too, and no late chunk can land in it afterwards.
 func (r *Region) Close() error {
 	if r.isZero() {
@@ -200,49 +200,4 @@ func (r *Region) Close() error {
 		s.transport.regions--
 	})
 	return nil
-}
-
-// RemoteRegion is a range of a peer's Region: an [efa.Remote] for each of its devices.
-// It marshals to a versioned record of 15 bytes and 20 more for each device, or to that
-// in base64 as text, so it can travel by gob, JSON or [AllGather]. A range that spans
-// several MRs takes 20 bytes for each of them. The zero value is empty, and its record
-// has no bytes.
-type RemoteRegion struct{ record wire.Region }
-
-// Len returns the range's length in bytes.
-func (r RemoteRegion) Len() int { return r.record.Len }
-
-// Slice returns the length bytes of r from offset on. It guards against mistakes, not
-// against the peer: the keys still open the whole Region.
-func (r RemoteRegion) Slice(offset, length int) (RemoteRegion, error) {
-	if r.record.Devices == 0 {
-		return RemoteRegion{}, invalid("slice remote region", "the RemoteRegion is empty; get one from Region.Remote at the peer")
-	}
-	record, err := r.record.Slice(offset, length)
-	return RemoteRegion{record}, err
-}
-
-// MarshalBinary returns the record, which docs/formats.md lays out.
-func (r RemoteRegion) MarshalBinary() ([]byte, error) { return r.record.Encode(), nil }
-
-// MarshalText returns the record in standard base64.
-func (r RemoteRegion) MarshalText() ([]byte, error) {
-	return base64.StdEncoding.AppendEncode([]byte{}, r.record.Encode()), nil
-}
-
-// UnmarshalBinary reads what MarshalBinary wrote, and leaves r alone if it cannot.
-func (r *RemoteRegion) UnmarshalBinary(data []byte) error { return r.assign(wire.DecodeRegion(data)) }
-
-// UnmarshalText reads what MarshalText wrote, with any spaces around it, and leaves r
-// alone if it cannot.
-func (r *RemoteRegion) UnmarshalText(text []byte) error { return r.assign(wire.DecodeRegionText(text)) }
-
-func (r *RemoteRegion) assign(record wire.Region, err error) error {
-	if r == nil {
-		return invalid("decode remote region", "the RemoteRegion is nil")
-	}
-	if err == nil {
-		r.record = record
-	}
-	return err
 }
