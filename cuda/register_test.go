@@ -200,7 +200,10 @@ func openDescriptors(t *testing.T) int {
 }
 
 func TestManyGoroutinesLeaveNothingOver(t *testing.T) {
-	const goroutines, rounds = 64, 4
+	goroutines, rounds := 64, 4
+	if testing.Short() {
+		goroutines, rounds = 16, 2
+	}
 	eachRoute(t, func(t *testing.T) {
 		pd, gpus := newPD(t), lastGPU(t)+1
 		segments := foreign(t, cudatest.Segments, gpus-1, 0)

@@ -57,7 +57,7 @@ func TestAContainerGetsTheCardsThatItCanOpen(t *testing.T) {
 	for i := range host.Devices {
 		host.Devices[i].Inaccessible = i/4 != 1 && i != 9
 	}
-	if !efatest.OwnFabric(t, host) {
+	if !ownFabricInParallel(t, host) {
 		return
 	}
 	require.Equal(t, deviceNames(4, 2), shareOf(t, host.GPUs[2]), "its own share")
@@ -68,7 +68,7 @@ func TestAContainerGetsTheCardsThatItCanOpen(t *testing.T) {
 
 func TestOnlyAMissingOrForbiddenCardIsLeftOut(t *testing.T) {
 	host := efatest.Must(efasim.HostNamed("p4d"))(t)
-	if !efatest.OwnFabric(t, host) {
+	if !ownFabricInParallel(t, host) {
 		return
 	}
 	share := func(failing string, errno syscall.Errno) ([]efa.Device, error) {
@@ -93,7 +93,7 @@ func TestWithOneSwitchsCardsEveryGPUGetsThose(t *testing.T) {
 	for i := range host.Devices {
 		host.Devices[i].Inaccessible = i/4 != 6
 	}
-	if efatest.OwnFabric(t, host) {
+	if ownFabricInParallel(t, host) {
 		for _, gpu := range host.GPUs {
 			require.Equal(t, deviceNames(24, 4), shareOf(t, gpu))
 		}
@@ -103,7 +103,7 @@ func TestWithOneSwitchsCardsEveryGPUGetsThose(t *testing.T) {
 func TestDevicesForGPUSaysWhatIsWrong(t *testing.T) {
 	host := efasim.Config{Devices: efatest.Profiles("p5"), GPUs: []efasim.PCIPlace{{Path: "pci0000:00/0000:00:1a.0"}}}
 	host.Devices[0].Inaccessible = true
-	if !efatest.OwnFabric(t, host) {
+	if !ownFabricInParallel(t, host) {
 		return
 	}
 	refused(t, second(efa.DevicesForGPU("GPU 0")), syscall.EINVAL, `"GPU 0" is not a PCI address`)

@@ -210,6 +210,16 @@ func (r rig) createCQ(dev *efa.Context, cfg efa.CQConfig) (*efa.CQ, error) {
 	return dev.CreateCQEx(efa.CQExConfig{Entries: cfg.Entries, Channel: cfg.Channel, Vector: cfg.Vector, Direct: r.path.cq.Direct})
 }
 
+// ownFabricInParallel is efatest.OwnFabric for a slow test. The children run side by side, so
+// that one works while another waits.
+func ownFabricInParallel(t *testing.T, cfg efasim.Config) bool {
+	t.Helper()
+	if efasim.Current() != nil {
+		t.Parallel()
+	}
+	return efatest.OwnFabric(t, cfg)
+}
+
 // refused requires that err matches target and says each of words.
 func refused(t testing.TB, err, target error, words ...string) {
 	t.Helper()

@@ -19,7 +19,7 @@ func flushAtDestroy() efasim.Config {
 }
 
 func TestWithFlushAtDestroy(t *testing.T) {
-	if !efatest.OwnFabric(t, flushAtDestroy()) {
+	if !ownFabricInParallel(t, flushAtDestroy()) {
 		return
 	}
 	t.Run("close", TestCloseWithWorkInFlightSparesTheOtherQPs)

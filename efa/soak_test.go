@@ -40,7 +40,7 @@ func (s *scope) end() {
 }
 
 func TestCyclesLeaveNothingBehind(t *testing.T) {
-	if !efatest.OwnFabric(t, efasim.Config{Devices: efatest.Profiles("p6")}) {
+	if !ownFabricInParallel(t, efasim.Config{Devices: efatest.Profiles("p6")}) {
 		return
 	}
 	usable, cycles := newest(t).usablePaths(), sized(cycles, 50)

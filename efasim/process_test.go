@@ -194,6 +194,7 @@ func TestMainJudgesTheRun(t *testing.T) {
 }
 
 func checkEachRole(t *testing.T) {
+	t.Parallel()
 	env, tmp := envWithoutFabric(t)
 	for _, c := range []struct{ role, setting, complaint string }{
 		{"clean", "EFASIM=on", ""},
@@ -220,6 +221,7 @@ func checkEachRole(t *testing.T) {
 }
 
 func TestNothingIsLeftBehind(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(c *child, device int) error{
 		"exit":          func(c *child, _ int) error { return c.in.Close() },
 		"Ctrl-C":        func(c *child, _ int) error { return syscall.Kill(-c.Process.Pid, syscall.SIGINT) },
@@ -243,6 +245,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 }
 
 func TestTheNextStartCleansUpWhenBothWereKilled(t *testing.T) {
+	t.Parallel()
 	env, tmp := envWithoutFabric(t)
 	living, doomed := startChild(t, "owner", env), startChild(t, "owner", env)
 	require.Equal(t, "readyready", living.line()+doomed.line())
@@ -262,7 +265,7 @@ func TestAClientIsToldWhenTheDeviceDies(t *testing.T) {
 		fmt.Println(verbs.GetAsyncEvent(a.ctx, new(verbs.AsyncEvent)) != nil, errOf(verbs.AllocPD(a.ctx)))
 		a.next()
 	}
-	t.Parallel() // it sits out the grace period
+	t.Parallel() // the other parallel tests run while it waits two seconds for the client to be ended
 	env, _ := envWithoutFabric(t)
 	client := startChild(t, "test", env)
 	require.Equal(t, "ready", client.line())
@@ -273,6 +276,7 @@ func TestAClientIsToldWhenTheDeviceDies(t *testing.T) {
 }
 
 func TestStartAgainAfterClose(t *testing.T) {
+	t.Parallel()
 	env, tmp := envWithoutFabric(t)
 	const round = " true efasim: this process already has a fabric: use Current, or Close it first\n" +
 		"<nil> <nil> true input/output error efasim: the fabric is closed\n"
