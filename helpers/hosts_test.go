@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,7 +33,8 @@ var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
 // impatient is trickle with a Timeout that a test can sit out.
 var impatient = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024, Timeout: time.Second}
 
-// scaled shrinks a size or a count under -short, as in a guest that emulates its CPU.
+// scaled shrinks a size or a count under -short, which is for the race detector and for
+// guests that emulate their CPU.
 func scaled(n int) int {
 	if testing.Short() {
 		return n / 16
@@ -40,19 +42,27 @@ func scaled(n int) int {
 	return n
 }
 
-func needTime(t testing.TB) {
+// needFastCPU skips a test in such a guest.
+func needFastCPU(t testing.TB) {
 	t.Helper()
-	if testing.Short() {
+	if testing.Short() && efasim.Current() == nil {
 		t.Skip("too large for -short")
 	}
 }
 
+var queryFirstDevice = sync.OnceValues(func() (attr efa.EFADeviceAttr, err error) {
+	dev, err := efa.Open("")
+	if err != nil {
+		return attr, err
+	}
+	defer dev.Close()
+	return dev.QueryEFADevice()
+})
+
 // caps returns what the first device and the loaded rdma-core can do.
 func caps(t testing.TB) efa.Caps {
 	t.Helper()
-	dev := efatest.Must(efa.Open(""))(t)
-	defer dev.Close()
-	return efatest.Must(dev.QueryEFADevice())(t).Caps
+	return efatest.Must(queryFirstDevice())(t).Caps
 }
 
 func canWrite(t testing.TB) bool { return caps(t)&efa.CapRDMAWrite != 0 }
@@ -79,17 +89,26 @@ type host struct {
 func openHost(t testing.TB, cfg helpers.TransportConfig, devices []string) *host {
 	t.Helper()
 	cfg.Devices = devices
-	present := efatest.Must(efa.Devices())(t)
-	if efasim.Current() == nil && !slices.ContainsFunc(present, func(d efa.Device) bool { return d.Name == sendOnlyDevice }) {
-		cfg.Devices = nil
-		for _, device := range present[:min(len(present), len(devices))] {
-			cfg.Devices = append(cfg.Devices, device.Name)
-		}
-		if caps(t)&efa.CapRDMARead == 0 {
-			t.Skip("needs a device with RDMA read")
-		}
+	if efasim.Current() == nil {
+		cfg.Devices = realDevices(t, devices)
 	}
 	return &host{Transport: efatest.Own(helpers.OpenTransport(cfg))(t)}
+}
+
+// realDevices returns devices of this machine to use in place of the named ones. A child
+// process that shares its parent's fabric keeps the names.
+func realDevices(t testing.TB, names []string) (present []string) {
+	t.Helper()
+	for _, device := range efatest.Must(efa.Devices())(t) {
+		present = append(present, device.Name)
+	}
+	if slices.Contains(present, sendOnlyDevice) {
+		return names
+	}
+	if caps(t)&efa.CapRDMARead == 0 {
+		t.Skip("needs a device with RDMA read")
+	}
+	return present[:min(len(present), len(names))]
 }
 
 func (h *host) register(t testing.TB, buf []byte, access efa.AccessFlags) {

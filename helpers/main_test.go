@@ -1,7 +1,10 @@
 package helpers_test
 
 import (
+	"bytes"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/test/efatest"
@@ -13,6 +16,25 @@ const (
 	sendOnlyDevice = "efa_9" // a c5n
 )
 
-func TestMain(m *testing.M) {
-	efasim.Main(m, efasim.Config{Devices: efatest.Profiles("p6", "p6", "p6", "p6", "p5en", "p5en", "p5", "p5", "p4d", "c5n")})
+var usualFabric = efasim.Config{Devices: efatest.Profiles("p6", "p6", "p6", "p6", "p5en", "p5en", "p5", "p5", "p4d", "c5n")}
+
+func TestMain(m *testing.M) { efasim.Main(m, usualFabric) }
+
+// inBackground is efatest.OwnFabric for a test that mostly waits for timers. Its child
+// process runs while the later tests do.
+func inBackground(t *testing.T, cfg efasim.Config) bool {
+	t.Helper()
+	if efatest.IsChild(t) {
+		return efatest.OwnFabric(t, cfg)
+	}
+	efatest.Fabric(t)
+	var out bytes.Buffer
+	child := efatest.Child(t, "EFASIM=off")
+	child.Stdout, child.Stderr = &out, &out
+	require.NoError(t, child.Start())
+	t.Parallel()
+	require.NoError(t, child.Wait(), "%s", &out)
+	require.Contains(t, out.String(), "--- PASS: "+t.Name()+" ")
+	require.NotContains(t, out.String(), "--- SKIP")
+	return false
 }

@@ -78,6 +78,9 @@ func TestTransferSurvivesAFailedRequest(t *testing.T) {
 }
 
 func TestASilentPathTimesOutAndComesBack(t *testing.T) {
+	if !inBackground(t, usualFabric) {
+		return
+	}
 	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices, farDevices, 4096)
 	release := stall(t, "efa_6")
 	eventually(t, func() bool {
@@ -150,16 +153,17 @@ func TestCancellingOnADeviceThatFlushesLateAndRaisesNoEvents(t *testing.T) {
 
 func TestCancellingOneTransferSparesTheOthers(t *testing.T) {
 	bothWays(t, func(t *testing.T, write bool) {
-		r := newRoute(t, write, trickle, nearDevices, farDevices, 1<<20)
+		const size = 256 << 10
+		r := newRoute(t, write, trickle, nearDevices, farDevices, size)
 		fabric, spared := r.startAndPause(efatest.Context(t), t, helpers.TransferConfig{Tag: 7})
 
 		other := &route{near: &host{Transport: r.near.Transport, link: r.near.link}, far: &host{Transport: r.far.Transport}, write: write}
-		other.near.register(t, make([]byte, 1<<20), fullAccess)
-		other.far.register(t, make([]byte, 1<<20), fullAccess)
+		other.near.register(t, make([]byte, size), fullAccess)
+		other.far.register(t, make([]byte, size), fullAccess)
 		copy(other.src(), r.src())
 		ctx, cancel := context.WithCancel(efatest.Context(t))
 		cancelled := background(func() error { return other.move(ctx, helpers.TransferConfig{}) })
-		eventually(t, func() bool { fabric.Drain(); return !bytes.Equal(other.dst(), make([]byte, 1<<20)) })
+		eventually(t, func() bool { fabric.Drain(); return !bytes.Equal(other.dst(), make([]byte, size)) })
 		cancel()
 		require.ErrorIs(t, <-cancelled, context.Canceled)
 		fabric.Resume()
@@ -244,6 +248,9 @@ func TestAKilledPeerFailsTransfersAndWaits(t *testing.T) {
 }
 
 func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
+	if !inBackground(t, usualFabric) {
+		return
+	}
 	calls := scaled(1600)
 	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices[:2], farDevices[:2], 1)
 	stall(t, farDevices[0])

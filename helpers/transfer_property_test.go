@@ -37,7 +37,6 @@ const (
 // TestRandomTransfersAndFaults holds the guarantees of docs/transfers.md under a random
 // mix of transfers, stops, cancels, faults of the network and peers that go away.
 func TestRandomTransfersAndFaults(t *testing.T) {
-	needTime(t)
 	efatest.Fabric(t)
 	outcomes := map[string]int{}
 	for s, until := *seed, time.Now().Add(*soak); s < *seed+2 || time.Now().Before(until); s++ {

@@ -77,7 +77,7 @@ func TestScatteredPages(t *testing.T) {
 }
 
 func TestAPageAllocatesNothing(t *testing.T) {
-	needTime(t)
+	needFastCPU(t)
 	r := newRoute(t, canWrite(t), helpers.TransportConfig{}, nearDevices[:2], farDevices[:2], 4096*8)
 	ctx, remote, segments := efatest.Context(t), r.far.region.Remote(), scatter(4096, 8)
 	if efatest.Release(t) < 38 {

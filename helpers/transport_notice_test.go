@@ -105,6 +105,9 @@ func TestLinksBetweenTheSameHostsKeepTheirNoticesApart(t *testing.T) {
 }
 
 func TestWaitOutlastsProbesAndEndsWithTheTransport(t *testing.T) {
+	if !inBackground(t, usualFabric) {
+		return
+	}
 	ctx, near, far := efatest.Context(t), openHost(t, trickle, nearDevices[:1]), openHost(t, trickle, farDevices[:1])
 	connectHosts(t, near, far)
 	fabric := efatest.Pause(t)
@@ -131,6 +134,7 @@ func TestNextGoesByFirstArrival(t *testing.T) {
 }
 
 func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
+	t.Parallel()
 	count := scaled(3000)
 	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:1], farDevices[:1], 1)
 	start := time.Now()
@@ -144,37 +148,4 @@ func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
 	}
 	waits.Wait()
 	require.LessOrEqual(t, float64(r.far.totals().Probes), 2*time.Since(start).Seconds())
-}
-
-func TestAFullMailboxPushesBackAndRecovers(t *testing.T) {
-	needTime(t)
-	ctx, r := efatest.Context(t), newRoute(t, false, helpers.TransportConfig{}, nearDevices[:1], farDevices[:1], 1)
-	remote, sent := r.far.region.Remote(), map[helpers.Tag]bool{}
-	var refusal error
-	for tag := helpers.Tag(1); refusal == nil; {
-		batch := map[helpers.Tag]*helpers.Transfer{}
-		for ; len(batch) < 1000; tag++ {
-			batch[tag], _ = r.near.link.StartRead(ctx, r.near.region, remote, nil, helpers.TransferConfig{Tag: tag})
-		}
-		for tag, transfer := range batch {
-			if err := transfer.Wait(); err != nil {
-				refusal = err
-			} else {
-				sent[tag] = true
-			}
-		}
-		require.Less(t, len(sent), 2<<16)
-	}
-	require.ErrorIs(t, refusal, syscall.ENOBUFS)
-	require.ErrorIs(t, r.near.link.Notify(ctx, 1), syscall.ENOBUFS)
-	require.GreaterOrEqual(t, len(sent), 1<<16)
-
-	for range len(sent) { // none that was reported as sent is lost
-		tag, _ := r.far.link.Next(ctx)
-		delete(sent, tag)
-	}
-	require.Empty(t, sent)
-	eventually(t, func() bool { return r.near.link.Notify(ctx, 1) == nil })
-	require.NoError(t, r.far.link.Wait(ctx, 1))
-	require.ErrorIs(t, errorOf(r.far.link.Next(ended())), context.Canceled)
 }

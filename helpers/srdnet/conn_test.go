@@ -22,6 +22,7 @@ import (
 
 // TestConformance runs Go's own test of a net.Conn on each kind of card, on each path that it has.
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for part, cards := range cardsByPart(t) {
 		for path, direct := range map[string]bool{"provider": false, "direct": true} {
 			t.Run(fmt.Sprintf("%#x/%s", part, path), func(t *testing.T) {
@@ -55,7 +56,7 @@ func TestEverySizeArrivesThroughEveryWindow(t *testing.T) {
 		}
 	}
 	a, b := pipe(t, srdnet.Config{})
-	transfer(t, a, b, 10<<20)
+	transfer(t, a, b, scaled(10<<20))
 }
 
 func TestCloseWriteEndsOneDirection(t *testing.T) {
@@ -86,7 +87,7 @@ func TestCloseWriteCutsABlockedWriteWhereItSays(t *testing.T) {
 
 // TCP would lose the bytes here, as the side that closes has some unread.
 func TestBytesWrittenBeforeCloseArrive(t *testing.T) {
-	const size = 10 << 20
+	size := scaled(10 << 20)
 	client := open(t, srdnet.Config{})
 	a, b := connect(t, client, listen(t, srdnet.Config{ReadBuffer: size}))
 	require.NoError(t, write(b, []byte("never read")))

@@ -30,12 +30,12 @@ func silence(t testing.TB) (resume func()) {
 	return resume
 }
 
-// cut fails all that goes from or to the faulty device, until heal.
-func cut(t testing.TB) (heal func()) {
+// cut fails all that goes from or to a device, until heal.
+func cut(t testing.TB, device string) (heal func()) {
 	t.Helper()
 	fabric := efatest.Fabric(t)
-	require.NoError(t, fabric.CutLink(faultyDevice))
-	heal = func() { require.NoError(t, fabric.HealLink(faultyDevice)) }
+	require.NoError(t, fabric.CutLink(device))
+	heal = func() { require.NoError(t, fabric.HealLink(device)) }
 	t.Cleanup(heal)
 	return heal
 }
@@ -54,7 +54,7 @@ func TestFailedSendsAreRepeated(t *testing.T) {
 		fail()
 		a, b := connect(t, client, s)
 		fail()
-		transfer(t, a, b, 2<<20)
+		transfer(t, a, b, scaled(2<<20))
 		fail()
 		require.NoError(t, a.Close())
 		require.Equal(t, io.EOF, readError(b))
@@ -64,12 +64,12 @@ func TestFailedSendsAreRepeated(t *testing.T) {
 func TestAStreamOutlastsShortOutages(t *testing.T) {
 	efatest.Fabric(t)
 	a, b := connect(t, open(t, srdnet.Config{Device: "efa_0"}), listen(t, srdnet.Config{Device: faultyDevice}))
-	want := efatest.Pattern(5, 10<<20)
+	want := efatest.Pattern(5, scaled(12<<20))
 	written := start(func() error { return errors.Join(write(a, want), a.Close()) })
 	got := make([]byte, len(want))
 	for offset := 0; offset < len(got); offset += 1 << 20 {
 		efatest.Must(io.ReadFull(b, got[offset:][:1<<20]))(t)
-		heal := cut(t)
+		heal := cut(t, faultyDevice)
 		time.Sleep(3 * time.Millisecond)
 		heal()
 	}
@@ -93,42 +93,55 @@ func TestALostMessageEndsTheStreamWithAnError(t *testing.T) {
 	requireOpError(t, readError(b), "read", syscall.ECONNRESET)
 }
 
+// One peer is silent, and the link to another is cut.
 func TestASilentPeerTimesOutBesideAHealthyOne(t *testing.T) {
-	const timeout = 1500 * time.Millisecond
-	for name, fault := range map[string]func(testing.TB) func(){"silent": silence, "cut": cut} {
-		t.Run(name, func(t *testing.T) {
-			efatest.Fabric(t)
-			client, s := open(t, srdnet.Config{Device: "efa_0", Timeout: timeout}), listen(t, srdnet.Config{Device: faultyDevice})
-			a, b := connect(t, client, listen(t, srdnet.Config{Device: "efa_2"}))
-			idle, _ := connect(t, client, s)
-			began := time.Now()
-			busy, forgotten := connect(t, client, s)
-			restore := fault(t)
+	const timeout, cutDevice = 1500 * time.Millisecond, "efa_3"
+	efatest.Fabric(t)
+	client := open(t, srdnet.Config{Device: "efa_0", Timeout: timeout})
+	type lostPeer struct {
+		server
+		idle, busy, forgotten stream
+		written, dialed       func() error
+	}
+	silent, severed := &lostPeer{server: listen(t, srdnet.Config{Device: faultyDevice})}, &lostPeer{server: listen(t, srdnet.Config{Device: cutDevice})}
+	lost := []*lostPeer{silent, severed}
+	a, b := connect(t, client, listen(t, srdnet.Config{Device: "efa_2"}))
+	began := time.Now()
+	for _, p := range lost {
+		p.idle, _ = connect(t, client, p.server)
+		p.busy, p.forgotten = connect(t, client, p.server)
+	}
+	resume, heal := silence(t), cut(t, cutDevice)
 
-			written := start(func() error { return writeUntilError(busy) })
-			dialed := start(func() error { _, err := client.DialContext(t.Context(), "srd", s.address); return err })
-			for op, err := range map[string]error{"read": readError(idle), "write": written(), "dial": dialed()} {
-				requireOpError(t, err, op, syscall.ETIMEDOUT)
-				require.True(t, os.IsTimeout(err))
-				if name == "cut" {
-					require.ErrorContains(t, err, "vendor error 13")
-				}
+	for _, p := range lost {
+		p.written = start(func() error { return writeUntilError(p.busy) })
+		p.dialed = start(func() error { _, err := client.DialContext(t.Context(), "srd", p.address); return err })
+	}
+	for _, p := range []*lostPeer{severed, silent} { // a cut shows at once, and must still take the time-out
+		for op, err := range map[string]error{"read": readError(p.idle), "write": p.written(), "dial": p.dialed()} {
+			requireOpError(t, err, op, syscall.ETIMEDOUT)
+			require.True(t, os.IsTimeout(err))
+			if p == severed {
+				require.ErrorContains(t, err, "vendor error 13")
 			}
-			require.Greater(t, time.Since(began), timeout*7/8)
-			require.Less(t, time.Since(began), 10*timeout)
-			require.Equal(t, 1, count(t, efasim.KindAH, "efa_0"), "only the healthy peer's handle is left")
-			transfer(t, a, b, 1<<20) // which has been idle for longer than the time-out
+		}
+		require.Greater(t, time.Since(began), timeout*7/8)
+	}
+	require.Less(t, time.Since(began), 10*timeout)
+	eventually(t, "a lost peer keeps its address handle", func() bool { return count(t, efasim.KindAH, "efa_0") == 1 })
+	transfer(t, a, b, 1<<20) // which has been idle for longer than the time-out
 
-			restore()
-			requireOpError(t, writeUntilError(forgotten), "write", syscall.ECONNRESET)
-			a, b = connect(t, client, s)
-			transfer(t, a, b, 1<<20)
-		})
+	resume()
+	heal()
+	for _, p := range lost {
+		requireOpError(t, writeUntilError(p.forgotten), "write", syscall.ECONNRESET)
+		a, b = connect(t, client, p.server)
+		transfer(t, a, b, 1<<20)
 	}
 }
 
 func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
-	const peers = 50
+	peers := scaled(52) // ten that held 55 buffers each would hold them all
 	efatest.Fabric(t)
 	client := open(t, srdnet.Config{Device: "efa_0"})
 	var writers, readers []net.Conn
@@ -230,6 +243,7 @@ func serveEcho(l net.Listener) {
 }
 
 func TestAKilledPeerResetsAnIdleConnection(t *testing.T) {
+	t.Parallel()
 	process, address := echoProcess(t)
 	client := open(t, srdnet.Config{Timeout: 4 * time.Second})
 	c := dial(t, client, address)
@@ -252,7 +266,7 @@ func TestAStoppedProcessDelaysNoOtherAndLosesNothing(t *testing.T) {
 	written := start(func() error { return errors.Join(write(c, want), c.CloseWrite()) })
 
 	a, b := connect(t, client, listen(t, srdnet.Config{}))
-	transfer(t, a, b, 6<<20)
+	transfer(t, a, b, scaled(6<<20))
 	require.NoError(t, process.Signal(syscall.SIGCONT))
 	requireSame(t, want, efatest.Must(io.ReadAll(c))(t))
 	require.NoError(t, written())

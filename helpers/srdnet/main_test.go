@@ -23,6 +23,14 @@ func TestMain(m *testing.M) {
 	efasim.Main(m, efasim.Config{Devices: efatest.Profiles("p6", "p6", "c5n", "c5n")})
 }
 
+// scaled shrinks a size or a count under -short, which is for the race detector.
+func scaled(n int) int {
+	if testing.Short() {
+		return n / 4
+	}
+	return n
+}
+
 // open gives an Endpoint a time-out that no busy machine reaches, unless cfg has one.
 func open(t testing.TB, cfg srdnet.Config) *srdnet.Endpoint {
 	t.Helper()

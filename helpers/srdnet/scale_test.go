@@ -26,7 +26,8 @@ func liveHeap() int {
 }
 
 func TestAThousandConnectionsMoveDataAtOnceAndThenCostLittle(t *testing.T) {
-	const pairs, size = 1000, 20_000
+	const size = 20_000
+	pairs := scaled(1000)
 	client, s := open(t, srdnet.Config{}), listen(t, srdnet.Config{})
 	data := efatest.Pattern(8, size+2*pairs)
 	heap, goroutines := liveHeap(), runtime.NumGoroutine()

@@ -20,7 +20,8 @@ import (
 // Short connections come and go while sends fail. Each must deliver all or give an error, and
 // leave nothing behind.
 func TestShortConnectionsUnderRandomFaults(t *testing.T) {
-	const dialers, dials = 8, 40
+	const dialers = 8
+	dials := scaled(40)
 	fabric := efatest.Fabric(t)
 	cfg := srdnet.Config{Device: "efa_0", ReadBuffer: 20_000, Timeout: time.Hour} // no probe or time-out will tidy up
 	client := open(t, cfg)

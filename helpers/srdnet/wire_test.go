@@ -264,6 +264,7 @@ func TestADialSaysWhyAnotherReleaseRefusedIt(t *testing.T) {
 }
 
 func TestAPeerCannotKeepAClosedConnectionForEver(t *testing.T) {
+	t.Parallel()
 	w := newWirePeer(t, srdnet.Config{Timeout: time.Second, MaxConns: 2})
 	c, data := w.open()
 	require.NoError(t, c.Close())
@@ -276,6 +277,7 @@ func TestAPeerCannotKeepAClosedConnectionForEver(t *testing.T) {
 }
 
 func TestASendThatAlwaysFailsEndsAConnectionWhosePeerIsHeard(t *testing.T) {
+	t.Parallel()
 	if efatest.Release(t) < 32 {
 		t.Skip("needs rdma-core 32") // for a send to give up on a peer with no receive
 	}

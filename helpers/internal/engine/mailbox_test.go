@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"syscall"
@@ -14,10 +15,14 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
+func openEngine(t *testing.T) *Engine {
+	devices := []*efa.Context{efatest.Own(efa.Open(""))(t)}
+	return efatest.Own(Open(devices, Config{ChunkSize: 1, MaxInFlight: 1, QueueDepth: 128, Timeout: efatest.Patience}))(t)
+}
+
 // loopback returns a link of one device to itself.
 func loopback(t *testing.T) *Link {
-	devices := []*efa.Context{efatest.Own(efa.Open(""))(t)}
-	e := efatest.Own(Open(devices, Config{ChunkSize: 1, MaxInFlight: 1, QueueDepth: 8, Timeout: efatest.Patience}))(t)
+	e := openEngine(t)
 	self := wire.Address{Session: 1, Endpoints: e.Endpoints()}
 	link := efatest.Must(e.Link(self.Session, self))(t)
 	_, err := e.Link(self.Session, self)
@@ -58,21 +63,74 @@ func TestRepeatedLateAndStrayMessages(t *testing.T) {
 	}
 }
 
+// linked returns the two ends of a link between two Engines.
+func linked(t *testing.T) (near, far *Link) {
+	a, b := openEngine(t), openEngine(t)
+	return efatest.Must(a.Link(1, wire.Address{Session: 2, Endpoints: b.Endpoints()}))(t),
+		efatest.Must(b.Link(2, wire.Address{Session: 1, Endpoints: a.Endpoints()}))(t)
+}
+
+func TestAFullMailboxPushesBackAndRecovers(t *testing.T) {
+	ctx, sent, tag := efatest.Context(t), map[wire.Tag]bool{}, wire.Tag(1)
+	near, far := linked(t)
+	if testing.Short() { // most of the notices have arrived already
+		far.engine.mu.Lock()
+		for ; tag < fullMailbox-2000; tag++ {
+			far.mailbox.put(1<<40+uint64(tag), tag)
+			sent[tag] = true
+		}
+		far.engine.unlock()
+	}
+	var refusal error
+	for refusal == nil {
+		batch := map[wire.Tag]*Transfer{}
+		for ; len(batch) < 1000; tag++ {
+			batch[tag] = near.Start(ctx, &Spec{Tag: tag}, nil)
+		}
+		for tag, transfer := range batch {
+			if <-transfer.Done(); transfer.err != nil {
+				refusal = transfer.err
+			} else {
+				sent[tag] = true
+			}
+		}
+		require.Less(t, len(sent), 2<<16)
+	}
+	require.ErrorIs(t, refusal, syscall.ENOBUFS)
+	require.ErrorIs(t, notify(t, near, 1), syscall.ENOBUFS)
+	require.GreaterOrEqual(t, len(sent), 1<<16)
+
+	for range len(sent) { // none that was reported as sent is lost
+		tag, _ := far.Wait(ctx, 0)
+		delete(sent, tag)
+	}
+	require.Empty(t, sent)
+	require.NoError(t, notifyWhileFull(t, near, 1))
+	efatest.Must(far.Wait(ctx, 1))(t)
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	_, err := far.Wait(ended, 0)
+	require.ErrorIs(t, err, context.Canceled)
+}
+
+// notifyWhileFull tries again for as long as the peer's mailbox is said to be full.
+func notifyWhileFull(t *testing.T, l *Link, tag wire.Tag) error {
+	for ctx := efatest.Context(t); ; time.Sleep(time.Millisecond) {
+		if err := notify(t, l, tag); !errors.Is(err, syscall.ENOBUFS) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
 // A program that tries again on ENOBUFS would otherwise do so for ever.
 func TestASenderThatIsHeldBackLearnsThatThePeerIsGone(t *testing.T) {
-	link, peer := loopback(t), loopback(t)
-	link = efatest.Must(link.engine.Link(1, wire.Address{Session: 2, Endpoints: peer.engine.Endpoints()}))(t)
+	link, peer := linked(t)
 	link.engine.mu.Lock()
 	link.receive(nil, &wire.Message{Kind: wire.MailboxFull, Seq: 1})
 	link.engine.unlock()
-	err := notify(t, link, 1)
-	require.ErrorIs(t, err, syscall.ENOBUFS)
+	require.ErrorIs(t, notify(t, link, 1), syscall.ENOBUFS)
 	require.NoError(t, peer.engine.Close())
-
-	for ctx := efatest.Context(t); errors.Is(err, syscall.ENOBUFS) && ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		err = notify(t, link, 1)
-	}
-	require.ErrorIs(t, err, ErrPeerGone)
+	require.ErrorIs(t, notifyWhileFull(t, link, 1), ErrPeerGone)
 }
 
 // A peer of the first release does not stop when it is asked to.
