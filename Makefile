@@ -15,6 +15,7 @@ PINNED = -exec "env LD_LIBRARY_PATH=$$(headers/fetch)/lib"
 demo: libraries
 	go run ./examples/demo
 
+# The system's release gets the tests at full size, and the pinned one the race detector.
 test: libraries
 ifeq ($(CONDA),)
 	@echo "No conda client is on the PATH, so the tests run on the system's rdma-core alone."
@@ -24,7 +25,7 @@ ifeq ($(CONDA),)
 else
 	headers/fetch
 	$(GOTEST) -count=1 ./...
-	$(GOTEST) -count=1 -race $(PINNED) $(PACKAGES)
+	GORACE=atexit_sleep_ms=0 $(GOTEST) -count=1 -race -short $(PINNED) $(PACKAGES)
 	cd helpers/etcdstore && $(GOTEST) -count=1 ./...
 endif
 
