@@ -3,8 +3,8 @@ package efa
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
+	"syscall"
 
 	"github.com/efa-go/verbs/internal/sysfs"
 )
@@ -18,13 +18,13 @@ import (
 // and device id, whether or not the process can use them. Those that are equally near the
 // same devices split them, or share them evenly if there are too few.
 //
-// The result is never empty. It leaves out a device whose file is missing or forbidden to this
-// process, as in a container. If that leaves none of the share, it holds the nearest devices
-// that the process can open.
+// The result is never empty. It leaves out a device that this process cannot open: one that a
+// container was not given, or one that has failed. If that leaves none of the share, it holds
+// the nearest devices that the process can open.
 //
 // The error matches syscall.EINVAL for text that is not an address, and [ErrNoDevice] for an
-// address at which there is nothing. It is that of [Open] if no device opens, or if one that
-// would be in the result fails to open for another reason.
+// address at which there is nothing. It is that of [Open] if no device opens, or if the process
+// is out of file descriptors or memory.
 func DevicesForGPU(pciAddress string) ([]Device, error) {
 	return devicesForGPU(pciAddress, Device.Open)
 }
@@ -66,7 +66,7 @@ func devicesForGPU(pciAddress string, open func(Device) (*Context, error)) ([]De
 			if c, err := open(d); err == nil {
 				_ = c.Close() // nothing was made on it
 				share = append(share, d)
-			} else if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist) {
+			} else if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
 				return nil, err
 			}
 		}

@@ -66,7 +66,7 @@ func TestAContainerGetsTheCardsThatItCanOpen(t *testing.T) {
 	require.Equal(t, deviceNames(4, 4), shareOf(t, host.GPUs[0]), "the other switch on its NUMA node")
 }
 
-func TestOnlyAMissingOrForbiddenCardIsLeftOut(t *testing.T) {
+func TestACardIsLeftOutUnlessTheProcessIsOutOfResources(t *testing.T) {
 	host := efatest.Must(efasim.HostNamed("p4d"))(t)
 	if !ownFabricInParallel(t, host) {
 		return
@@ -79,10 +79,10 @@ func TestOnlyAMissingOrForbiddenCardIsLeftOut(t *testing.T) {
 			return d.Open()
 		})
 	}
-	for _, errno := range []syscall.Errno{syscall.EACCES, syscall.EPERM, syscall.ENOENT} {
+	for _, errno := range []syscall.Errno{syscall.EACCES, syscall.EPERM, syscall.ENOENT, syscall.EIO, syscall.ENODEV} {
 		require.Equal(t, "efa_1", efatest.Must(share("efa_0", errno))(t)[0].Name)
 	}
-	for _, errno := range []syscall.Errno{syscall.EMFILE, syscall.ENOMEM, syscall.EIO} {
+	for _, errno := range []syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM} {
 		require.ErrorIs(t, second(share("efa_0", errno)), errno)
 		require.Equal(t, "efa_0", efatest.Must(share("efa_1", errno))(t)[0].Name, "another GPU's card does not matter")
 	}
