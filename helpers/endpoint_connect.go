@@ -3,7 +3,6 @@ package helpers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"reflect"
@@ -69,7 +68,7 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 		return nil, invalid(op, "the context or the connection is nil")
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, fmt.Errorf("efa: %s: %w", op, err)
+		return nil, errorf("%s: %w", op, err)
 	}
 	abort := func() {
 		if conn.SetDeadline(time.Unix(1, 0)) != nil {
@@ -92,12 +91,12 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 
 	switch {
 	case !stop():
-		return nil, fmt.Errorf("efa: %s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
+		return nil, errorf("%s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
 			op, n, len(in), ctx.Err())
 	case err != nil:
-		return nil, fmt.Errorf("efa: %s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
+		return nil, errorf("%s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
 	case writeErr != nil:
-		return nil, fmt.Errorf("efa: %s: %w", op, writeErr)
+		return nil, errorf("%s: %w", op, writeErr)
 	}
 	return in, nil
 }

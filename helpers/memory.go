@@ -2,7 +2,6 @@ package helpers
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"unsafe"
 
@@ -25,7 +24,7 @@ func RegSlice[T Number](pd *efa.PD, elements []T, access efa.AccessFlags) (*efa.
 
 // Buffer is registered memory outside the Go heap, which only its Close frees.
 type Buffer struct {
-	_     noCopy
+	_     [0]sync.Mutex // so that go vet flags a copy
 	mr    *efa.MR
 	unmap func() error // only its first call does anything
 }
@@ -45,7 +44,7 @@ func Alloc(pd *efa.PD, size int, access efa.AccessFlags) (*Buffer, error) {
 	}
 	mem, unmap, err := sys.Map(size)
 	if err != nil {
-		return nil, fmt.Errorf("efa: %s: %w", op, err)
+		return nil, errorf("%s: %w", op, err)
 	}
 	mr, err := pd.RegMR(mem, access)
 	if err != nil {

@@ -59,7 +59,7 @@ const (
 func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 	value, err := json.Marshal(mine)
 	if err != nil {
-		return nil, fmt.Errorf("efa: %s: %w", opGather, err)
+		return nil, errorf("%s: %w", opGather, err)
 	}
 	if err := g.check(ctx, len(value)); err != nil {
 		return nil, err
@@ -67,12 +67,12 @@ func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 	r := &round{Group: g, entries: make([]gatherEntry, g.Size)}
 	r.entries[g.Rank] = gatherEntry{Version: gatherVersion, Size: g.Size, Nonce: rand.Text(), Value: value}
 	if err := r.run(ctx); err != nil {
-		return nil, fmt.Errorf("efa: %s: %w", opGather, err)
+		return nil, errorf("%s: %w", opGather, err)
 	}
 	all := make([]T, g.Size)
 	for rank, entry := range r.entries {
 		if err := json.Unmarshal(entry.Value, &all[rank]); err != nil {
-			return nil, fmt.Errorf("efa: %s: the value of rank %d is no %T; check that all ranks make the same calls: %w", opGather, rank, mine, err)
+			return nil, errorf("%s: the value of rank %d is no %T; check that all ranks make the same calls: %w", opGather, rank, mine, err)
 		}
 	}
 	return all, nil

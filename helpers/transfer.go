@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
@@ -167,7 +168,7 @@ func measure(op string, spec *engine.Spec, segments []Segment, localLen, chunkSi
 
 // Transfer is a write or a read that [Link.StartWrite] or [Link.StartRead] has started.
 type Transfer struct {
-	_         noCopy
+	_         [0]sync.Mutex // so that go vet flags a copy
 	state     *engine.Transfer
 	direction *direction
 	progress  *progress
@@ -268,3 +269,10 @@ func (t *Transfer) Settled() bool {
 		return false
 	}
 }
+
+// alreadyDone is what Done returns for a nil or zero handle.
+var alreadyDone = func() <-chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()

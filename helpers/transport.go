@@ -16,6 +16,7 @@ import (
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/devnames"
 )
 
 // TransportConfig describes a Transport. The zero value uses every EFA device.
@@ -53,7 +54,7 @@ const (
 // Call Register to get a [Region], and Connect or Join to get a [Link] to each peer. Then
 // send the peers [Region.Remote]. docs/transfers.md has the guarantees.
 type Transport struct {
-	_     noCopy
+	_     [0]sync.Mutex // so that go vet flags a copy
 	state *transport
 }
 
@@ -96,14 +97,8 @@ func transportDevices(names []string) ([]string, error) {
 	if len(names) > 0 {
 		return names, nil
 	}
-	devices, err := efa.Devices()
-	if len(devices) == 0 {
-		return []string{""}, err // opening the first device says why there is none
-	}
-	for _, device := range devices[:min(len(devices), wire.MaxDevices)] {
-		names = append(names, device.Name)
-	}
-	return names, nil
+	names, err := devnames.All()
+	return names[:min(len(names), wire.MaxDevices)], err
 }
 
 func (t *transport) open(names []string, cfg TransportConfig) error {

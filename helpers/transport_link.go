@@ -2,6 +2,7 @@ package helpers
 
 import (
 	"context"
+	"sync"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
@@ -11,7 +12,7 @@ import (
 // Link joins a Transport to one peer's. Either side may start transfers on it, any
 // number at once. [Transport.Connect] and [Transport.Join] make them.
 type Link struct {
-	_         noCopy
+	_         [0]sync.Mutex // so that go vet flags a copy
 	transport *transport
 	state     *engine.Link
 }

@@ -19,7 +19,7 @@ const opRegister = "register region"
 
 // Region is memory that is registered with each device of a Transport.
 type Region struct {
-	_     noCopy
+	_     [0]sync.Mutex // so that go vet flags a copy
 	state *region
 }
 

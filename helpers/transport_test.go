@@ -98,8 +98,7 @@ func TestNoMethodOfANilOrZeroHandlePanics(t *testing.T) {
 
 // copyOf is new(*handle), which go vet would flag.
 func copyOf[T any](t *testing.T, handle *T) *T {
-	marker := reflect.PointerTo(reflect.TypeFor[T]().Field(0).Type)
-	require.True(t, marker.Implements(reflect.TypeFor[sync.Locker]()), "go vet flags a copy of %T only if it has a lock", handle)
+	require.Equal(t, reflect.TypeFor[[0]sync.Mutex](), reflect.TypeFor[T]().Field(0).Type, "go vet flags a copy of %T only if it has a lock", handle)
 	return new(*handle)
 }
 
