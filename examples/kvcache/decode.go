@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -48,7 +49,10 @@ func decode(ctx context.Context, transport *helpers.Transport, prefill string, d
 		return err
 	}
 
-	outcomes, known := json.NewDecoder(conn), map[int]outcome{}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	outcomes, known := make(chan outcome, requestsEach), map[int]outcome{}
+	go func() { fail(readOutcomes(conn, outcomes)) }()
 	for request, asked := 0, 0; request < requestsEach; request++ {
 		for ; asked < min(request+inFlight, requestsEach) && len(d.free) >= slotsPerRequest; asked++ {
 			d.held[asked], d.free = d.free[:slotsPerRequest], d.free[slotsPerRequest:]
@@ -64,21 +68,36 @@ func decode(ctx context.Context, transport *helpers.Transport, prefill string, d
 			os.Exit(diedOnPurpose) //nolint:gocritic // like a crash, it cleans nothing up
 		}
 		if err := d.receive(ctx, request); err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		for _, ok := known[request]; !ok; _, ok = known[request] {
-			var result outcome
-			if err := outcomes.Decode(&result); err != nil {
-				return err
+			select {
+			case result := <-outcomes:
+				known[result.Request] = result
+			case <-ctx.Done():
+				return context.Cause(ctx)
 			}
-			known[result.Request] = result
 		}
 		if err := d.release(ctx, known[request]); err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	fmt.Printf("decoder: %d requests, %d cancelled, %d pages checked, %d slots retired\n", requestsEach, d.cancelled, d.pages, d.retired)
 	return nil
+}
+
+// readOutcomes returns at the first request that failed, whose tags will never come.
+func readOutcomes(conn net.Conn, outcomes chan<- outcome) error {
+	for answers := json.NewDecoder(conn); ; {
+		var result outcome
+		if err := answers.Decode(&result); err != nil {
+			return err
+		}
+		if result.Error != "" {
+			return fmt.Errorf("request %d: the prefill process says: %q", result.Request, result.Error)
+		}
+		outcomes <- result
+	}
 }
 
 func isCancelled(request int) bool { return request%4 == 1 }

@@ -1,6 +1,6 @@
 // Command kvcache moves a paged KV cache as disaggregated inference does. A prefill process
 // writes each request's scattered pages, layer by layer, to decode processes that join, cancel
-// requests and die. Run it on an instance with RDMA write, or anywhere with: efa sim -- kvcache
+// requests and die. It needs RDMA write, and so rdma-core 46. With no EFA, run: efa sim -- kvcache
 package main
 
 import (
@@ -49,6 +49,8 @@ type outcome struct {
 	Layers []int
 	// Settled means that no page can still land, so that the slots may be reused.
 	Settled bool
+	// Error says why the request failed. A cancel is no failure.
+	Error string
 }
 
 func main() {

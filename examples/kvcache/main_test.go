@@ -1,6 +1,8 @@
 package main
 
 import (
+	"encoding/json"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
@@ -34,4 +37,18 @@ func TestEveryPageArrivesThoughADecoderDies(t *testing.T) {
 	t.Logf("%s", out)
 	require.Equal(t, 2, strings.Count(string(out), "24 requests, 6 cancelled, 4800 pages checked, 0 slots retired"))
 	require.Contains(t, string(out), "dying with 3 requests under way")
+}
+
+func TestADecoderStopsWaitingForARequestThatFailed(t *testing.T) {
+	ctx := efatest.Context(t)
+	transport := efatest.Own(helpers.OpenTransport(helpers.TransportConfig{}))(t)
+	listener := efatest.Own(net.Listen("tcp", "127.0.0.1:0"))(t)
+	decoded := make(chan error)
+	go func() { decoded <- decode(ctx, transport, listener.Addr().String(), false) }()
+
+	conn := efatest.Own(listener.Accept())(t)
+	efatest.Must(transport.Connect(ctx, conn))(t)
+	require.NoError(t, json.NewEncoder(conn).Encode(outcome{Error: "no RDMA write"}))
+
+	require.EqualError(t, <-decoded, `request 0: the prefill process says: "no RDMA write"`)
 }

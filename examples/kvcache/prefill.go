@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -70,7 +69,7 @@ func serveDecoder(ctx context.Context, transport *helpers.Transport, conn net.Co
 		requests.Go(func() {
 			result, err := prefill(ctx, link, region, cache, o, stop)
 			if err != nil {
-				fmt.Printf("prefill: request %d: %v\n", o.Request, err)
+				result.Error = err.Error()
 			}
 			mu.Lock()
 			defer mu.Unlock()
