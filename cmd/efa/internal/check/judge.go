@@ -124,16 +124,19 @@ func (r *Report) shortfall(c *Card) *fault {
 }
 
 // blameUncleared judges the cards that did well with no partner. Such a card is at fault
-// if a partner did well with another. If all its partners are at fault in that way, it has
-// not been tested. Otherwise it cannot be told from them.
+// if a partner did well with another, or if it only failed and a partner worked at all. If all
+// its partners are at fault in that way, it has not been tested. Otherwise it cannot be told
+// from them.
 func (r *Report) blameUncleared(cards []*judgement) {
-	convicted := func(c *judgement) bool {
-		return !c.cleared && slices.ContainsFunc(c.trials, func(t trial) bool { return t.partner.cleared })
+	atFault := func(c *judgement) bool {
+		return !c.cleared && slices.ContainsFunc(c.trials, func(t trial) bool {
+			return t.partner.cleared || t.failed() && c.bandwidth() == 0 && t.partner.bandwidth() > 0
+		})
 	}
 	for _, c := range cards {
 		evidence := c.trialsWhere(func(t trial) bool { return t.partner.cleared })
 		if len(evidence) == 0 {
-			evidence = c.trialsWhere(func(t trial) bool { return !convicted(t.partner) })
+			evidence = c.trialsWhere(func(t trial) bool { return !atFault(t.partner) })
 		}
 		if c.cleared || len(evidence) == 0 {
 			continue
@@ -143,12 +146,12 @@ func (r *Report) blameUncleared(cards []*judgement) {
 			c.fault = r.shortfall(c.Card)
 		case len(failures) > 0:
 			c.fault, evidence = c.failure(failures), failures
-		case convicted(c):
+		case atFault(c):
 			c.fault = &fault{Slow, fmt.Sprint("too slow to finish a round in ", r.Settings.roundLimit()), ""}
 		default:
 			continue // all that is known is that time ran out
 		}
-		if !convicted(c) {
+		if !atFault(c) {
 			c.shareBlame(evidence)
 		}
 	}

@@ -221,3 +221,9 @@ func TestCountersThatAreMissingOrResetAreLeftOut(t *testing.T) {
 	after := map[string]uint64{"tx_pkts": 25, "rx_drops": 0}
 	require.Equal(t, Counters{Sent: new(uint64(15))}, countersBetween(before, after))
 }
+
+func TestACardThatNeverWorksIsToldFromSlowPartners(t *testing.T) {
+	c := newCluster(t, 3, 2)
+	c.speed = map[cardID]Rate{{0, 1}: 0.5, {1, 1}: 0, {2, 1}: 0.5}
+	require.Equal(t, []string{"0 efa_1 slow or partner", "1 efa_1 failed", "2 efa_1 slow or partner"}, suspects(c.run(t)))
+}
