@@ -231,3 +231,11 @@ func TestTheManualHasEveryFlagAndField(t *testing.T) {
 	require.Subset(t, slices.Collect(maps.Keys(fields)), []string{"p50_ns", "peer_device", "pci_path", "counters"})
 	require.Empty(t, slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(name string) bool { return strings.Contains(manual, "`"+name+"`") }))
 }
+
+func TestAnUnknownShellOrTopicIsRefused(t *testing.T) {
+	runEFA(t, "completion", "nosuch").failedWith(t, `"nosuch"`, "bash, fish, powershell, zsh")
+	runEFA(t, "help", "nosuch").failedWith(t, `"nosuch"`, "efa --help")
+	require.Contains(t, runEFA(t, "completion", "PowerShell").succeeded(t), "Register-ArgumentCompleter")
+	require.Contains(t, runEFA(t, "completion").succeeded(t), "powershell")
+	require.Equal(t, runEFA(t, "bw", "--help").succeeded(t), runEFA(t, "help", "bw").succeeded(t))
+}

@@ -27,7 +27,9 @@ var flagCommands = map[string]string{"--version": "version", "-V": "version", "-
 var longWord = regexp.MustCompile(`(\S{200})\S+`)
 
 func main() {
+	cobra.EnableCaseInsensitive = true
 	root := newRootCommand()
+	addBuiltinCommands(root)
 	// With a value, --devices is the flag of a subcommand that has been left out.
 	if args := os.Args[1:]; len(args) > 0 && flagCommands[args[0]] != "" && (len(args) == 1 || strings.HasPrefix(args[1], "-")) {
 		root.SetArgs(append([]string{flagCommands[args[0]]}, args[1:]...))
