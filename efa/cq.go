@@ -141,7 +141,7 @@ func (cq *CQ) resolveConfig() error {
 		return unsupported(opCreateCQ, "EFA's completions have no %v; choose Fields from WCFieldsStandard", cfg.Fields&^WCFieldsStandard)
 	case cfg.Direct && c.attr.VendorPartID == firstPart:
 		return unsupported(opCreateCQ, "the direct path needs a device newer than %s, part %#x, "+
-			"whose sub-CQs libefa does not describe; leave Direct unset", c.Name(), firstPart)
+			"whose sub-CQs libefa does not describe; use the default path", c.Name(), firstPart)
 	case cfg.DMABuf == nil:
 		return nil
 	case cfg.Channel != nil: // the driver gives it no doorbell, and libefa would arm through a null pointer
@@ -169,7 +169,7 @@ func (cq *CQ) open(verb cqVerb) error {
 		// This catches release 59 where the release is unknown. With no doorbell to arm, no wait would end.
 		if desc.Ring.Doorbell == nil && cmp.Or(cq.own, cq.config.Channel) != nil {
 			return unsupported(opCreateCQ, "%s needs rdma-core %d or later, and the loaded library does not give the CQ's doorbell; "+
-				"upgrade it, or leave Direct unset", featureDirect.name, featureDirect.release)
+				"upgrade it, or use the default path", featureDirect.name, featureDirect.release)
 		}
 	}
 	if err := cq.queue.Init(&desc); err != nil {

@@ -71,8 +71,8 @@ func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wi
 // No segments move no bytes, and still send the tag.
 //
 // It never blocks, and sets no limit on the transfers under way: the caller bounds them.
-// The end of ctx cancels the transfer, which is then done within a second. One that the
-// caller drops runs to its end.
+// The end of ctx cancels the transfer, which is then done in about a second at most. One that
+// the caller drops runs to its end.
 func (l *Link) StartWrite(ctx context.Context, dst RemoteRegion, src *Region, segments []Segment, cfg TransferConfig) (*Transfer, error) {
 	return l.start(ctx, &writing, src, &dst.record, segments, cfg, false)
 }

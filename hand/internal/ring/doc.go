@@ -15,7 +15,7 @@ import (
 
 // unknownLayout refuses a ring that this package would misread or overrun.
 func unknownLayout(queue string, entries, entrySize uint32) error {
-	return fmt.Errorf("%w: the direct path does not know this device's %s (%d entries of %d bytes); leave Direct unset",
+	return fmt.Errorf("%w: the direct path does not know this device's %s (%d entries of %d bytes); use the default path",
 		errors.ErrUnsupported, queue, entries, entrySize)
 }
 
