@@ -33,8 +33,7 @@ func inBackground(t *testing.T, cfg efasim.Config) bool {
 	child.Stdout, child.Stderr = &out, &out
 	require.NoError(t, child.Start())
 	t.Parallel()
-	require.NoError(t, child.Wait(), "%s", &out)
-	require.Contains(t, out.String(), "--- PASS: "+t.Name()+" ")
-	require.NotContains(t, out.String(), "--- SKIP")
+	err := child.Wait()
+	efatest.RequirePassed(t, out.Bytes(), err)
 	return false
 }

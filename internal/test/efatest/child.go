@@ -47,6 +47,12 @@ func Child(t testing.TB, env ...string) *exec.Cmd {
 func Run(t testing.TB, cmd *exec.Cmd) {
 	t.Helper()
 	out, err := cmd.CombinedOutput()
+	RequirePassed(t, out, err)
+}
+
+// RequirePassed requires that t passed in a command from Child, which printed out and ended with err.
+func RequirePassed(t testing.TB, out []byte, err error) {
+	t.Helper()
 	require.NoError(t, err, "%s", out)
 	require.Contains(t, string(out), "--- PASS: "+t.Name()+" ")
 	require.NotContains(t, string(out), "--- SKIP")
