@@ -2068,7 +2068,9 @@ func ResizeCQ(cq *CQ, cqe int32) error {
 var symDestroyCQ = symbol{library: libibverbs, name: "ibv_destroy_cq", version: "IBVERBS_1.1", since: 11}
 
 // DestroyCQ frees a completion queue. It fails while a QP uses it, and blocks
-// until [AckCQEvents] has covered every event that was taken.
+// until [AckCQEvents] has covered every event that was taken. On EFA before
+// rdma-core 48, do not use it or call this again after a failure: libefa has
+// already freed its ring.
 //
 // It calls ibv_destroy_cq (IBVERBS_1.1, from rdma-core 11). See
 // [ibv_create_cq(3)].
@@ -2884,7 +2886,9 @@ func QueryQP(qp *QP, attr *QPAttr, attrMask QPAttrMask, initAttr *QPInitAttr) er
 var symDestroyQP = symbol{library: libibverbs, name: "ibv_destroy_qp", version: "IBVERBS_1.1", since: 11}
 
 // DestroyQP frees a queue pair. On EFA, first move it to ERR and empty its CQs,
-// because libefa can crash on a completion whose QP is gone.
+// because libefa can crash on a completion whose QP is gone. Before rdma-core 48,
+// do not use it or call this again after a failure: libefa has already freed its
+// rings.
 //
 // It calls ibv_destroy_qp (IBVERBS_1.1, from rdma-core 11). See
 // [ibv_create_qp(3)].

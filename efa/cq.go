@@ -276,7 +276,7 @@ func (cq *CQ) Control(f func(*verbs.CQ) error) error {
 // Close frees the CQ (ibv_destroy_cq), once its QPs are closed, and wakes its waiters.
 func (cq *CQ) Close() error {
 	cq = orClosed(cq)
-	return cq.res.close(cq.destroy)
+	return cq.res.closeQueue(cq.destroy)
 }
 
 // destroy frees the CQ. It also works after open failed midway, and after its own failure.

@@ -22,6 +22,7 @@ var (
 	featureDMABuf         = feature{name: "a dma-buf region", release: 38}
 	featureChannels       = feature{name: "a completion channel", release: 38}
 	featureDataOrder      = feature{name: "a query of data order", release: 46}
+	featureDestroyRetry   = feature{name: "a second try to destroy a QP or a CQ", release: 48}
 	featureServiceLevel   = feature{name: "a service level", release: 55}
 	featureIdleSubCQs     = feature{name: "polling of idle sub-CQs", release: 59}
 	featureDirect         = feature{name: "the direct path", release: 60}

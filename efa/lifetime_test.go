@@ -323,6 +323,36 @@ func TestEverythingClosesAfterTheDeviceIsLost(t *testing.T) {
 	require.Equal(t, added, open-countEntries(t, "/proc/self/fd"))
 }
 
+// The driver refuses to destroy an object whose handle it does not know.
+func TestCloseIsTriedAgainOnlyWhereLibefaCan(t *testing.T) {
+	if !efatest.IsChild(t) { // an old release keeps the objects
+		efatest.Run(t, efatest.Child(t, "EFASIM=off"))
+		return
+	}
+	efatest.Own(efasim.Start(efasim.Config{}))(t)
+	dev := efatest.Must(efa.Open(""))(t)
+	pd, cq, qpCQ := efatest.Must(dev.AllocPD())(t), efatest.Must(dev.CreateCQ(efa.CQConfig{}))(t), efatest.Must(dev.CreateCQ(efa.CQConfig{}))(t)
+	qp := efatest.Must(pd.CreateQP(efa.QPConfig{SendCQ: qpCQ, RecvCQ: qpCQ}))(t)
+	handles := map[io.Closer]*uint32{}
+	require.NoError(t, errors.Join(
+		cq.Control(func(raw *verbs.CQ) error { handles[cq] = &raw.Handle; return nil }),
+		qp.Control(func(raw *verbs.QP) error { handles[qp] = &raw.Handle; return nil })))
+
+	for object, handle := range handles {
+		*handle = ^*handle
+		refusal := object.Close()
+		require.ErrorIs(t, refusal, syscall.ENOENT)
+		*handle = ^*handle
+
+		if efatest.Release(t) >= 48 {
+			require.NoError(t, object.Close())
+		} else {
+			require.ErrorContains(t, refusal, "needs rdma-core 48")
+			require.Equal(t, refusal, object.Close())
+		}
+	}
+}
+
 // A real driver keeps what it could not destroy, so the parent's destroy is then refused.
 func TestEBUSYIsPassedOverOnlyOnceTheDeviceIsLost(t *testing.T) {
 	for _, errno := range []syscall.Errno{syscall.ETIME, syscall.ENODEV} {

@@ -32,7 +32,7 @@ const (
 // unread completions are discarded; its CQs keep those of other QPs, and stay usable.
 func (qp *QP) Close() error {
 	qp = orClosed(qp)
-	return qp.res.close(func() error {
+	return qp.res.closeQueue(func() error {
 		qp.mu.Lock()
 		defer qp.mu.Unlock()
 		qp.alive, qp.canSend, qp.canRecv = false, false, false

@@ -1,6 +1,8 @@
 package efa
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,6 +22,7 @@ type resource struct {
 	users    int
 	parents  []*resource
 	children map[*resource]struct{}
+	finalErr error // see closeQueue
 }
 
 type lifeState uint8
@@ -180,6 +183,22 @@ func (r *resource) close(destroy func() error) error {
 	}
 	lifetimeChanged.Broadcast()
 	return failed(op, err)
+}
+
+// closeQueue is close for a QP or a CQ. Before release 48, libefa frees their rings before it
+// asks the driver, and a second try would free them again. So there the first failure is final.
+func (r *resource) closeQueue(destroy func() error) error {
+	return r.close(func() error {
+		if r.finalErr != nil {
+			return r.finalErr
+		}
+		err := destroy()
+		if errno, ok := errors.AsType[syscall.Errno](err); ok && !featureDestroyRetry.inLibrary() {
+			r.finalErr = &Error{Op: "close " + r.kind, Errno: errno, Cause: fmt.Sprintf(
+				"the %s stays until the process ends, since trying again needs rdma-core %d or later", r.kind, featureDestroyRetry.release)}
+		}
+		return cmp.Or(r.finalErr, err)
+	})
 }
 
 // listChildren names r's children, as in "1 CQ, 2 QPs".

@@ -62,7 +62,7 @@ var dataPathTopics = []Topic{
 	{Title: "Completion queues", Pages: Pages{
 		"ibv_create_cq.3": {
 			"ibv_create_cq":  "makes a queue for at least cqe completions; cqContext and channel may be nil. Make room for all the requests that its QPs can have outstanding, since an overflow loses completions.",
-			"ibv_destroy_cq": "frees a completion queue. It fails while a QP uses it, and blocks until [AckCQEvents] has covered every event that was taken.",
+			"ibv_destroy_cq": "frees a completion queue. It fails while a QP uses it, and blocks until [AckCQEvents] has covered every event that was taken. On EFA before rdma-core 48, do not use it or call this again after a failure: libefa has already freed its ring.",
 			"ibv_cq":         "is a completion queue. CQE is its real size, which may be more than was asked for.",
 		},
 		"ibv_poll_cq.3": {

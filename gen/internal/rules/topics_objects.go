@@ -175,7 +175,7 @@ var objectTopics = []Topic{
 		},
 		"ibv_create_qp.3": {
 			"ibv_create_qp":    "makes a queue pair in the RESET state, and writes the sizes that it got back to the attributes' Cap. On EFA it makes only UD: see [EFACreateQPEx].",
-			"ibv_destroy_qp":   "frees a queue pair. On EFA, first move it to ERR and empty its CQs, because libefa can crash on a completion whose QP is gone.",
+			"ibv_destroy_qp":   "frees a queue pair. On EFA, first move it to ERR and empty its CQs, because libefa can crash on a completion whose QP is gone. Before rdma-core 48, do not use it or call this again after a failure: libefa has already freed its rings.",
 			"ibv_qp":           "is a send queue and a receive queue. Peers address it by QPNum.",
 			"ibv_qp_init_attr": "is the argument of [CreateQP]. It needs both CQs, which may be the same one.",
 			"ibv_qp_cap":       "holds a QP's depths and its limits for one request. On EFA, keep MaxRecvSGE above 0, since libefa divides by it.",
