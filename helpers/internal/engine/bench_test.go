@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -18,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/helpers/internal/engine"
 	"github.com/efa-go/verbs/internal/test/efatest"
@@ -26,35 +23,10 @@ import (
 
 // docs/transfers.md has these benchmarks' figures. They go through package helpers.
 
-func TestMain(m *testing.M) {
-	efasim.Main(m, efasim.Config{Devices: slices.Repeat(efatest.Profiles("p5en"), 32)})
-}
-
 const (
-	access = efa.AccessLocalWrite | efa.AccessRemoteWrite
-	depth  = 128 // the default QueueDepth
-	batch  = 64
+	depth = 128 // the default QueueDepth
+	batch = 64
 )
-
-func open(b *testing.B, cfg helpers.TransportConfig, first, cards int) *helpers.Transport {
-	efatest.Fabric(b)
-	if efatest.Release(b) < 60 {
-		b.Skip("needs rdma-core 60")
-	}
-	for i := range cards {
-		cfg.Devices = append(cfg.Devices, fmt.Sprint("efa_", first+i))
-	}
-	return efatest.Own(helpers.OpenTransport(cfg))(b)
-}
-
-func connect(b *testing.B, near, far *helpers.Transport) (out, in *helpers.Link) {
-	left, right := net.Pipe()
-	var other sync.WaitGroup
-	other.Go(func() { in, _ = far.Connect(b.Context(), right) })
-	out = efatest.Must(near.Connect(b.Context(), left))(b)
-	other.Wait()
-	return out, in
-}
 
 // rig is two linked Transports, and beside them a bare QP on each of the same cards.
 type rig struct {
@@ -78,6 +50,9 @@ type bareQueue struct {
 }
 
 func newRig(b *testing.B, direct bool, cards, size int) *rig {
+	if efatest.Release(b) < 60 {
+		b.Skip("needs rdma-core 60")
+	}
 	cfg, src, dst := helpers.TransportConfig{Direct: direct, Timeout: time.Hour}, bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)
 	r, far := &rig{b: b, near: open(b, cfg, 0, cards)}, open(b, cfg, cards, cards)
 	r.src, r.dst = efatest.Own(r.near.Register(src, 0))(b), efatest.Own(far.Register(dst, access))(b).Remote()
@@ -225,7 +200,7 @@ func BenchmarkPageRate(b *testing.B) {
 // untimed. The pollers' work is done on the benchmark's goroutine.
 func BenchmarkPageCPU(b *testing.B) {
 	eachShape(b, func(b *testing.B, r *rig, size int) {
-		e := (*engine.Engine)(reflect.ValueOf(r.near).Elem().FieldByName("state").Elem().FieldByName("engine").UnsafePointer())
+		e := engineOf(r.near)
 		e.HoldPollers()
 		fabric := efatest.Pause(b)
 		ours := func(pages []efa.Segment) float64 {

@@ -28,6 +28,8 @@ const (
 	// It is the number of bits in batch.pending.
 	batchSize = 64
 
+	// spinTime is how long a caller polls for its own request, which covers a round trip.
+	spinTime = 50 * time.Microsecond
 	// probeInterval is the time between probes of a watched link, or of a path that is down.
 	probeInterval = 500 * time.Millisecond
 	// stallTime is how long a path may complete nothing before it gets no new work.

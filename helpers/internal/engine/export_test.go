@@ -1,5 +1,14 @@
 package engine
 
+import "github.com/efa-go/verbs/efa"
+
+// SendQP returns the QP that the first card posts on.
+func (e *Engine) SendQP() *efa.QP {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cards[0].current.qp
+}
+
 // HoldPollers keeps the pollers of an idle Engine parked, so that a benchmark can do their
 // work on its own goroutine, with Reap.
 func (e *Engine) HoldPollers() {

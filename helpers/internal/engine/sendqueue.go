@@ -5,6 +5,8 @@ import (
 	"errors"
 	"math"
 	"math/bits"
+	"runtime"
+	"time"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
@@ -144,17 +146,28 @@ func (q *sendQueue) startPolling(t *Transfer) {
 // poll reaps completions while there are requests in flight, until stopPolling.
 func (q *sendQueue) poll() {
 	for range q.wake {
-		for q.reap(false) {
-			continue
+		for more := true; more; {
+			n, err := q.cq.Wait(context.Background(), q.wcs[:])
+			more = q.reap(n, err, false)
 		}
 	}
 }
 
-// reap waits for completions, handles them, and reports whether requests are still in
+// pollBriefly spins for completions on a caller's goroutine, and leaves the rest to the
+// poller. The caller must not sleep on the CQ: if the QP cannot be destroyed, nothing wakes it.
+func (q *sendQueue) pollBriefly() {
+	for start := time.Now(); ; runtime.Gosched() {
+		if n, err := q.cq.Poll(q.wcs[:]); n > 0 || err != nil || time.Since(start) >= spinTime {
+			q.reap(n, err, true)
+			return
+		}
+	}
+}
+
+// reap handles the result of a read of the CQ, and reports whether requests are still in
 // flight. If so, and handOver is set, it wakes the poller for them.
-func (q *sendQueue) reap(handOver bool) (more bool) {
+func (q *sendQueue) reap(n int, err error, handOver bool) (more bool) {
 	e := q.card.engine
-	n, err := q.cq.Wait(context.Background(), q.wcs[:])
 	e.mu.Lock()
 	defer e.unlock()
 	if err != nil && !q.destroying && !q.stopped {

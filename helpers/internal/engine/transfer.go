@@ -26,7 +26,7 @@ type Spec struct {
 	// make. A Transfer counts its copy of Chunks down as it posts.
 	Len, Chunks int
 	Tag         wire.Tag
-	// Blocking lets Start wait for the first completion itself. It is for a transfer of one
+	// Blocking lets Start spin for the first completion itself. It is for a transfer of one
 	// request, whose caller is about to wait anyway.
 	Blocking bool
 	// Moved, if not nil, gets a value when more bytes have arrived. Its capacity must be 1.
@@ -88,7 +88,7 @@ func (l *Link) Start(ctx context.Context, spec *Spec, segments []efa.Segment) *T
 		t.watch(ctx) // after the post, so that this overlaps with the device's work
 	}
 	if t.toReap != nil {
-		t.toReap.reap(true)
+		t.toReap.pollBriefly()
 	}
 	return t
 }
