@@ -141,7 +141,7 @@ func TestASilentPeerTimesOutBesideAHealthyOne(t *testing.T) {
 }
 
 func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
-	peers := scaled(52) // ten that held 55 buffers each would hold them all
+	peers := scaled(128) // ten that held 55 buffers each would hold them all
 	efatest.Fabric(t)
 	client := open(t, srdnet.Config{Device: "efa_0"})
 	var writers, readers []net.Conn
