@@ -86,7 +86,7 @@ func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
 func TestCheckDoesNotFailACardThatRanOutOfTime(t *testing.T) {
 	fabric, env := fabricOf(t, "p6", 1)
 	require.NoError(t, fabric.LimitBandwidth("efa_0", 200_000))
-	got := start(t, env, "check", "--rounds", "1", "--duration", "1ms", "--timeout", "1500ms", "--message-size", "4k", "--depth", "1024").wait()
+	got := start(t, env, "check", "--rounds", "1", "--duration", "300ms", "--timeout", "1500ms", "--message-size", "4k", "--depth", "1024").wait()
 
 	require.Equal(t, 1, got.status)
 	require.Contains(t, got.stdout, "INCOMPLETE: 1 untested card")

@@ -41,7 +41,8 @@ type kind string
 // Then, for each step, the client sends begin and end, and the server answers each
 // with ok. The client's result closes each size. In a bidirectional run the client first
 // sends collect, which the server answers with the latencies and the result of the reverse
-// flows. At any time failed may end one pair, and abort the run.
+// flows. At any time failed may end one pair, and abort the run. An end whose requests are
+// still completing sends busy, as a slow pair's queue may take any time to drain.
 const (
 	kindHello     kind = "hello"
 	kindAddresses kind = "addresses"
@@ -51,6 +52,7 @@ const (
 	kindCollect   kind = "collect"
 	kindLatencies kind = "latencies"
 	kindResult    kind = "result"
+	kindBusy      kind = "busy"
 	kindFailed    kind = "failed"
 	kindAbort     kind = "abort"
 )
@@ -79,11 +81,12 @@ type control struct {
 	sending sync.Mutex
 	// inbox has no buffer, so a message is taken before the end of the stream is seen.
 	inbox chan message
+	busy  chan struct{}
 	gone  chan struct{}
 }
 
 func newControl(conn net.Conn, timeout time.Duration) *control {
-	return &control{conn: conn, timeout: timeout, inbox: make(chan message), gone: make(chan struct{})}
+	return &control{conn: conn, timeout: timeout, inbox: make(chan message), busy: make(chan struct{}, 1), gone: make(chan struct{})}
 }
 
 // start calls fail when the peer gives up, hangs up or breaks the protocol. It calls
@@ -108,6 +111,12 @@ func (c *control) read(ctx context.Context, pairFailed func(int, error)) error {
 			return blamePeer("the peer stopped: %.*q", maxQuote, m.Reason)
 		case kindFailed:
 			pairFailed(m.Pair, blamePeer("the peer says %.*q", maxQuote, m.Reason))
+			continue
+		case kindBusy:
+			select {
+			case c.busy <- struct{}{}:
+			default:
+			}
 			continue
 		}
 		select {
@@ -134,17 +143,21 @@ func (c *control) send(m message) error {
 }
 
 // expect waits for a message of one of these kinds, for the timeout and extra more.
+// That time starts again whenever the peer says that it is busy.
 func (c *control) expect(ctx context.Context, extra time.Duration, kinds ...kind) (message, error) {
-	select {
-	case m := <-c.inbox:
-		if !slices.Contains(kinds, m.Kind) {
-			return m, blamePeer("the peer sent %.40q where %q was due; run the same version of efa at both ends", m.Kind, kinds[0])
+	for {
+		select {
+		case m := <-c.inbox:
+			if !slices.Contains(kinds, m.Kind) {
+				return m, blamePeer("the peer sent %.40q where %q was due; run the same version of efa at both ends", m.Kind, kinds[0])
+			}
+			return m, nil
+		case <-c.busy:
+		case <-time.After(c.timeout + extra):
+			return message{}, c.silent()
+		case <-ctx.Done():
+			return message{}, context.Cause(ctx)
 		}
-		return m, nil
-	case <-time.After(c.timeout + extra):
-		return message{}, c.silent()
-	case <-ctx.Done():
-		return message{}, context.Cause(ctx)
 	}
 }
 

@@ -22,8 +22,8 @@ type hello struct {
 	Devices  []string `json:"devices"`
 	// Caps is a number, which any version can read.
 	Caps uint32 `json:"caps"`
-	// PerPair says that this end takes failed messages, reports each pair and can run in
-	// both directions. The first release lacks it, and Hostname.
+	// PerPair says that this end takes failed and busy messages, reports each pair and can
+	// run in both directions. The first release lacks it, and Hostname.
 	PerPair  bool   `json:"per_pair,omitzero"`
 	Hostname string `json:"hostname,omitzero"`
 }

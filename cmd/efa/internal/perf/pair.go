@@ -34,14 +34,14 @@ func (p *pair) failure() error {
 // ErrStalled matches the failure of a pair on which nothing completes.
 var ErrStalled = errors.New("nothing completed")
 
-// watch fails f's pair if f completes nothing for the timeout, until stop is called.
-// A deadline on each wait would cost more than the wait.
-func (f *flow) watch(timeout time.Duration) (stop func()) {
+// watch fails f's pair if f completes nothing for the timeout, and otherwise tells the peer
+// that it is busy, until stop is called. A deadline on each wait would cost more than the wait.
+func (s *session) watch(f *flow) (stop func()) {
 	const looks = 10
 	done := make(chan struct{})
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		ticks := time.Tick(timeout / looks)
+		ticks := time.Tick(s.timeout / looks)
 		for seen, idle := f.polls.Load(), 0; idle < looks; idle++ {
 			select {
 			case <-done:
@@ -50,14 +50,21 @@ func (f *flow) watch(timeout time.Duration) (stop func()) {
 			}
 			if now := f.polls.Load(); now != seen {
 				seen, idle = now, -1
+				s.sayBusy()
 			}
 		}
 		f.pair.fail(fmt.Errorf("%w for %v; check that the peer is running and that the security group "+
-			"allows all traffic to and from itself, or raise --timeout", ErrStalled, timeout))
+			"allows all traffic to and from itself, or raise --timeout", ErrStalled, s.timeout))
 	})
 	return func() {
 		close(done)
 		watching.Wait()
+	}
+}
+
+func (s *session) sayBusy() {
+	if s.perPair {
+		_ = s.send(message{Kind: kindBusy}) // the next message finds a peer that is silent
 	}
 }
 

@@ -80,6 +80,19 @@ func TestASilentPairDoesNotCountAgainstTheOthers(t *testing.T) {
 	require.Less(t, seen.results[0].Elapsed, c.Timeout)
 }
 
+func TestASlowPairIsNotTakenForASilentPeer(t *testing.T) {
+	t.Parallel()
+	if !efatest.OwnFabric(t, fourDevices()) {
+		return
+	}
+	c, seen := newConfig(t, Bandwidth, Send), &recorder{}
+	c.Sizes, c.Timeout = []size.Bytes{8 * size.KiB}, 2*time.Second
+	require.NoError(t, efatest.Fabric(t).LimitBandwidth("efa_3", c.Depth*int(c.Sizes[0])/5)) // a queueful takes 5 s
+	clientErr, serverErr := runEnds(t, c, seen)
+	require.NoError(t, errors.Join(clientErr, serverErr))
+	require.Len(t, seen.results[0].Pairs, 2)
+}
+
 func TestWhenEveryPairFailsTheErrorIsTheirs(t *testing.T) {
 	if !efatest.OwnFabric(t, fourDevices()) {
 		return

@@ -133,7 +133,7 @@ func (s *session) runStep(run *sizeRun, next step, peerDone func() (message, err
 	run.peerPosted = sum(end.Posted)
 	return s.each(s.flows, func(f *flow) error {
 		if f.role == responder { // the last messages may not have been polled yet
-			stop := f.watch(s.timeout)
+			stop := s.watch(f)
 			err := f.serve(f.pair.ctx, end.Posted[f.pair.index])
 			if stop(); err != nil {
 				return err
@@ -152,7 +152,7 @@ func (s *session) request(run *sizeRun, next step) error {
 	}
 	before := len(live(s.requesters))
 	err := s.each(s.requesters, func(f *flow) error {
-		defer f.watch(s.timeout)()
+		defer s.watch(f)()
 		err := f.request(f.pair.ctx, deadline)
 		finished[f.index] = time.Since(start)
 		return err
