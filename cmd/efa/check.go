@@ -79,14 +79,25 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 		}
 		return k.findPlace(os.Getenv)
 	}
-	return k.attach(cmd, k.run)
+	k.attach(cmd, k.run).Args = refuseHost
+	return cmd
+}
+
+// refuseHost is for those who give rank 0's address as efa bw takes its peer's.
+func refuseHost(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w; if it is rank 0's address, put it after --rendezvous", strayArgument(cmd, args[0]))
 }
 
 // findPlace takes from the launcher what the flags left open.
 func (k *clusterCheck) findPlace(getenv launcher.Getenv) (err error) {
 	c, place := &k.config, launcher.Place{Size: 1}
 	if k.rank != "" || k.size != "" || c.Rendezvous != "" || launcher.Present(getenv) {
-		if place, err = launcher.Find(k.rank, k.size, getenv); err != nil {
+		if place, err = launcher.Find(k.rank, k.size, getenv); err != nil && k.size != "" && k.rank == "" {
+			return fmt.Errorf("%w; here --size counts ranks, and a request's size is --message-size", err)
+		} else if err != nil {
 			return err
 		}
 	}

@@ -118,6 +118,8 @@ func TestCheckRefusals(t *testing.T) {
 		"--rendezvous 127.0.0.1":                 "give --rank from 0",
 		"--rank 1 --size 2":                      "--rendezvous HOST:PORT",
 		"--rank 1 --size 2 --sim":                "start the launcher under efa sim",
+		"--size 4k":                              "--message-size",
+		"127.0.0.1":                              "after --rendezvous",
 		"--all-pairs --rounds 2":                 "give it or --rounds",
 		"--message-size 1G":                      "limited to 1 GiB",
 		"--max-latency 200":                      "with its unit",
