@@ -8,6 +8,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
@@ -117,7 +119,7 @@ func listenAtRendezvous(address string) (net.Listener, error) {
 }
 
 func listenHost(host string) string {
-	if host == "localhost" || net.ParseIP(host) != nil {
+	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
 		return host
 	}
 	return ""

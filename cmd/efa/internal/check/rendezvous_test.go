@@ -175,9 +175,10 @@ func TestARankGivesUpOnRankZero(t *testing.T) {
 }
 
 func TestOnlyANameMakesRankZeroListenEverywhere(t *testing.T) {
-	for host, want := range map[string]string{"127.0.0.1": "127.0.0.1", "::1": "::1", "localhost": "localhost", "gpu-1": ""} {
-		require.Equal(t, want, listenHost(host))
+	for _, host := range []string{"127.0.0.1", "::1", "fe80::1%eth0", "localhost", "LocalHost"} {
+		require.Equal(t, host, listenHost(host))
 	}
+	require.Empty(t, listenHost("gpu-1"))
 }
 
 func TestAPartnerNeedsTheKey(t *testing.T) {
