@@ -41,11 +41,11 @@ func coordinate(ctx context.Context, c *Config, listener net.Listener) (Verdict,
 		defer close(ownDone)
 		_, _ = participate(ctx, c, c.Meter.open(), far) // the report says how it went
 	}()
-	meeting.greet(ctx, near, max(c.Wait, c.Timeout))
-	if listener != nil {
+	if listener != nil { // first, since finding rank 0's own cards may hang in the driver
 		defer listener.Close()
 		go acceptEach(listener, maxUnidentified, func(conn net.Conn) { meeting.greet(ctx, conn, c.Timeout) })
 	}
+	meeting.greet(ctx, near, max(c.Wait, c.Timeout))
 
 	co := &coordinator{Settings: c.Settings, members: meeting.await(ctx)}
 	co.Traffic = co.withDefaults(co.members)

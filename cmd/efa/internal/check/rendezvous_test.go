@@ -71,6 +71,18 @@ func TestARankMayTakeLongToFindItsCards(t *testing.T) {
 	require.True(t, c.run(t).Passed)
 }
 
+func TestTheRestAreJudgedWhenRankZeroHangsOnItsCards(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 4, 1)
+	c.Wait, c.Timeout, c.speed = 3*time.Second, 3*time.Second, map[cardID]Rate{{2, 0}: 0}
+	c.offered = func(rank int, _ *offer) {
+		if rank == 0 {
+			<-t.Context().Done()
+		}
+	}
+	require.Equal(t, []string{"0  missing", "2 efa_0 failed"}, suspects(c.run(t)))
+}
+
 func TestStrangersDoNotEndTheJob(t *testing.T) {
 	c := newCluster(t, 4, 2)
 	for _, text := range []string{
