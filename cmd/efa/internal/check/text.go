@@ -204,12 +204,14 @@ func (r *Report) writeFigures(p *page) {
 		*Card
 		rank int
 	}
-	var cards []placed
+	var all, cards []placed // cards has only those that were measured
 	var total Counters
 	for _, rank := range r.Ranks {
 		for i := range rank.Cards {
-			if c := &rank.Cards[i]; c.bandwidth() > 0 {
-				cards, total = append(cards, placed{c, rank.Rank}), total.plus(c.Counters)
+			c := placed{&rank.Cards[i], rank.Rank}
+			all, total = append(all, c), total.plus(c.Counters)
+			if c.bandwidth() > 0 {
+				cards = append(cards, c)
 			}
 		}
 	}
@@ -235,7 +237,7 @@ func (r *Report) writeFigures(p *page) {
 	}
 	packets := count(total.Dropped, "dropped") + ", " + count(total.Retransmitted, "retransmitted")
 	if total.lostPackets() > 0 {
-		worst := slices.MaxFunc(cards, func(a, b placed) int { return cmp.Compare(a.Counters.lostPackets(), b.Counters.lostPackets()) })
+		worst := slices.MaxFunc(all, func(a, b placed) int { return cmp.Compare(a.Counters.lostPackets(), b.Counters.lostPackets()) })
 		packets += fmt.Sprintf("; at most %d on a card that sent %d %s", worst.Counters.lostPackets(), orZero(worst.Counters.Sent), where(worst))
 	}
 	line("Packets", "%s", packets)

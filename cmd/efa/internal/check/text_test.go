@@ -80,6 +80,17 @@ func TestTextFromAnotherRankStaysText(t *testing.T) {
 	require.Less(t, len(report.Suspects[0].Error), maxText+20)
 }
 
+func TestThePacketsOfAFailedCardAreCounted(t *testing.T) {
+	c := newCluster(t, 4, 1)
+	c.speed = map[cardID]Rate{{2, 0}: 0}
+	c.measured = func(_ context.Context, rank int, _ assignment, outcomes []outcome) {
+		if rank == 2 {
+			outcomes[0].Counters.Dropped = new(uint64(5))
+		}
+	}
+	require.Regexp(t, `(?s)Packets +15 dropped.*\(rank 2, efa_0\)`, c.run(t).Text(80))
+}
+
 func TestRatesHaveThreeDigits(t *testing.T) {
 	for rate, want := range map[Rate]string{12.5e9: "100 Gbit/s", 12.16e9: "97.3 Gbit/s", 124.99e6: "1 Gbit/s", 4e6: "32 Mbit/s"} {
 		require.Equal(t, want, rate.String())
