@@ -51,12 +51,13 @@ var requestID = regexp.MustCompile(`request \d+`)
 func summarizeChecks(report doctor.Report) (rows [][]string) {
 	finding := func(c doctor.Check) doctor.Check {
 		if c.Device != "" {
-			c.Detail = requestID.ReplaceAllString(strings.ReplaceAll(c.Detail, c.Device, "the device"), "a request")
+			c.Detail = strings.NewReplacer("device "+c.Device, "the device", c.Device, "the device").Replace(c.Detail)
+			c.Detail = requestID.ReplaceAllString(c.Detail, "a request")
 		}
 		c.Device = ""
 		return c
 	}
-	said := map[string]string{} // the first row that gave each detail
+	said := map[doctor.Check]string{} // the first row that gave a status and a detail for some devices
 	for _, ofOneName := range groupBy(report.Checks, func(c doctor.Check) string { return finding(c).Title() }) {
 		for c, alike := range groupBy(ofOneName, finding) {
 			var names []string
@@ -67,10 +68,10 @@ func summarizeChecks(report doctor.Report) (rows [][]string) {
 			if (c.Status == doctor.OK || c.Status == doctor.Unfinished) && len(names) > 2 && len(names) < len(report.Devices) {
 				where = fmt.Sprintf("%d of %d devices", len(names), len(report.Devices))
 			}
-			if c.Status != doctor.OK && said[c.Detail] != "" {
-				c.Detail = "as for " + said[c.Detail]
+			if key := (doctor.Check{Device: strings.Join(names, ","), Status: c.Status, Detail: c.Detail}); c.Status != doctor.OK && said[key] != "" {
+				c.Detail = "as for " + said[key]
 			} else {
-				said[c.Detail] = c.Title()
+				said[key] = c.Title()
 			}
 			if !slices.Contains(names, "") {
 				c.Detail = where + ": " + c.Detail

@@ -129,6 +129,21 @@ func TestDoctorSummarizes(t *testing.T) {
 	require.Regexp(t, `\nfail +read +efa_3: as for send\n`, text)
 }
 
+func TestDoctorRefersOnlyToARowOfTheSameDevicesAndStatus(t *testing.T) {
+	rows := summarizeChecks(doctor.Report{Checks: []doctor.Check{
+		{Name: "send", Device: "efa_0", Status: doctor.Fail, Detail: "device efa_0 is odd"},
+		{Name: "write", Device: "efa_0", Status: doctor.Skip, Detail: "device efa_0 is odd"},
+		{Name: "write-imm", Device: "efa_0", Status: doctor.Skip, Detail: "device efa_0 is odd"},
+		{Name: "read", Device: "efa_1", Status: doctor.Fail, Detail: "efa_1 is odd"},
+	}})
+	require.Equal(t, [][]string{
+		{"fail", "send", "efa_0: the device is odd"},
+		{"skip", "write", "efa_0: the device is odd"},
+		{"skip", "write-imm", "efa_0: as for write"},
+		{"fail", "read", "efa_1: the device is odd"},
+	}, rows)
+}
+
 func TestDoctorWarnsOnlyOfEFACardsThatDoNotOpen(t *testing.T) {
 	devices := efatest.Profiles("p5", "p5", "p5")
 	devices[1].Inaccessible = true
