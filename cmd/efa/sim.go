@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efasim"
 )
 
@@ -130,8 +131,13 @@ func (o *simOptions) chooseDevices(cmd *cobra.Command) error {
 }
 
 func (o *simOptions) injectFaults(fabric *efasim.Fabric) (err error) {
+	var all []string
 	for i := range o.config.Devices {
-		err = errors.Join(err, fabric.LimitBandwidth(fmt.Sprintf("efa_%d", i), o.bandwidth))
+		all = append(all, fmt.Sprintf("efa_%d", i))
+		err = errors.Join(err, fabric.LimitBandwidth(all[i], o.bandwidth))
+	}
+	if inventory.SelectsAll(o.cut) {
+		o.cut = all
 	}
 	for _, device := range o.slow {
 		err = errors.Join(err, fabric.LimitBandwidth(strings.ToLower(device.name), device.rate))

@@ -41,9 +41,10 @@ func TestSimBuildsAWholeHost(t *testing.T) {
 }
 
 func TestSimCutsAndSlowsDevices(t *testing.T) {
-	for _, fault := range [][]string{{"--cut", "EFA_1"}, {"--slow", "efa_1 = 1 B/s"}, {"--bandwidth", "1B/s"}} {
+	for _, fault := range [][]string{{"--cut", "EFA_1"}, {"--cut", "ALL"}, {"--slow", "efa_1 = 1 B/s"}, {"--bandwidth", "1B/s"}} {
 		got := runEFA(t, slices.Concat([]string{"sim"}, fault, []string{"--", os.Args[0], "bw", "--device", "efa_1", "--timeout", "1s"})...)
 		assert.Equal(t, 1, got.status, "%v: %v", fault, got)
+		assert.Contains(t, got.stderr, "efa_1 with the peer's efa_1", fault)
 	}
 	spared := runEFA(t, "sim", "--cut", "efa_0", "--slow", "efa_2=1B/s", "--devices", "3", "--",
 		os.Args[0], "bw", "--device", "efa_1", "--size", "64", "--duration", "10ms")
