@@ -79,16 +79,8 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 		}
 		return k.findPlace(os.Getenv)
 	}
-	k.attach(cmd, k.run).Args = refuseHost
+	k.attach(cmd, k.run).Args = refuseArguments("if it is rank 0's address, put it after --rendezvous")
 	return cmd
-}
-
-// refuseHost is for those who give rank 0's address as efa bw takes its peer's.
-func refuseHost(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%w; if it is rank 0's address, put it after --rendezvous", strayArgument(cmd, args[0]))
 }
 
 // findPlace takes from the launcher what the flags left open.

@@ -114,6 +114,7 @@ func TestBadInputIsRefusedWithAdvice(t *testing.T) {
 		"bw --sim --gpu --gpus 0":                         "only one of them",
 		"bw --sim --gpus first":                           "indexes or PCI addresses",
 		"stats --sim --watch --prometheus":                "drop them",
+		"stats --sim -w 2":                                "a time after --interval",
 		"stats --sim --count 1":                           "add --watch",
 		"stats --sim -d efa_7":                            "use one of efa_0, efa_1",
 		"stats --sim --listen localhost":                  "give a port",

@@ -39,6 +39,16 @@ func strayArgument(cmd *cobra.Command, arg string) error {
 		cmd.Name(), arg, cmd.CommandPath())
 }
 
+// refuseArguments is for a subcommand whose argument, if people give one, is likely a flag's value.
+func refuseArguments(advice string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		return fmt.Errorf("%w; %s", strayArgument(cmd, args[0]), advice)
+	}
+}
+
 // action is a subcommand's own work.
 type action func(context.Context, *output) error
 

@@ -60,7 +60,8 @@ so it needs neither rdma-core nor access to the devices.`,
 		}
 		return nil
 	}
-	return o.attach(cmd, o.run)
+	o.attach(cmd, o.run).Args = refuseArguments("put a device after --device, and a time after --interval")
+	return cmd
 }
 
 func (o *statsOptions) run(ctx context.Context, out *output) error {
