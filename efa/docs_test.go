@@ -5,6 +5,7 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -20,6 +21,27 @@ func readText(t *testing.T, path string) string { return string(efatest.Must(os.
 
 func TestTheGuidesSnippetsComeFromExamples(t *testing.T) {
 	efatest.RequireSnippets(t, "../docs/guide.md", "example_test.go", "../helpers/example_test.go", "../cuda/example_test.go")
+}
+
+// Readers copy the examples, and with a fixed qkey a restarted peer takes its predecessor's messages.
+func TestNoExampleHasAFixedQKey(t *testing.T) {
+	shown := regexp.MustCompile(`\.md$|/examples/.*\.go$|(example|docs)_test\.go$`)
+	fixed := regexp.MustCompile(`(?i)qkey *(:|:?=) *\d\w*`)
+	var found []string
+	require.NoError(t, filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != ".." && strings.IndexAny(entry.Name(), "._") == 0:
+			return fs.SkipDir
+		case shown.MatchString(path):
+			for _, text := range fixed.FindAllString(readText(t, path), -1) {
+				found = append(found, path+": "+text)
+			}
+		}
+		return nil
+	}))
+	require.Empty(t, found)
 }
 
 // declaredNames lists what a package exports, as "efa.Open", and "QP.Close" for a method or a field.

@@ -3,6 +3,7 @@ package helpers_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 
 	"github.com/efa-go/verbs/efa"
@@ -26,8 +27,8 @@ func ExampleConnect() {
 	defer peer.Close()
 
 	defer (<-met).Close()
-	fmt.Printf("the peer's qkey is %#x\n", peer.QKey)
-	// Output: the peer's qkey is 0x1234
+	fmt.Println("the peer is the other QP:", peer.QPN == other.Num())
+	// Output: the peer is the other QP: true
 }
 
 func ExampleAlloc() {
@@ -52,7 +53,7 @@ func openQP() (*efa.QP, func()) {
 	dev := orPanic(efa.Open(""))
 	pd, cq := orPanic(dev.AllocPD()), orPanic(dev.CreateCQ(efa.CQConfig{}))
 	qp := orPanic(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
-	return orPanic(qp, qp.Prepare(efa.PrepareConfig{QKey: 0x1234})), func() {
+	return orPanic(qp, qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)})), func() {
 		defer dev.Close()
 		defer pd.Close()
 		defer cq.Close()
