@@ -188,3 +188,29 @@ func needFlushAtErr(t *testing.T) {
 		t.Skip("needs a device that flushes at ERR")
 	}
 }
+
+// A card's abilities follow its firmware and its driver, so a p6's part id may come with a p4d's.
+func TestTheTestsReadWhatHardwareCanDo(t *testing.T) {
+	devices := efatest.Profiles("p4d")
+	devices[0].PartID, devices[0].Notifications = efatest.Profiles("p6")[0].PartID, false
+	if !efatest.OwnFabric(t, efasim.Config{Devices: devices}) {
+		return
+	}
+	hardware := efatest.Must(hardwarePlatform())(t)
+	require.True(t, hardware.can(rdmaRead))
+	for i, f := range []feature{rdmaWrite, channels, unsolicited, wideRequests, counters} {
+		require.False(t, hardware.can(f), i)
+	}
+}
+
+func TestASubtestThatOnlyChecksARefusalSaysSo(t *testing.T) {
+	efatest.Fabric(t)
+	if efatest.IsChild(t) {
+		rig{platform: emulatedPlatforms[len(emulatedPlatforms)-1], t: t}.eachPath(func(*testing.T, rig) {})
+		return
+	}
+	out, err := efatest.Child(t).CombinedOutput()
+	efatest.RequirePassed(t, out, err)
+	require.Contains(t, string(out), "/classic (")
+	require.Contains(t, string(out), "/direct_is_refused (", "a c5n has no direct path")
+}

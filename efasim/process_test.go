@@ -307,6 +307,20 @@ func TestTrace(t *testing.T) {
 	}
 }
 
+func TestTheTraceShowsAnOverflow(t *testing.T) {
+	needs(t, releaseEvents)
+	var trace bytes.Buffer
+	if ranInChild(t, efasim.Config{Trace: &trace}) {
+		assert.Regexp(t, `(?m)^efasim: efa_0: CQ 0: overflow: .* 2 entries`, trace.String())
+		return
+	}
+	h := newHost(t, devA)
+	a := h.newNode(on(h.newCQ(2, nil)))
+	r := read(1, a.resolve(a), a.at(0), a.sge(8, 8))
+	a.post(r, r, r)
+	drain()
+}
+
 func TestConfigIsChecked(t *testing.T) {
 	assert.Equal(t, "p5en", profile(" P5EN ").Name)
 	assert.Equal(t, profile("p5"), profile("P5.48xlarge"))
