@@ -200,18 +200,3 @@ func TestAKernelThatLacksACommandIsUnsupported(t *testing.T) {
 	}
 	require.NotErrorIs(t, efa.Failed("register dma-buf", syscall.EINVAL), errors.ErrUnsupported)
 }
-
-func TestARandomQKeyKeepsOutAPredecessorsMessages(t *testing.T) {
-	efatest.Fabric(t) // what hardware reports for a wrong qkey is not documented
-	a, b, toB := newest(t).pair(efatest.Config{})
-	require.NoError(t, b.QP.Close())
-	for _, qkey := range []uint32{toB.QKey + 1, toB.QKey} {
-		restarted := freshQP(t, b, efa.QPConfig{})
-		require.NoError(t, errors.Join(restarted.Prepare(efa.PrepareConfig{QKey: qkey}), restarted.PostRecv(efa.Recv(1, b.MR.All()))))
-		toB.QPN = restarted.Num()
-		require.NoError(t, a.QP.PostSend(efa.Send(2, toB)))
-		wc := a.Next()
-		require.Equal(t, qkey == toB.QKey, wc.Err() == nil)
-		require.NoError(t, restarted.Close())
-	}
-}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/efa-go/verbs/efa"
@@ -21,7 +20,7 @@ func Example() {
 	defer cq.Close()
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)}))
+	check(qp.Prepare(efa.PrepareConfig{}))
 
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd))
 	defer peer.Close()
@@ -183,7 +182,7 @@ func ExampleCompChannel() {
 
 	qp := must(a.pd.CreateQP(efa.QPConfig{SendCQ: a.cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: qkey}))
+	check(qp.Prepare(efa.PrepareConfig{}))
 	a.peer = must(must(helpers.LocalEndpointInfo(qp)).Peer(a.pd))
 	check(qp.PostRecv(efa.Recv(7, a.inbox.All())))
 	check(a.qp.PostSend(efa.Send(1, a.peer.Dest)))
@@ -207,7 +206,7 @@ func Example_unknownSender() {
 	client.meet(server)
 	check(server.qp.PostRecv(efa.Recv(1, server.inbox.All())))
 	check(client.qp.PostRecv(efa.Recv(2, client.inbox.All())))
-	check(client.qp.PostSend(efa.Send(3, client.peer.Dest)))
+	check(client.qp.PostSend(efa.Send(3, client.peer.Dest).WithImm(must(client.qp.Query()).QKey)))
 
 	clients := map[uint16]*efa.AH{} // by AH number
 	wc := server.next()
@@ -216,7 +215,7 @@ func Example_unknownSender() {
 		ah = must(server.pd.CreateAH(wc.SGID))
 		clients[ah.Num()] = ah
 	}
-	check(server.qp.PostSend(efa.Send(4, efa.Dest{AH: ah, QPN: wc.SrcQPN, QKey: qkey}).WithImm(200)))
+	check(server.qp.PostSend(efa.Send(4, efa.Dest{AH: ah, QPN: wc.SrcQPN, QKey: wc.Imm}).WithImm(200)))
 	server.next()
 	check(ah.Close())
 
@@ -253,7 +252,7 @@ func ExampleWC_Err() {
 	defer b.Close()
 	qp := must(a.pd.CreateQP(efa.QPConfig{SendCQ: a.cq, RecvCQ: a.cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: qkey, RNRRetry: efa.RNRRetries(3)}))
+	check(qp.Prepare(efa.PrepareConfig{RNRRetry: efa.RNRRetries(3)}))
 	check(qp.PostSend(efa.Send(7, a.peer.Dest)))
 
 	wcs := make([]efa.WC, 1)
@@ -276,9 +275,6 @@ func Example_direct() {
 	// Output: direct: true
 }
 
-// The hosts of an example share a qkey, as a job would that draws one at each start.
-var qkey = rand.Uint32N(1 << 31)
-
 // host is one side of an example.
 type host struct {
 	dev   *efa.Context
@@ -296,7 +292,7 @@ func newHost(createCQ func(*efa.Context) (*efa.CQ, error), cfg efa.QPConfig) *ho
 	h.pd, h.cq = must(h.dev.AllocPD()), must(createCQ(h.dev))
 	cfg.SendCQ, cfg.RecvCQ = h.cq, h.cq
 	h.qp, h.inbox = must(h.pd.CreateQP(cfg)), must(h.pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite))
-	check(h.qp.Prepare(efa.PrepareConfig{QKey: qkey}))
+	check(h.qp.Prepare(efa.PrepareConfig{}))
 	return h
 }
 

@@ -3,6 +3,7 @@ package efa
 import (
 	"cmp"
 	"math"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 
@@ -84,8 +85,12 @@ func (a QPAttr) String() string { return describe(a) }
 
 // PrepareConfig holds the settings that a QP gets on its way to RTS.
 type PrepareConfig struct {
-	// QKey is what senders must put in Dest.QKey. From 0x80000000 on it needs CAP_NET_RAW.
+	// QKey is what senders must put in Dest.QKey. By default it is drawn at random, so that
+	// the QP takes no request that was meant for an earlier one of its number; [QP.Query]
+	// tells it. From 0x80000000 on it needs CAP_NET_RAW.
 	QKey uint32
+	// ZeroQKey asks for a qkey of 0. QKey must then be unset.
+	ZeroQKey bool
 	// PSN is the first packet's sequence number, of 24 bits.
 	PSN uint32
 	// Port defaults to 1 and PKeyIndex to 0, the only ones that EFA has.
@@ -95,8 +100,11 @@ type PrepareConfig struct {
 }
 
 func (cfg *PrepareConfig) attr(state QPState) QPAttr {
-	return QPAttr{State: state, QKey: cfg.QKey, PSN: cfg.PSN, Port: cfg.Port, PKeyIndex: cfg.PKeyIndex, RNRRetry: cfg.RNRRetry}
+	return QPAttr{State: state, PSN: cfg.PSN, Port: cfg.Port, PKeyIndex: cfg.PKeyIndex, RNRRetry: cfg.RNRRetry}
 }
+
+// firstPrivilegedQKey is the lowest qkey that needs CAP_NET_RAW.
+const firstPrivilegedQKey = 1 << 31
 
 const initMask = QPAttrState | QPAttrQKey | QPAttrPort | QPAttrPKeyIndex
 
@@ -118,7 +126,7 @@ func (qp *QP) Prepare(cfg PrepareConfig) error {
 		if err := qp.checkAttr(cfg.attr(QPStateRTS), cfg.rtsMask()); err != nil {
 			return err
 		}
-		if err := qp.modify(cfg.attr(QPStateInit), initMask); err != nil {
+		if err := qp.toInit(&cfg); err != nil {
 			return err
 		}
 		if err := qp.modify(QPAttr{State: QPStateRTR}, QPAttrState); err != nil {
@@ -128,9 +136,24 @@ func (qp *QP) Prepare(cfg PrepareConfig) error {
 	})
 }
 
-// ToInit is Prepare's first step, with cfg's QKey, Port and PKeyIndex. Receives may be
+// ToInit is Prepare's first step, with cfg's qkey, Port and PKeyIndex. Receives may be
 // posted from here on.
-func (qp *QP) ToInit(cfg PrepareConfig) error { return qp.Modify(cfg.attr(QPStateInit), initMask) }
+func (qp *QP) ToInit(cfg PrepareConfig) error {
+	return qp.change(opModifyQP, func() error { return qp.toInit(&cfg) })
+}
+
+func (qp *QP) toInit(cfg *PrepareConfig) error {
+	attr := cfg.attr(QPStateInit)
+	switch {
+	case cfg.ZeroQKey && cfg.QKey != 0:
+		return invalid(opModifyQP, "ZeroQKey is set, and QKey is %#x; set only one", cfg.QKey)
+	case cfg.ZeroQKey || cfg.QKey != 0:
+		attr.QKey = cfg.QKey
+	default:
+		attr.QKey = 1 + rand.Uint32N(firstPrivilegedQKey-1)
+	}
+	return qp.modify(attr, initMask)
+}
 
 // ToRTR is Prepare's second step. Messages arrive from here on.
 func (qp *QP) ToRTR() error { return qp.Modify(QPAttr{State: QPStateRTR}, QPAttrState) }

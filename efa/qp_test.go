@@ -260,3 +260,46 @@ func TestDataOrder(t *testing.T) {
 		refused(t, second(qp.QueryDataOrder(200)), syscall.EINVAL, "Op(200) is not an operation")
 	})
 }
+
+func TestARestartedPeerTakesNoneOfItsPredecessorsMessages(t *testing.T) {
+	efatest.Fabric(t) // what hardware reports for a wrong qkey is not documented
+	for name, prepare := range map[string]func(*efa.QP) error{
+		"Prepare": func(qp *efa.QP) error { return qp.Prepare(efa.PrepareConfig{}) },
+		"ToInit":  func(qp *efa.QP) error { return errors.Join(qp.ToInit(efa.PrepareConfig{}), qp.ToRTR()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b, toB := newest(t).pair(efatest.Config{})
+			old := freshQP(t, b, efa.QPConfig{})
+			require.NoError(t, prepare(old))
+			toB.QKey = efatest.Must(old.Query())(t).QKey
+			require.NoError(t, old.Close())
+
+			restarted := freshQP(t, b, efa.QPConfig{})
+			require.NoError(t, prepare(restarted))
+			require.NoError(t, restarted.PostRecv(efa.Recv(1, b.MR.All())))
+			toB.QPN = restarted.Num()
+			require.NoError(t, a.QP.PostSend(efa.Send(2, toB)))
+			require.EqualValues(t, efasim.NoSuchQP, a.Next().VendorErr)
+
+			toB.QKey = efatest.Must(restarted.Query())(t).QKey
+			require.NoError(t, a.QP.PostSend(efa.Send(3, toB)))
+			a.Complete(1)
+		})
+	}
+}
+
+func TestTheQKeyIsZeroOnlyWhenAskedFor(t *testing.T) {
+	qp := freshQP(t, newest(t).node(0, efatest.Config{}), efa.QPConfig{})
+	qkeyOf := func(cfg efa.PrepareConfig) uint32 {
+		require.NoError(t, resetQP(qp))
+		require.NoError(t, qp.Prepare(cfg))
+		return efatest.Must(qp.Query())(t).QKey
+	}
+	refused(t, qp.Prepare(efa.PrepareConfig{QKey: 5, ZeroQKey: true}), syscall.EINVAL, "set only one")
+	for range 20 {
+		qkey := qkeyOf(efa.PrepareConfig{})
+		require.NotZero(t, qkey)
+		require.Less(t, qkey, uint32(1<<31), "a higher one needs CAP_NET_RAW")
+	}
+	require.Zero(t, qkeyOf(efa.PrepareConfig{ZeroQKey: true}))
+}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
 	"net"
 	"os"
 
@@ -78,8 +77,7 @@ func open(name string) (*side, error) {
 	if s.outbox, err = s.pd.RegMR(make([]byte, 1024), 0); err != nil {
 		return nil, err
 	}
-	// A random qkey keeps out messages that were meant for an earlier QP of this number.
-	return s, s.qp.Prepare(efa.PrepareConfig{QKey: mathrand.Uint32N(1 << 31)})
+	return s, s.qp.Prepare(efa.PrepareConfig{})
 }
 
 func (s *side) can(op efa.SendOps) bool { return s.qp.SendOps()&op != 0 }
