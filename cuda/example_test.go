@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"math/rand/v2"
 
 	"github.com/efa-go/verbs/cuda"
 	"github.com/efa-go/verbs/efa"
@@ -22,7 +21,7 @@ func Example() {
 	defer cq.Close()
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
 	defer qp.Close()
-	check(qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)}))
+	check(qp.Prepare(efa.PrepareConfig{}))
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd)) // between hosts: helpers.Connect
 	defer peer.Close()
 

@@ -44,14 +44,26 @@ func FlushWrites(buf Buffer, scope FlushScope) error {
 	if int(scope) >= len(scopes) {
 		return failed(op, invalid("%v is not a scope; use FlushOwner or FlushAllDevices", scope))
 	}
-	return failed(op, use(buf, func(s span) error {
-		if needed, err := s.device.needsFlush(scope); err != nil || !needed {
-			return err
-		}
-		return s.run(func() error {
-			return cuFlushGPUDirectRDMAWrites.call(flushCurrentContext, uintptr(scopes[scope].value))
-		})
-	}))
+	return failed(op, use(buf, func(s span) error { return s.flush(scope) }))
+}
+
+func (h home) flush(scope FlushScope) error {
+	if needed, err := h.device.needsFlush(scope); err != nil || !needed {
+		return err
+	}
+	return h.run(func() error {
+		return cuFlushGPUDirectRDMAWrites.call(flushCurrentContext, uintptr(scopes[scope].value))
+	})
+}
+
+// Flush is the flush that a helpers.Transport makes. It cannot know which GPU will read the
+// data, so it takes the widest scope that this one offers.
+func (h home) Flush() error {
+	err := h.flush(FlushAllDevices)
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = h.flush(FlushOwner)
+	}
+	return failed("flush writes", err)
 }
 
 // needsFlush fails if the GPU needs a flush that the host cannot make.

@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/cuda"
+	"github.com/efa-go/verbs/internal/gpuflush"
 	"github.com/efa-go/verbs/internal/test/cudatest"
+	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
 func TestFlushWorksOnlyWhereTheGPUNeedsIt(t *testing.T) {
@@ -68,4 +70,25 @@ func TestFlushScopes(t *testing.T) {
 	err := cuda.FlushWrites(mem, 2)
 	assert.ErrorIs(t, err, syscall.EINVAL)
 	assert.ErrorContains(t, err, "FlushScope(2) is not a scope")
+}
+
+func TestARegionCarriesItsFlush(t *testing.T) {
+	if !onStandIn(t) {
+		return
+	}
+	n := efatest.NewNode(t, efatest.Config{})
+	contextOn := func(gpu int) gpuflush.Context { return gpuflush.Of(register(t, n, alloc(t, gpu, 1))) }
+	first, second, other := contextOn(0), contextOn(0), contextOn(1)
+	assert.Nil(t, gpuflush.Of(n.MR))
+	assert.Len(t, map[gpuflush.Context]bool{first: true, second: true, other: true}, 2)
+
+	driver.Set(t, cudatest.AllFlushes, 0)
+	require.NoError(t, other.Flush())
+	assert.Equal(t, 1, driver.Get(cudatest.AllFlushes))
+	assert.Equal(t, 1, driver.Get(cudatest.FlushedGPU))
+
+	driver.Set(t, cudatest.NoHostFlush, 1)
+	assert.ErrorIs(t, first.Flush(), errors.ErrUnsupported)
+	driver.Set(t, cudatest.Ordering, 1)
+	assert.NoError(t, first.Flush(), "a GPU that orders writes for itself needs no flush")
 }

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/gpuflush"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -32,6 +33,7 @@ func Register(pd *efa.PD, buf Buffer, access efa.AccessFlags) (mr *efa.MR, err e
 		if mr, err = s.register(pd, access, buf); err != nil {
 			return err
 		}
+		gpuflush.Set(mr, s.home)
 		if mem, ours := allocationOf(buf); ours {
 			mem.addRegion(mr)
 		}

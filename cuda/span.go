@@ -9,8 +9,13 @@ import (
 // span is a range that the driver knows as one GPU's memory.
 type span struct {
 	ptr, length uintptr
-	device      device
-	context     gpuContext // 0 for memory from cuMemMap or from a pool, which has none
+	home
+}
+
+// home is the GPU and the context that memory belongs to.
+type home struct {
+	device  device
+	context gpuContext // 0 for memory from cuMemMap or from a pool, which has none
 }
 
 // pointerInfo is what the driver says of an address. It is zero for an unknown one.
@@ -55,7 +60,7 @@ func locate(ptr uintptr, length int) (span, error) {
 		return span{}, err
 	}
 	dev, err := deviceAt(int(info.ordinal))
-	return span{ptr: ptr, length: uintptr(length), device: dev, context: info.context}, err
+	return span{ptr: ptr, length: uintptr(length), home: home{dev, info.context}}, err
 }
 
 // covers checks the end of a range that starts in p's allocation. Memory with no context
@@ -75,17 +80,17 @@ func (p *pointerInfo) covers(ptr, length uintptr) error {
 	return err
 }
 
-// run calls f with the span's context current, or else its GPU's primary one.
-func (s span) run(f func() error) error {
-	if s.context != 0 {
-		return s.context.run(f)
+// run calls f with the context current, or else the GPU's primary one.
+func (h home) run(f func() error) error {
+	if h.context != 0 {
+		return h.context.run(f)
 	}
-	primary, err := s.device.retain()
+	primary, err := h.device.retain()
 	if err != nil {
 		return err
 	}
 	err = primary.run(f)
-	return errors.Join(err, s.device.release())
+	return errors.Join(err, h.device.release())
 }
 
 var pageSize = uintptr(os.Getpagesize())
