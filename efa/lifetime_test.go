@@ -261,7 +261,7 @@ func TestDroppedObjectsLeakAndKeepWorking(t *testing.T) {
 		pd, cq := efatest.Must(dev.AllocPD())(t), efatest.Must(dev.CreateCQ(efa.CQConfig{}))(t)
 		qp, buf := efatest.Must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))(t), new([64]byte)
 		mr := efatest.Must(pd.RegMR(buf[:], efa.AccessLocalWrite))(t)
-		require.NoError(t, errors.Join(qp.Prepare(efa.PrepareConfig{}), qp.PostRecv(efa.Recv(1, mr.All()))))
+		require.NoError(t, errors.Join(qp.Prepare(efa.PrepareConfig{ZeroQKey: true}), qp.PostRecv(efa.Recv(1, mr.All()))))
 		require.Error(t, second(pd.RegMR(make([]byte, 64), efa.AccessRemoteWrite))) // it was pinned for a moment
 		to := efa.Dest{AH: efatest.Own(b.PD.CreateAH(efatest.Must(dev.QueryGID(1, 0))(t)))(t), QPN: qp.Num()}
 		return to, weak.Make(buf), []func() io.Closer{weakly(qp), weakly(mr), weakly(cq), weakly(pd), weakly(dev)}

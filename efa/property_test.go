@@ -115,7 +115,7 @@ var actions = map[string]func(*world, step) error{
 	},
 	"modify": func(w *world, s step) error {
 		qp := w.qps.pick(s.Object)
-		return errors.Join(qp.Modify(efa.QPAttr{State: efa.QPState(s.Other % 8)}, efa.QPAttrState), resetQP(qp), qp.Prepare(efa.PrepareConfig{}))
+		return errors.Join(qp.Modify(efa.QPAttr{State: efa.QPState(s.Other % 8)}, efa.QPAttrState), resetQP(qp), qp.Prepare(efa.PrepareConfig{ZeroQKey: true}))
 	},
 	"close device": func(w *world, s step) error { return w.devs.closeOne(s.Object) },
 	"close PD":     func(w *world, s step) error { return w.pds.closeOne(s.Object) },
@@ -134,7 +134,7 @@ func (w *world) createQP(s step) error {
 	qp, err := w.pds.pick(s.Object).CreateQP(efa.QPConfig{
 		SendCQ: w.cqs.pick(s.Object), RecvCQ: w.cqs.pick(s.arg()), MaxSendWR: s.Size % 17, MaxRecvWR: 8, MaxInlineData: 16,
 	})
-	return errors.Join(w.qps.add(qp, err), qp.Prepare(efa.PrepareConfig{}))
+	return errors.Join(w.qps.add(qp, err), qp.Prepare(efa.PrepareConfig{ZeroQKey: true}))
 }
 
 func (w *world) send(s step) error {
