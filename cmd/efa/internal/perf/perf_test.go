@@ -45,7 +45,7 @@ func (r *recorder) Measured(m Result) { r.results = append(r.results, m) }
 func TestEveryOperation(t *testing.T) {
 	for _, test := range []Test{PingPong, Bandwidth} {
 		for _, op := range Ops {
-			for mode := range 6 {
+			for mode := range 8 {
 				c := newConfig(t, test, op)
 				c.Verify, c.Direct, c.Bidirectional = mode&1 != 0, mode&2 != 0, mode&4 != 0
 				t.Run(fmt.Sprintf("%s/%s/verify=%v/direct=%v/both=%v", test, op, c.Verify, c.Direct, c.Bidirectional), func(t *testing.T) { runAndCheck(t, c) })
