@@ -21,9 +21,9 @@ var (
 	// ErrClosed matches the error for an object that is closed or nil.
 	ErrClosed = errors.New(prefix + "use of a closed object")
 
-	// ErrQueueFull is the error of a post that does not fit now. Nothing was posted.
+	// ErrQueueFull is the error of a post that does not fit its queue or its CQ now. Nothing was posted.
 	// It is returned as it is, and costs no allocation.
-	ErrQueueFull = errors.New(prefix + "the queue is full; poll its CQ to free slots, and post again")
+	ErrQueueFull = errors.New(prefix + "the queue or its CQ is full; poll the CQ to free slots, and post again")
 )
 
 // Error is a refusal by the device, by rdma-core or by this package's own checks.
@@ -82,13 +82,25 @@ func (e *PostError) Error() string {
 // Unwrap returns e.Err.
 func (e *PostError) Unwrap() error { return orClosed(e).Err }
 
-// CompletionError is a request that the device completed with a failure.
+// CompletionError is a request that the device completed with a failure. It matches
+// [*Error] too, with the errno EIO.
 type CompletionError struct{ WC WC }
 
 func (e *CompletionError) Error() string {
-	e = orClosed(e)
-	return fmt.Sprintf(prefix+"request %d failed: %s (vendor error %d): %s",
-		e.WC.ID, e.WC.StatusText(), e.WC.VendorErr, explainCompletion(&e.WC))
+	cause := e.asError()
+	return prefix + cause.Op + " failed: " + cause.Cause
+}
+
+// Unwrap returns the failure as an [*Error].
+func (e *CompletionError) Unwrap() error { return e.asError() }
+
+func (e *CompletionError) asError() *Error {
+	wc := &orClosed(e).WC
+	return &Error{
+		Op:    fmt.Sprintf("request %d", wc.ID),
+		Errno: syscall.EIO,
+		Cause: fmt.Sprintf("%s (vendor error %d): %s", wc.StatusText(), wc.VendorErr, explainCompletion(wc)),
+	}
 }
 
 // sentinelError matches a sentinel, and says more than it does.

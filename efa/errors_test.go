@@ -200,3 +200,12 @@ func TestAKernelThatLacksACommandIsUnsupported(t *testing.T) {
 	}
 	require.NotErrorIs(t, efa.Failed("register dma-buf", syscall.EINVAL), errors.ErrUnsupported)
 }
+
+func TestACompletionErrorIsAnError(t *testing.T) {
+	wc := efa.WC{ID: 7, Status: efa.WCRemInvRdReqErr, VendorErr: uint32(efasim.NoSuchQP)}
+	var refusal *efa.Error
+	require.ErrorAs(t, wc.Err(), &refusal)
+	require.Equal(t, "request 7", refusal.Op)
+	require.Contains(t, refusal.Cause, "the peer has no working QP")
+	require.ErrorIs(t, wc.Err(), syscall.EIO)
+}

@@ -3,7 +3,8 @@ package efa
 import (
 	"encoding/binary"
 	"net/netip"
-	"strings"
+
+	"github.com/efa-go/verbs/internal/gidtext"
 )
 
 // GID is the address of a device (union ibv_gid). As text it is written like an
@@ -14,15 +15,14 @@ const opParseGID = "parse GID"
 
 // ParseGID reads a GID in IPv6 notation, in either letter case and with any
 // spaces around it.
-func ParseGID(text string) (GID, error) {
-	if len(text) > maxText {
-		return GID{}, tooLong(opParseGID, len(text))
+func ParseGID(text string) (GID, error) { return parseGID(text) }
+
+func parseGID[Text string | []byte](text Text) (GID, error) {
+	gid, err := gidtext.Parse(text)
+	if err != nil {
+		return GID{}, invalid(opParseGID, "%v", err)
 	}
-	addr, err := netip.ParseAddr(strings.TrimSpace(text))
-	if err != nil || !addr.Is6() || addr.Zone() != "" {
-		return GID{}, invalid(opParseGID, "%.64q is not written like an IPv6 address, such as fe80::1:2:3:4", text)
-	}
-	return addr.As16(), nil
+	return gid, nil
 }
 
 func (g GID) String() string { return netip.AddrFrom16(g).String() }
@@ -38,10 +38,7 @@ func (g GID) MarshalText() ([]byte, error) { return []byte(g.String()), nil }
 
 // UnmarshalText reads what [ParseGID] does, and leaves g alone if it cannot.
 func (g *GID) UnmarshalText(text []byte) error {
-	if len(text) > maxText {
-		return tooLong(opParseGID, len(text))
-	}
-	parsed, err := ParseGID(string(text))
+	parsed, err := parseGID(text)
 	if err != nil {
 		return err
 	}

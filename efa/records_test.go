@@ -5,11 +5,13 @@ import (
 	"encoding/hex"
 	"math"
 	"runtime"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
@@ -69,6 +71,19 @@ func TestGIDText(t *testing.T) {
 		require.NotContains(t, err.Error(), "\x1b")
 	}
 	require.Equal(t, want, got)
+}
+
+func TestBothPackagesParseAGIDAlike(t *testing.T) {
+	for text, valid := range map[string]bool{
+		"fe80::1": true, "::ffff:10.0.0.1": true, strings.Repeat(" ", 500) + "FE80::1": true,
+		"10.0.0.1": false, "fe80::1%eth0": false, "": false, strings.Repeat(" ", 2000) + "fe80::1": false,
+	} {
+		var raw verbs.GID
+		rawErr := raw.UnmarshalText([]byte(text))
+		gid, err := efa.ParseGID(text)
+		require.Equal(t, []bool{valid, valid}, []bool{rawErr == nil, err == nil}, "%q", text)
+		require.Equal(t, efa.GID(*raw.Raw()), gid)
+	}
 }
 
 func FuzzGID(f *testing.F) {
