@@ -52,8 +52,10 @@ type PortAttr struct {
 	// State is always active on EFA, so it shows nothing of the device's health.
 	State             PortState
 	MaxMTU, ActiveMTU MTU
-	// ActiveSpeed and ActiveWidth are InfiniBand's codes for the link's speed and
-	// width. The link's rate is the product of the two values that they stand for.
+	// LinkGbps is the link's rate in Gbit/s, or 0 if it is unknown. The driver rounds it down to
+	// one of InfiniBand's rates. Before rdma-core 49, 1,600 reads as 800.
+	LinkGbps float64
+	// ActiveSpeed and ActiveWidth are InfiniBand's codes for the speed of a lane and their number.
 	ActiveSpeed, ActiveWidth  uint8
 	GIDTableLen, PKeyTableLen int
 	LID                       uint16
@@ -168,6 +170,7 @@ func queryPort(raw *verbs.Context, port uint8) (PortAttr, error) {
 		State:        a.State,
 		MaxMTU:       a.MaxMTU,
 		ActiveMTU:    a.ActiveMTU,
+		LinkGbps:     linkGbps(&a),
 		ActiveSpeed:  a.ActiveSpeed,
 		ActiveWidth:  a.ActiveWidth,
 		GIDTableLen:  int(a.GIDTblLen),

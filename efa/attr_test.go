@@ -44,7 +44,7 @@ func TestDeviceAttributes(t *testing.T) {
 		codes := map[int][2]uint8{400: {64, 4}, 200: {64, 2}, 100: {32, 2}}[r.profile.LinkGbps]
 		require.Equal(t, efa.PortAttr{
 			State: efa.PortActive, MaxMTU: efa.MTU4096, ActiveMTU: efa.MTU4096, ActiveSpeed: codes[0], ActiveWidth: codes[1],
-			GIDTableLen: 1, PKeyTableLen: 1, LinkLayer: efa.LinkLayerUnspecified, MaxMsgSize: 8928,
+			LinkGbps: float64(r.profile.LinkGbps), GIDTableLen: 1, PKeyTableLen: 1, LinkLayer: efa.LinkLayerUnspecified, MaxMsgSize: 8928,
 		}, efatest.Must(dev.QueryPort(1))(t))
 
 		gid := efatest.Must(dev.QueryGID(1, 0))(t)
