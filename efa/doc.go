@@ -11,12 +11,13 @@
 //   - Every method is safe for concurrent use, Close included. A second Close
 //     returns nil. Use after Close gives [ErrClosed], and a nil argument or an
 //     object of another device gives an error too.
-//   - A parent with open children refuses to close, with EBUSY, and stays usable.
+//   - A parent with open children refuses to close, with EBUSY, and stays usable. An MR
+//     that the device will not deregister stays usable too.
 //   - Objects are handled by pointer. A copy of one is refused as closed, and go vet
 //     flags it.
 //   - After a device is lost, Close still succeeds. If the driver refuses it for another
-//     reason, the object is unusable and Close may be tried again, which for a QP or a CQ
-//     needs rdma-core 48.
+//     reason, any object but an MR is unusable. Close may be tried again, which for a QP
+//     or a CQ needs rdma-core 48.
 //   - The garbage collector frees nothing, as a peer may still be writing. An object
 //     that is never closed is leaked, with the memory that it holds.
 //   - Whatever blocks takes a context, holds no thread, and is woken by Close.

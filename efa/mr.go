@@ -152,7 +152,7 @@ func (mr *MR) Handle() uint32 { return orClosed(mr).handle }
 // Access returns the flags that the region was registered with.
 func (mr *MR) Access() AccessFlags { return orClosed(mr).access }
 
-// Closed reports whether Close has been called.
+// Closed reports whether Close has succeeded.
 func (mr *MR) Closed() bool { return mr == nil || atomic.LoadUint64(&mr.limit) == 0 || mr.res.isCopy() }
 
 // Bytes returns the slice that was given to RegMR. It is nil for other regions, and
@@ -244,15 +244,19 @@ func (mr *MR) Control(f func(*verbs.MR) error) error {
 }
 
 // Close deregisters the region (ibv_dereg_mr) and releases its memory. Requests
-// that still use it fail, a peer's too.
+// that still use it fail, a peer's too. The device soon reuses the region's keys, so tell
+// peers to stop before you register the same memory again.
+//
+// The device refuses while a posted receive names the region, so close the QP first. After
+// an error the region is still open and usable.
 func (mr *MR) Close() error {
 	mr = orClosed(mr)
-	return mr.res.close(func() error {
-		atomic.StoreUint64(&mr.limit, 0)
+	return mr.res.closeOr(open, func() error {
 		err := verbs.DeregMR(mr.raw)
 		if mr.pd.ctx.unlessLost(err) != nil {
-			return err
+			return explainDereg(err)
 		}
+		atomic.StoreUint64(&mr.limit, 0)
 		held := mr.held.Swap(nil)
 		if err != nil && !errors.Is(err, syscall.EIO) { // the kernel keeps the region, and the device may yet write to it
 			stillRegistered.Store(held, nil)

@@ -2,6 +2,7 @@ package efa
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -128,4 +129,14 @@ func explainEFAULT(start, end uint64, write bool) string {
 // device's memory, shared anonymous memory or a memfd.
 func onDisk(line string) bool {
 	return !strings.Contains(line, " /dev/") && !strings.Contains(line, " /memfd:")
+}
+
+// explainDereg explains why a working device keeps a region. Drivers differ in the errno.
+func explainDereg(err error) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	if errno != syscall.EINVAL && errno != syscall.EBUSY {
+		return err
+	}
+	return &Error{Op: "close MR", Errno: errno, Cause: "the device keeps a region that a posted receive names, " +
+		"so this one is still open; close that receive's QP, or wait for its completion, and close the MR again"}
 }

@@ -152,7 +152,10 @@ func control[T any](r *resource, raw *T, f func(*T) error) error {
 
 // close refuses new uses, waits for those in progress, and runs destroy. If that
 // fails, r stays unusable and holds its parents, and a later close tries again.
-func (r *resource) close(destroy func() error) error {
+func (r *resource) close(destroy func() error) error { return r.closeOr(closeFailed, destroy) }
+
+// closeOr is close that leaves r in the state onFailure if destroy fails.
+func (r *resource) closeOr(onFailure lifeState, destroy func() error) error {
 	if r.isCopy() {
 		return r.closedError("close " + r.kind)
 	}
@@ -177,7 +180,7 @@ func (r *resource) close(destroy func() error) error {
 	err := destroy()
 	lifetimeMu.Lock()
 
-	r.state = closeFailed
+	r.state = onFailure
 	if err == nil {
 		r.end()
 	}
