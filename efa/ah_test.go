@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
@@ -34,6 +35,64 @@ func TestAHNumbersAreSharedAndReused(t *testing.T) {
 		require.NoError(t, twin.Close())
 		require.NoError(t, own.Close())
 		require.Equal(t, twin.Num(), a.Resolve(a).AH.Num())
+	})
+}
+
+func TestHandlesForOneGIDShareOneOfTheDevices(t *testing.T) {
+	a, b, toB := newest(t).pair(efatest.Config{})
+	rawOf := func(ah *efa.AH) (raw *verbs.AH) {
+		require.NoError(t, ah.Control(func(inner *verbs.AH) error {
+			raw = inner
+			return nil
+		}))
+		return raw
+	}
+	twin := a.Resolve(b).AH
+	require.Same(t, rawOf(toB.AH), rawOf(twin))
+	refused(t, second(a.PD.CreateAHAttr(efa.AHAttr{DGID: b.GID, NotGlobal: true})), syscall.EINVAL, "leave NotGlobal unset")
+
+	require.NoError(t, a.QP.PostSend(efa.Send(1, toB)))
+	require.NoError(t, toB.AH.Close())
+	require.NoError(t, toB.AH.Close())
+	refused(t, a.QP.PostSend(efa.Send(2, toB)), efa.ErrClosed)
+	require.NoError(t, b.QP.PostRecv(efa.Recv(3, b.MR.All())))
+	a.Complete(1)
+	b.Complete(1)
+	exchangeOne(t, a, a.QP, b, b.QP, twin)
+}
+
+func TestAnUnreadReceiveNeverNamesTheNextHandlesPeer(t *testing.T) {
+	fabric := efatest.Fabric(t)
+	eachPath(t, func(t *testing.T, r rig) {
+		withSGID := r.path.cq != nil && r.has(senderGID)
+		var cfg efatest.Config
+		if withSGID {
+			cfg.CQEx = &efa.CQExConfig{SGID: true}
+		}
+		server, client := r.node(0, cfg), r.node(1, efatest.Config{})
+		toServer := client.Resolve(server)
+		sendUnread := func() {
+			require.NoError(t, server.QP.PostRecv(efa.Recv(1, server.MR.All())))
+			require.NoError(t, client.QP.PostSend(efa.Send(2, toServer)))
+			client.Complete(1)
+			fabric.Drain()
+		}
+		first, last := server.Resolve(client).AH, server.Resolve(client).AH
+		sendUnread()
+		sendUnread()
+		require.NoError(t, first.Close())
+		require.Equal(t, last.Num(), server.Next().SrcAHN)
+
+		sendUnread()
+		require.NoError(t, last.Close())
+		toItself := server.Resolve(server)
+		require.Equal(t, last.Num(), toItself.AH.Num())
+		want := efa.WC{ID: 1, Opcode: efa.WCRecv, QPN: server.QP.Num(), SrcQPN: client.QP.Num(), SrcAHN: efa.UnknownAHN}
+		if withSGID {
+			want.SGID = client.GID
+			want.HasSGID = true
+		}
+		require.Equal(t, []efa.WC{want, want}, server.Complete(2))
 	})
 }
 

@@ -31,6 +31,8 @@ type Context struct {
 	// numbering is held while a QP is made or destroyed, so that no QP gets the
 	// number of one whose completions are still in a CQ.
 	numbering sync.Mutex
+	// addressing does the same for AHs. It too comes before a CQ's lock.
+	addressing sync.Mutex
 
 	// Events name their object by its raw pointer.
 	qps registry[verbs.QP, QP]

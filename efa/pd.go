@@ -8,11 +8,12 @@ type PD struct {
 	res resource
 	raw *verbs.PD
 	ctx *Context
+	ahs map[GID]*sharedAH // under Context.addressing
 }
 
 // AllocPD makes a protection domain (ibv_alloc_pd).
 func (c *Context) AllocPD() (*PD, error) {
-	pd := &PD{ctx: orClosed(c)}
+	pd := &PD{ctx: orClosed(c), ahs: map[GID]*sharedAH{}}
 	err := pd.res.create(opAllocPD, "PD", []*resource{&pd.ctx.res}, func() (err error) {
 		pd.raw, err = verbs.AllocPD(pd.ctx.raw)
 		return atLimit(opAllocPD, err, pd.ctx.attr.MaxPD, "PD")
@@ -21,6 +22,15 @@ func (c *Context) AllocPD() (*PD, error) {
 		return nil, err
 	}
 	return pd, nil
+}
+
+// qps yields the domain's open QPs.
+func (pd *PD) qps(yield func(*QP) bool) {
+	for qp := range pd.ctx.qps.all {
+		if qp.rules.pd == pd && !yield(qp) {
+			return
+		}
+	}
 }
 
 // Context returns the device that pd was made on.

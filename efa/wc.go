@@ -20,7 +20,7 @@ type WC struct {
 	Imm     uint32
 	// QPN is the number of the local QP, and SrcQPN that of a receive's sender.
 	QPN, SrcQPN uint32
-	// SrcAHN is the [AH.Num] of a receive's sender, or UnknownAHN.
+	// SrcAHN is the [AH.Num] that a receive's sender has at the poll, or UnknownAHN.
 	SrcAHN uint16
 	// SGID is the GID of a sender that has no AH here, if HasSGID. See CQExConfig.SGID.
 	SGID    GID
