@@ -16,13 +16,15 @@ import (
 
 // CQ is a completion queue, classic (struct ibv_cq) or extended (struct ibv_cq_ex).
 type CQ struct {
-	mu       sync.Mutex
-	pollable bool // open, and in memory that the host can read
-	alive    bool
-	// backlog holds completions that Wait, or a QP's close or reset, took from the ring. Poll
-	// returns them first.
+	mu         sync.Mutex
+	pollable   bool // open, not overflowed, and in memory that the host can read
+	alive      bool
+	overflowed bool
+	// backlog holds completions that Wait, or the close of a QP or an AH, took from the ring.
+	// Poll returns them first.
 	backlog []WC
 	queue   hand.CQ
+	claims
 
 	res    resource
 	raw    *verbs.CQ
@@ -41,8 +43,8 @@ type CQ struct {
 // CQConfig describes a classic CQ, whose completions have the standard fields.
 type CQConfig struct {
 	// Entries is how many completions the CQ holds, 1024 by default, rounded up to a
-	// power of two. A full CQ loses completions, so make it as deep as all the queues
-	// that feed it, unless the program keeps fewer requests in flight.
+	// power of two. It bounds the requests that all its QPs together have posted and
+	// not yet polled, receives included.
 	Entries int
 	// Channel, if set, gets the CQ's events, and the CQ has no Wait.
 	Channel *CompChannel
@@ -267,7 +269,8 @@ func (cq *CQ) Config() CQExConfig {
 	return cfg
 }
 
-// Control runs f on the raw CQ, and holds off Close meanwhile.
+// Control runs f on the raw CQ, and holds off Close meanwhile. The requests of a raw QP on
+// it claim no entries, so leave room for them. A Direct CQ cannot read their completions, and Poll gives an error.
 func (cq *CQ) Control(f func(*verbs.CQ) error) error {
 	cq = orClosed(cq)
 	return control(&cq.res, cq.raw, f)

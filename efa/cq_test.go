@@ -78,7 +78,8 @@ func TestPollFillsNoMoreThanItIsGiven(t *testing.T) {
 
 func TestACQSmallerThanItsQueuesServesAProgramThatPaces(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
-		a, b, toB := r.pair(efatest.Config{CQ: efa.CQConfig{Entries: 4}})
+		a, b := r.node(0, efatest.Config{CQ: efa.CQConfig{Entries: 4}}), r.node(1, efatest.Config{})
+		toB := a.Resolve(b)
 		require.NoError(t, b.QP.PostRecv(recvsInto(b.MR.All(), 0, 100)...))
 		for first := uint64(0); first < 40; first += 4 {
 			require.NoError(t, a.QP.PostSend(sendsTo(toB, first, 4)...))

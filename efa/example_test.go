@@ -16,6 +16,10 @@ func Example() {
 	defer dev.Close()
 	pd := must(dev.AllocPD())
 	defer pd.Close()
+	inbox := must(pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite))
+	defer inbox.Close() // after the QP, whose receives would keep it open
+	outbox := must(pd.RegMR([]byte("hello"), 0))
+	defer outbox.Close()
 	cq := must(dev.CreateCQ(efa.CQConfig{}))
 	defer cq.Close()
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
@@ -24,10 +28,6 @@ func Example() {
 
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd))
 	defer peer.Close()
-	inbox := must(pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite))
-	defer inbox.Close()
-	outbox := must(pd.RegMR([]byte("hello"), 0))
-	defer outbox.Close()
 
 	check(qp.PostRecv(efa.Recv(1, inbox.All())))
 	check(qp.PostSend(efa.Send(2, peer.Dest, outbox.All())))
@@ -55,7 +55,7 @@ func ExampleWrite() {
 	window := must(b.pd.RegMR(make([]byte, 8), efa.AccessLocalWrite|efa.AccessRemoteWrite))
 	defer window.Close()
 	remote := window.Remote()
-	check(b.qp.PostRecv(efa.Recv(1, must(window.SGE(0, 0))))) // for the immediate
+	check(b.qp.PostRecv(efa.Recv(1, b.inbox.All()))) // for the immediate
 
 	data := must(a.pd.RegMR([]byte("weights"), 0))
 	defer data.Close()
@@ -120,7 +120,7 @@ func ExampleSendWR_SetSend() {
 	// Output: 8 bytes
 }
 
-// More requests than the queue holds go out as their slots come back.
+// More requests than the queue or its CQ holds go out as their slots come back.
 func ExampleQP_SendRoom() {
 	a, b := newHosts(efa.QPConfig{MaxSendWR: 16, MaxRecvWR: 100})
 	defer a.Close()
@@ -213,6 +213,7 @@ func Example_unknownSender() {
 	ah := clients[wc.SrcAHN]
 	if wc.HasSGID { // the server has no AH for this sender
 		ah = must(server.pd.CreateAH(wc.SGID))
+		check(clients[ah.Num()].Close()) // nil, unless several messages came at once
 		clients[ah.Num()] = ah
 	}
 	check(server.qp.PostSend(efa.Send(4, efa.Dest{AH: ah, QPN: wc.SrcQPN, QKey: wc.Imm}).WithImm(200)))

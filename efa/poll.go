@@ -5,8 +5,6 @@ import (
 	"runtime"
 	"syscall"
 	"time"
-
-	"github.com/efa-go/verbs/internal/work"
 )
 
 const (
@@ -23,6 +21,8 @@ const (
 // zero for an empty CQ (ibv_poll_cq, or ibv_start_poll to ibv_end_poll). It never
 // blocks. Completions come in any order, and a failed request is a completion, not an
 // error of Poll: check each with [WC.Err].
+//
+// EOVERFLOW means that unsolicited writes have overrun the CQ, which is then of no more use.
 func (cq *CQ) Poll(dst []WC) (n int, err error) {
 	if cq == nil || cq.res.isCopy() {
 		return 0, orClosed(cq).res.closedError(opPoll)
@@ -32,9 +32,13 @@ func (cq *CQ) Poll(dst []WC) (n int, err error) {
 		n, err = cq.pollBacklog(dst)
 	} else {
 		var errno syscall.Errno
-		if n, errno = cq.queue.Poll(completions(dst)); errno != 0 {
+		n, errno = cq.queue.Poll(completions(dst))
+		if errno != 0 {
 			err = failed(opPoll, errno)
 		}
+	}
+	if n == 0 && cq.queue.MayHaveLost() && err == nil && len(dst) > 0 {
+		n, err = cq.checkLosses(dst)
 	}
 	cq.mu.Unlock()
 	return n, err
@@ -62,6 +66,8 @@ func (cq *CQ) checkPollable(op string) error {
 	switch {
 	case !cq.alive:
 		return cq.res.closedError(op)
+	case cq.overflowed:
+		return &Error{Op: op, Errno: syscall.EOVERFLOW, Cause: causeOverflow}
 	case !cq.pollable:
 		return invalid(op, "the CQ lies in a dma-buf that this process has not mapped; set CQMemory.Mapping")
 	}
@@ -83,15 +89,6 @@ func (cq *CQ) readAhead(limit int) (dropped uint32) {
 		}
 	}
 	return dropped
-}
-
-// refresh updates queue's room with the completions that have been read, and returns it. The
-// caller holds the QP's lock.
-func (cq *CQ) refresh(queue *work.Queue) int {
-	cq.mu.Lock()
-	queue.Refresh()
-	cq.mu.Unlock()
-	return int(queue.Room())
 }
 
 // Wait is Poll that waits for at least one completion. It spins for a moment and then
@@ -157,7 +154,7 @@ func (cq *CQ) armAndPoll() (bool, error) {
 		return false, err
 	}
 	dropped := cq.readAhead(1)
-	return dropped > 0 || len(cq.backlog) > 0, nil
+	return dropped > 0 || cq.hasNews(), nil
 }
 
 // Notify asks for one event on the CQ's Channel at the next completion

@@ -19,15 +19,16 @@ const (
 // A batch costs least when its requests have one destination and operation, and one SGE
 // each. A send of no bytes goes inline, and its SGEs are not read.
 //
-// A batch that does not fit now gives [ErrQueueFull], and a request that is at
-// fault a [*PostError]. A slot comes back when its completion is polled.
+// A request takes a slot of the queue and an entry of the CQ, until its completion is polled.
+// A batch that does not fit both now gives [ErrQueueFull], and a request that is at fault
+// a [*PostError].
 func (qp *QP) PostSend(wrs ...SendWR) (err error) {
 	if qp == nil || qp.res.isCopy() {
 		return orClosed(qp).res.closedError(opPostSend)
 	}
 	qp.mu.Lock()
 	if !qp.canSend || !fits(len(wrs), &qp.queues.Sends) {
-		if err := qp.checkRoom(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(wrs)); err != nil || len(wrs) == 0 {
+		if err := qp.makeRoom(opPostSend, work.Sends, len(wrs)); err != nil || len(wrs) == 0 {
 			qp.mu.Unlock()
 			return err
 		}
@@ -62,13 +63,16 @@ func (qp *QP) postVaried(wrs []SendWR) error {
 // rules as PostSend. Each takes one message, or one write with immediate. The
 // device uses at most the first 65,535 bytes of a buffer, which is more than any
 // message.
+//
+// Receives leave one entry of their CQ for each send queue on it. A batch that would
+// not gives EINVAL, with the size that the CQ needs.
 func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 	if qp == nil || qp.res.isCopy() {
 		return orClosed(qp).res.closedError(opPostRecv)
 	}
 	qp.mu.Lock()
 	if !qp.canRecv || !fits(len(wrs), &qp.queues.Recvs) {
-		if err := qp.checkRoom(opPostRecv, qp.canRecv, &qp.queues.Recvs, qp.recvCQ, len(wrs)); err != nil || len(wrs) == 0 {
+		if err := qp.makeRoom(opPostRecv, work.Recvs, len(wrs)); err != nil || len(wrs) == 0 {
 			qp.mu.Unlock()
 			return err
 		}
@@ -80,48 +84,6 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (err error) {
 	}
 	qp.mu.Unlock()
 	return err
-}
-
-// fits reports whether n is at least one, and is known to fit.
-func fits(n int, queue *work.Queue) bool { return uint(n)-1 < uint(queue.Room()) }
-
-// SendRoom returns how many more requests PostSend would take now, if the QP is
-// ready to send. It is zero after Close.
-func (qp *QP) SendRoom() int {
-	qp = orClosed(qp)
-	return qp.room(&qp.queues.Sends, qp.sendCQ)
-}
-
-// RecvRoom is like SendRoom, for PostRecv.
-func (qp *QP) RecvRoom() int {
-	qp = orClosed(qp)
-	return qp.room(&qp.queues.Recvs, qp.recvCQ)
-}
-
-func (qp *QP) room(queue *work.Queue, cq *CQ) int {
-	if qp.res.isCopy() {
-		return 0
-	}
-	qp.mu.Lock()
-	defer qp.mu.Unlock()
-	if !qp.alive {
-		return 0
-	}
-	return cq.refresh(queue)
-}
-
-// checkRoom is the slow path of a post. It updates the queue's room from cq, and returns an
-// error if the queue is not ready or cannot take n more requests.
-func (qp *QP) checkRoom(op string, ready bool, queue *work.Queue, cq *CQ, n int) error {
-	switch {
-	case !ready:
-		return qp.stateError(op)
-	case n > int(queue.Depth):
-		return invalid(op, "a batch of %d can never fit a queue of %d; split it, or create the QP deeper", n, queue.Depth)
-	case n > cq.refresh(queue):
-		return ErrQueueFull
-	}
-	return nil
 }
 
 func (qp *QP) stateError(op string) error {

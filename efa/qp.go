@@ -24,6 +24,7 @@ type QP struct {
 	queues           hand.QP
 	recvBatch        []work.Recv
 	sendCQ, recvCQ   *CQ
+	feeders          [2]feeder // by work.Direction
 
 	res     resource
 	raw     *verbs.QP
@@ -69,20 +70,33 @@ func (qp *QP) open(pd *PD, cfg *QPConfig) error {
 	}
 	desc := work.QP{Unsolicited: cfg.UnsolicitedWriteRecv}
 	var err error
-	if desc.Raw, desc.Cap, err = createRawQP(pd, cfg); err != nil {
+	desc.Raw, desc.Cap, err = createRawQP(pd, cfg)
+	if err != nil {
 		return atLimit(opCreateQP, err, qp.ctx.attr.MaxQP, "QP")
 	}
-	if err = qp.initQueues(&desc, cfg); err != nil {
+	if err := qp.initQueues(&desc, cfg); err != nil {
 		_ = verbs.DestroyQP(desc.Raw) // the first error says more
 		return err
 	}
-	qp.raw, qp.num, qp.alive = desc.Raw, desc.Raw.QPNum, true
-	qp.qpType, qp.sendOps, qp.rules = cfg.Type, cfg.SendOps, newPostRules(pd, cfg)
+	qp.raw = desc.Raw
+	qp.num = desc.Raw.QPNum
+	qp.alive = true
+	qp.qpType = cfg.Type
+	qp.sendOps = cfg.SendOps
+	qp.rules = newPostRules(pd, cfg)
 	qp.granted = QPCap{int(desc.Cap.MaxSendWR), int(desc.Cap.MaxRecvWR), cfg.MaxSendSGE, cfg.MaxRecvSGE, cfg.MaxInlineData}
-	qp.sendBatch, qp.recvBatch = make([]work.Send, min(desc.Cap.MaxSendWR, firstSendRecords)), make([]work.Recv, desc.Cap.MaxRecvWR)
+	qp.sendBatch = make([]work.Send, min(desc.Cap.MaxSendWR, firstSendRecords))
+	qp.recvBatch = make([]work.Recv, desc.Cap.MaxRecvWR)
+	qp.feeders[work.Sends] = feeder{qp: qp, cq: qp.sendCQ, queue: &qp.queues.Sends, dir: work.Sends}
+	qp.feeders[work.Recvs] = feeder{qp: qp, cq: qp.recvCQ, queue: &qp.queues.Recvs, dir: work.Recvs}
 
 	defer qp.lockCQs()()
 	qp.queues.Attach(&qp.sendCQ.queue, &qp.recvCQ.queue)
+	qp.feeders[work.Sends].attach()
+	qp.feeders[work.Recvs].attach()
+	if cfg.UnsolicitedWriteRecv {
+		qp.recvCQ.watchForOverflow()
+	}
 	qp.ctx.qps.add(qp.raw, qp)
 	return nil
 }
@@ -193,7 +207,7 @@ func (qp *QP) Type() QPType { return orClosed(qp).qpType }
 // SendOps returns the operations that qp may post.
 func (qp *QP) SendOps() SendOps { return orClosed(qp).sendOps }
 
-// Cap returns what qp was granted. Pace by these depths, not by those asked for.
+// Cap returns what qp was granted, which may be more than was asked for.
 func (qp *QP) Cap() QPCap { return orClosed(qp).granted }
 
 // Control runs f on the raw QP, and holds off Close meanwhile.

@@ -35,7 +35,9 @@ func (qp *QP) Close() error {
 	return qp.res.closeQueue(func() error {
 		qp.mu.Lock()
 		defer qp.mu.Unlock()
-		qp.alive, qp.canSend, qp.canRecv = false, false, false
+		qp.alive = false
+		qp.canSend = false
+		qp.canRecv = false
 		// Whatever a failed flush leaves behind, destroy drains.
 		left, _ := qp.flush(closeTimeout)
 		return qp.destroy(left)
@@ -55,7 +57,7 @@ func (qp *QP) reset(attr QPAttr, mask QPAttrMask) error {
 	}
 	if left > 0 {
 		return &Error{Op: opModifyQP, Errno: syscall.EBUSY, Cause: fmt.Sprintf("%d requests cannot be flushed, because the device does that "+
-			"only when a QP is destroyed or because a CQ is too small for them; close the QP and create another", left)}
+			"only when a QP is destroyed; close the QP and create another", left)}
 	}
 	if err := qp.modify(attr, QPAttrState); err != nil {
 		return err
@@ -71,18 +73,13 @@ func (qp *QP) reset(attr QPAttr, mask QPAttrMask) error {
 
 // flush moves the QP to ERR and reads its CQs into their backlogs, until all its
 // requests have completed or none has for timeout. It returns how many are left.
+// Each request has claimed an entry, so the flush cannot overflow a CQ.
 func (qp *QP) flush(timeout time.Duration) (left uint32, err error) {
 	if qp.raw.State == QPStateReset {
 		return 0, nil
 	}
-	sends, recvs := qp.sendCQ.outstanding(&qp.queues.Sends), qp.recvCQ.outstanding(&qp.queues.Recvs)
-	left = sends + recvs
-	if qp.sendCQ == qp.recvCQ {
-		sends = left
-	}
-	// A flush that overflowed a CQ would cost other QPs their completions.
-	overflows := int(sends) > qp.sendCQ.config.Entries || int(recvs) > qp.recvCQ.config.Entries
-	if overflows || left == 0 && !qp.queues.Recvs.Unsolicited {
+	left = qp.outstanding()
+	if left == 0 && !qp.queues.Recvs.Unsolicited {
 		return left, nil
 	}
 	if err := qp.modify(QPAttr{State: QPStateErr}, QPAttrState); err != nil {
@@ -90,32 +87,37 @@ func (qp *QP) flush(timeout time.Duration) (left uint32, err error) {
 	}
 	for progress := time.Now(); ; time.Sleep(20 * time.Microsecond) {
 		expired := time.Since(progress) > timeout
-		now := qp.sendCQ.outstanding(&qp.queues.Sends) + qp.recvCQ.outstanding(&qp.queues.Recvs)
+		now := qp.outstanding()
 		if now == 0 || now == left && expired {
 			return now, nil
 		}
 		if now < left {
-			left, progress = now, time.Now()
+			left = now
+			progress = time.Now()
 		}
 	}
 }
 
-// outstanding drains the ring, and counts the requests of queue that have not completed.
-func (cq *CQ) outstanding(queue *work.Queue) uint32 {
-	cq.mu.Lock()
-	defer cq.mu.Unlock()
-	if !cq.pollable {
-		return 0
+// outstanding drains the CQs' rings, and counts the requests that have not completed.
+func (qp *QP) outstanding() (requests uint32) {
+	for i := range qp.feeders {
+		f := &qp.feeders[i]
+		f.cq.mu.Lock()
+		f.setRoom(0) // so that no other QP waits through the flush for f's spare entries
+		if f.cq.pollable {
+			f.cq.drain()
+			requests += f.queue.Outstanding()
+		}
+		f.cq.mu.Unlock()
 	}
-	cq.drain()
-	return queue.Outstanding()
+	return requests
 }
 
 // drain moves all that the ring held when it was called to the backlog. It ends even while
 // more completions keep coming.
 func (cq *CQ) drain() (dropped uint32) {
 	dropped = cq.readAhead(cq.config.Entries * maxSubCQs)
-	if cq.own != nil && len(cq.backlog) > 0 {
+	if cq.own != nil && cq.hasNews() {
 		cq.own.events.wake() // a completion that was taken this early may raise no event
 	}
 	return dropped
@@ -139,18 +141,10 @@ func (qp *QP) destroy(left uint32) error {
 	}
 
 	defer qp.lockCQs()()
-	if int(left) > min(qp.sendCQ.config.Entries, qp.recvCQ.config.Entries) {
-		// RESET drops requests with no completions, which might not fit. Nobody polls before
-		// the destroy, and if this fails there is nothing better to do than go on.
-		_ = qp.modify(QPAttr{State: QPStateReset}, QPAttrState)
-	}
 	qp.ctx.qps.remove(qp.raw)
 	if err := qp.ctx.unlessLost(verbs.DestroyQP(qp.raw)); err != nil {
 		return err
 	}
-	qp.queues.Detach(&qp.sendCQ.queue, &qp.recvCQ.queue)
-	qp.sendBatch, qp.recvBatch = nil, nil
-
 	var drained uint32
 	for _, cq := range qp.cqs() {
 		if left > 0 {
@@ -158,8 +152,14 @@ func (qp *QP) destroy(left uint32) error {
 		}
 		cq.discard(qp.num)
 	}
+	qp.queues.Detach(&qp.sendCQ.queue, &qp.recvCQ.queue)
+	qp.feeders[work.Sends].detach()
+	qp.feeders[work.Recvs].detach()
+	qp.sendBatch = nil
+	qp.recvBatch = nil
 	if !allPolled && drained < left {
-		qp.sendCQ.stale, qp.recvCQ.stale = true, true
+		qp.sendCQ.stale = true
+		qp.recvCQ.stale = true
 	}
 	return nil
 }

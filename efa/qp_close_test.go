@@ -25,6 +25,7 @@ func TestWithFlushAtDestroy(t *testing.T) {
 	t.Run("close", TestCloseWithWorkInFlightSparesTheOtherQPs)
 	t.Run("only QP", TestCloseOfTheOnlyQPLeavesNothingForItsSuccessor)
 	t.Run("small CQ", TestCloseWithACQSmallerThanTheQueues)
+	t.Run("random QPs", func(t *testing.T) { newest(t).eachPath(func(_ *testing.T, r rig) { crowdLosesNothing(r, 0) }) })
 	t.Run("out of QPs", func(t *testing.T) { eachPath(t, closeWithNoSpareQP) })
 	t.Run("unread completions", TestResetDiscardsUnreadCompletions)
 	t.Run("reset", func(t *testing.T) {
@@ -93,7 +94,7 @@ func (s *sharedCQ) verifySurvivor() {
 	}
 	s.pending = nil
 	requireEmpty(s.t, s.a.CQ)
-	require.Equal(s.t, s.a.QP.Cap().MaxSendWR, s.a.QP.SendRoom())
+	require.Equal(s.t, min(s.a.QP.Cap().MaxSendWR, s.a.CQ.Config().Entries), s.a.QP.SendRoom())
 	exchangeOne(s.t, s.a, s.a.QP, s.b, s.b.QP, s.toB.AH)
 }
 
@@ -106,7 +107,9 @@ func (s *sharedCQ) verifyUse(qp *efa.QP) {
 		exchangeOne(s.t, s.b, s.b.QP, s.a, qp, back)
 	}
 	requireEmpty(s.t, s.a.CQ)
-	require.Equal(s.t, []int{qp.Cap().MaxSendWR, qp.Cap().MaxRecvWR}, []int{qp.SendRoom(), qp.RecvRoom()})
+	entries := s.a.CQ.Config().Entries
+	require.Equal(s.t, min(qp.Cap().MaxSendWR, entries), qp.SendRoom())
+	require.Equal(s.t, min(qp.Cap().MaxRecvWR, entries-2), qp.RecvRoom(), "the CQ has two send queues")
 }
 
 // replaceVictim makes a QP that has the closed victim's slot, and as a rule its number.
@@ -133,9 +136,10 @@ func TestCloseWithWorkInFlightSparesTheOtherQPs(t *testing.T) {
 
 func TestCloseWithACQSmallerThanTheQueues(t *testing.T) {
 	eachPath(t, func(t *testing.T, r rig) {
-		s := newSharedCQ(r, 8)
-		s.loadVictim(45)
-		refused(t, resetQP(s.victim), syscall.EBUSY, "90 requests cannot be flushed", "CQ is too small")
+		s := newSharedCQ(r, 16)
+		s.loadVictim(5)
+		require.NoError(t, s.victim.PostRecv(efa.Recv(0, s.a.MR.All())))
+		require.Zero(t, s.a.QP.SendRoom(), "the flush will fill the CQ")
 		require.NoError(t, s.victim.Close())
 		successor := s.replaceVictim()
 

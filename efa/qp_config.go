@@ -29,7 +29,8 @@ type QPConfig struct {
 	// SL is the service level of an SRD QP.
 	SL uint8
 	// UnsolicitedWriteRecv lets a write with immediate arrive with no receive posted.
-	// Both ends must set it. Nothing then holds the writer back from overflowing RecvCQ.
+	// Both ends must set it. Such writes claim no entry of RecvCQ, so the two must agree
+	// on a limit. From rdma-core 59, [CQ.Poll] gives EOVERFLOW when it sees that they overran it.
 	UnsolicitedWriteRecv bool
 	// InlineWrite lets RDMA writes use SendWR.Inline. It takes 128-byte requests, and
 	// makes MaxInlineData default to all that they hold.

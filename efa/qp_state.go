@@ -164,9 +164,8 @@ func (qp *QP) ToRTS(cfg PrepareConfig) error { return qp.Modify(cfg.attr(QPState
 // Modify sets the fields of attr that mask names (ibv_modify_qp).
 //
 // A move to RESET first fails the QP's outstanding requests and discards its unread
-// completions, as Close does. If the device keeps some requests back, or they would
-// overflow a CQ, it gives EBUSY, since libefa would confuse them with later ones. Close
-// the QP then.
+// completions, as Close does. If the device keeps some requests back, it gives
+// EBUSY, since libefa would confuse them with later ones. Close the QP then.
 func (qp *QP) Modify(attr QPAttr, mask QPAttrMask) error {
 	return qp.change(opModifyQP, func() error {
 		if mask&QPAttrState != 0 && attr.State == QPStateReset {

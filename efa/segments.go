@@ -41,7 +41,7 @@ func (qp *QP) postSegments(op Op, firstID uint64, dest *Dest, remote *Remote, mr
 // checkSegments checks a batch of segments, and stores its route in qp.rules.last.
 func (qp *QP) checkSegments(op Op, dest *Dest, remote *Remote, mr *MR, segments []Segment) error {
 	if !qp.canSend || !fits(len(segments), &qp.queues.Sends) {
-		if err := qp.checkRoom(opPostSend, qp.canSend, &qp.queues.Sends, qp.sendCQ, len(segments)); err != nil {
+		if err := qp.makeRoom(opPostSend, work.Sends, len(segments)); err != nil {
 			return err
 		}
 	}

@@ -16,13 +16,16 @@ type CQ struct {
 	provider   providerCQ
 	raw        *verbs.CQ
 	generation uint16
+	consumed   uint16 // the entries that libefa has read
+	watched    *verbs.EFACQAttr
 }
 
 // Init readies c, in place, for the queue in cfg. Its error matches
 // errors.ErrUnsupported.
 func (c *CQ) Init(cfg *work.CQ) (err error) {
 	*c = CQ{queues: work.NewQueueTable(cfg.MaxQP), provider: newProviderCQ(cfg), raw: cfg.Raw}
-	if c.direct = cfg.Ring != nil; c.direct {
+	c.direct = cfg.Ring != nil
+	if c.direct {
 		c.ring, err = ring.NewCQ(cfg, c.queues)
 	}
 	return err
@@ -59,8 +62,10 @@ func (c *CQ) Poll(dst []work.Completion) (int, syscall.Errno) {
 func (c *CQ) pollProvider(dst []work.Completion) (int, syscall.Errno) {
 	n := c.provider.poll(dst)
 	if n < 0 {
+		c.consumed++
 		return 0, syscall.Errno(-n)
 	}
+	c.consumed += uint16(n)
 	wcs := dst[:n]
 	for i := 0; i < len(wcs); {
 		wc := &wcs[i]
@@ -89,6 +94,34 @@ func (c *CQ) pollProvider(dst []work.Completion) (int, syscall.Errno) {
 		}
 	}
 	return n, 0
+}
+
+// MayHaveLost is a quick test of whether HasForeign or Lapped can be true.
+func (c *CQ) MayHaveLost() bool { return c.ring.Foreign > 0 || c.watched != nil }
+
+// HasForeign reports whether the direct path has dropped completions of a QP that is not
+// attached. Only libefa knows their ids.
+func (c *CQ) HasForeign() bool { return c.ring.Foreign > 0 }
+
+// TakeForeign returns the number of those completions, and forgets them.
+func (c *CQ) TakeForeign() int {
+	count := c.ring.Foreign
+	c.ring.Foreign = 0
+	return count
+}
+
+// Watch lets Lapped read the CQ's ring, which must be its only one.
+func (c *CQ) Watch(attr *verbs.EFACQAttr) { c.watched = attr }
+
+// Lapped reports whether a watched ring is full or overrun. It is overrun if the next Poll finds nothing.
+func (c *CQ) Lapped() bool {
+	switch {
+	case c.watched == nil:
+		return false
+	case c.direct:
+		return ring.Lapped(c.watched, c.ring.Consumed())
+	}
+	return ring.Lapped(c.watched, c.consumed)
 }
 
 // Arm asks for an event at the next completion.

@@ -10,15 +10,15 @@ type CacheLinePad struct{ _ [128]byte }
 //
 // It has two sides. The poster's runs under the QP's lock and the poller's under the
 // CQ's. They share no counter and no cache line, so neither pays for an atomic operation
-// or waits for the other's core. The poster works from the limit that it last saw, and
-// takes the CQ's lock to Refresh only when that leaves too little room.
+// or waits for the other's core. The poster works from the room that it was last given,
+// and takes the CQ's lock to ask for more only when that is too little.
 type Queue struct {
-	Posted    uint32
-	seenLimit uint32
-	Depth     uint32
-	_         CacheLinePad
+	Posted  uint32
+	allowed uint32 // how far Posted may go for now; it changes only under both locks
+	Depth   uint32
+	_       CacheLinePad
 
-	// Limit is how far Posted may go: Depth, plus the completions that have been read.
+	// Limit is the most that allowed can be: Depth, plus the completions that have been read.
 	Limit uint32
 	QPN   uint32
 	// Unsolicited is set on the receive queue of a QP that takes unsolicited writes.
@@ -37,16 +37,23 @@ type IDPool struct {
 	Generation uint32
 }
 
-// NewQueue returns an empty queue of the QP numbered qpn.
+// NewQueue returns an empty queue of the QP numbered qpn, with no Room yet.
 func NewQueue(qpn, depth uint32) Queue {
-	return Queue{QPN: qpn, Depth: depth, Limit: depth, seenLimit: depth}
+	return Queue{QPN: qpn, Depth: depth, Limit: depth}
 }
 
 // Room is how many more requests are known to fit.
-func (q *Queue) Room() uint32 { return q.seenLimit - q.Posted }
+func (q *Queue) Room() uint32 { return q.allowed - q.Posted }
 
-// Refresh brings Room up to date. It needs the locks of both sides.
-func (q *Queue) Refresh() { q.seenLimit = q.Limit }
+// SetRoom sets Room to n, which is at most Free. It needs the locks of both sides.
+func (q *Queue) SetRoom(n uint32) { q.allowed = q.Posted + n }
+
+// Free counts the slots that hold no request. It needs the locks of both sides.
+func (q *Queue) Free() uint32 { return q.Limit - q.Posted }
+
+// Claim is Outstanding plus Room: the most entries of the CQ that the queue can fill. It
+// needs only the poller's lock.
+func (q *Queue) Claim() uint32 { return q.allowed + q.Depth - q.Limit }
 
 // Outstanding counts the requests whose completion has not been read. It needs
 // the locks of both sides.

@@ -50,6 +50,9 @@ type CQ struct {
 	doorbell *uint32 // nil on a device that sends no notifications
 	queues   work.QueueTable
 	fields   verbs.CreateCQWCFlags
+
+	// Foreign counts the entries that were skipped because their QP is not in queues.
+	Foreign int
 }
 
 // NewCQ takes over the ring in cfg, whose completions belong to queues.
@@ -73,6 +76,9 @@ func (q *CQ) Empty() bool {
 	return atomic.LoadUint32(&at(unsafe.SliceData(q.entries), q.next).head)&headPhase != q.phase
 }
 
+// Consumed counts the entries that have been read.
+func (q *CQ) Consumed() uint16 { return q.consumed }
+
 // PollSends is a faster Poll for a ring that is not Empty. It stops at the ring's end, and
 // at the first completion that is not a success of a live send queue. Nearly all are that
 // on a sender's CQ.
@@ -83,7 +89,7 @@ func (q *CQ) PollSends(dst []work.Completion) int {
 }
 
 // Poll reads completions into dst, and counts them in their queues. It skips those
-// of QPs that are gone.
+// of QPs that are gone or foreign.
 func (q *CQ) Poll(dst []work.Completion) (n int) {
 	for n < len(dst) && !q.Empty() {
 		first := &q.entries[q.next]
@@ -91,8 +97,10 @@ func (q *CQ) Poll(dst []work.Completion) (n int) {
 		observe()
 		n += int(q.read(first, &dst[n], ready))
 		q.consumed += uint16(ready)
-		if q.next += ready; int(q.next) == len(q.entries) {
-			q.next, q.phase = 0, q.phase^headPhase
+		q.next += ready
+		if int(q.next) == len(q.entries) {
+			q.next = 0
+			q.phase ^= headPhase
 		}
 		q.ring(0)
 	}
@@ -116,6 +124,7 @@ func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 		}
 		queue := q.queues.Find(uint32(e.qpn), dir)
 		if queue == nil {
+			q.Foreign++
 			continue
 		}
 		var id uint64
@@ -129,13 +138,16 @@ func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 		c := at(dst, n)
 		n++
 		*c = work.Completion{}
-		c.ID, c.QPN = id, queue.QPN
+		c.ID = id
+		c.QPN = queue.QPN
 		if vendorErr := uint8(e.head >> statusShift); vendorErr != 0 {
-			c.VendorErr, c.Status = uint32(vendorErr), work.Statuses[vendorErr]
+			c.VendorErr = uint32(vendorErr)
+			c.Status = work.Statuses[vendorErr]
 		}
 		switch {
 		case dir == work.Recvs:
-			if q.readArrival(c, e); c.HasSGID || c.Opcode != verbs.WCRecv {
+			q.readArrival(c, e)
+			if c.HasSGID || c.Opcode != verbs.WCRecv {
 				continue // readAlike does not compare tails
 			}
 		case e.head&headOp == headWrite:
@@ -145,7 +157,8 @@ func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 		}
 		if i+1 < count && at(e, 1).qpn == e.qpn {
 			alike := readAlike(queue, e, c, count-i-1)
-			i, n = i+alike, n+alike
+			i += alike
+			n += alike
 		}
 	}
 	return n

@@ -104,9 +104,8 @@ func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 		var held []uint16
 		ids := map[uint16]uint64{}
 		for seen := uint32(0); seen < 70_000; { // past the doorbells' 16 bits
-			queue.Refresh()
-			require.EqualValues(t, depth-len(held), queue.Room())
-			batch := make([]work.Send, random.IntN(int(queue.Room())+1))
+			require.EqualValues(t, depth-len(held), queue.Free())
+			batch := make([]work.Send, random.IntN(int(queue.Free())+1))
 			for i := range batch {
 				batch[i].ID = random.Uint64()
 				for word := 1; word < len(batch[i].Desc); word++ {
