@@ -162,7 +162,7 @@ func (r *roce) testMemoryWindow(t *testing.T) {
 	a.complete(verbs.WCRDMAWrite)
 	require.Equal(t, a.buf[:size], b.buf[start:start+size])
 
-	// The region allows a read, and the window does not.
+	// The region allows a read, and the window does not. Soft-RoCE checks a window's rights, but not its bounds.
 	a.postSend(rdmaRequest(verbs.WROpcodeRDMARead, a.sge(size, size), b.addr(start), mw.RKey))
 	require.Equal(t, verbs.WCRemAccessErr, a.next().Status)
 }
