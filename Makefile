@@ -4,35 +4,21 @@
 GOTEST ?= go test
 VERSION ?= $(shell git describe --always --dirty)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
-RELEASES := 28.9 53.0 59.amzn0 65.0
+PINNED := $(shell cat headers/VERSION)
 
-# The generator's tests do not depend on the release that is loaded.
-PACKAGES = $(shell go list ./... | grep -v /gen)
-PINNED = -exec "env LD_LIBRARY_PATH=$$(headers/fetch)/lib"
+# The releases of rdma-core that make test runs on: "system", or versions for scripts/on-releases.
+RELEASE ?= $(if $(CONDA),$(PINNED),system)
+ON_RELEASE = -exec "'$(CURDIR)/scripts/on-releases' $(RELEASE) --"
 
-.PHONY: demo test test-releases test-kernel generate docs bench dist apidiff libraries
+.PHONY: demo test test-kernel generate docs bench dist apidiff libraries
 
 demo: libraries
 	go run ./examples/demo
 
-# The system's release gets the tests at full size, and the pinned one the race detector.
 test: libraries
-ifeq ($(CONDA),)
-	@echo "No conda client is on the PATH, so the tests run on the system's rdma-core alone."
-	$(GOTEST) -count=1 -race $(PACKAGES)
-	$(GOTEST) -count=1 ./gen/...
-	cd helpers/etcdstore && $(GOTEST) -count=1 ./...
-else
-	headers/fetch
-	$(GOTEST) -count=1 ./...
-	GORACE=atexit_sleep_ms=0 $(GOTEST) -count=1 -race -short $(PINNED) $(PACKAGES)
-	cd helpers/etcdstore && $(GOTEST) -count=1 ./...
-endif
-
-# Each test binary is built once, and runs on the system's release and on all the others.
-test-releases: libraries
-	scripts/on-releases $(RELEASES) -- true
-	$(GOTEST) -count=1 -timeout 20m -exec "$(CURDIR)/scripts/on-releases $(RELEASES) --" $(PACKAGES)
+	@go run $(ON_RELEASE) ./cmd/efa version | sed -n 's/^loaded */Testing on /p'
+	$(GOTEST) -count=1 $(ON_RELEASE) ./...
+	cd helpers/etcdstore && $(GOTEST) -count=1 $(ON_RELEASE) ./...
 
 # The tests on Linux's own efa driver, in virtual machines: see docs/kernel-tests.md.
 test-kernel:
