@@ -33,10 +33,11 @@ docs:
 
 # Everything runs on one CPU: see docs/performance.md.
 bench: libraries
-	@scripts/need python3-pyverbs
+	@scripts/need python3-pyverbs libfabric-dev
 	prefix=$$(headers/fetch) && \
+	libfabric=$$(scripts/conda libfabric libfabric=2.6.0 rdma-core=$(PINNED))/lib/libfabric.so.1 && \
 	CPATH=$$prefix/include LIBRARY_PATH=$$prefix/lib go build -tags bench -o bin/bench ./internal/test/bench && \
-	LD_LIBRARY_PATH=$$prefix/lib taskset -c 0 bin/bench $(BENCHFLAGS)
+	LD_LIBRARY_PATH=$$prefix/lib taskset -c 0 bin/bench -libfabric $$libfabric $(BENCHFLAGS)
 	@echo
 	taskset -c 0 bin/bench -python /usr/bin/python3 $(BENCHFLAGS)
 

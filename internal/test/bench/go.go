@@ -158,10 +158,7 @@ func (l *goLoop) drain(cq *efa.CQ) {
 
 // check takes a round's count of successes and the sum of its ids.
 func (l *goLoop) check(good int, ids uint64) {
-	total := l.qps * l.perQP
-	if l.op == opEmptyPoll {
-		total = 0
-	}
+	total := l.requests()
 	if good != total || ids != uint64(total*(l.perQP-1)/2) {
 		l.note(errWrongCompletions)
 	}

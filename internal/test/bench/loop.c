@@ -5,11 +5,10 @@
 #include <infiniband/efadv.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "loop.h"
 
-enum { MAX_BATCH = 32, MAX_QPS = 256, MAX_PER_QP = 2048, INLINE_SPAN = 1024 };
+enum { MAX_QPS = 256, INLINE_SPAN = 1024 };
 
 struct loop {
 	struct workload w;
@@ -25,14 +24,6 @@ struct loop {
 	struct offsets scattered[MAX_PER_QP];
 	char buffer[];
 };
-
-static int64_t now(void)
-{
-	struct timespec t;
-
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * 1000000000LL + t.tv_nsec;
-}
 
 static struct ibv_context *open_device(const char *name)
 {

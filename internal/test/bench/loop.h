@@ -1,5 +1,8 @@
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
+
+enum { MAX_BATCH = 32, MAX_PER_QP = 2048 };
 
 enum op { OP_WRITE, OP_READ, OP_SEND_RECV, OP_INLINE, OP_EMPTY_POLL };
 
@@ -13,6 +16,14 @@ struct workload {
 	uint32_t qkey;
 	bool thread_domain;
 };
+
+static inline int64_t now(void)
+{
+	struct timespec t;
+
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * 1000000000LL + t.tv_nsec;
+}
 
 struct loop;
 

@@ -1,8 +1,8 @@
 //go:build bench
 
 // Command bench measures the host's CPU time to post a request and reap its
-// completion, for C and for package efa side by side. make bench builds and runs it,
-// and docs/performance.md gives the method.
+// completion, for C, libfabric and package efa side by side. make bench builds and runs
+// it, and docs/performance.md gives the method.
 package main
 
 import (
@@ -41,11 +41,14 @@ var (
 	inC      = contender{name: "C", open: openC(false)}
 	provider = contender{name: "Provider", open: openGo(goStyle{})}
 	direct   = contender{name: "Direct", open: openGo(goStyle{direct: true})}
+	segments = contender{name: "Direct, segments", open: openGo(goStyle{direct: true, build: asSegments}), takes: writesOnly}
 
 	runs   = flag.Int("runs", 10, "runs to take the median of")
 	rounds = flag.Int("rounds", 50, "rounds in a run")
 	only   = flag.String("only", "", "measure only the workloads that this regular expression matches in full")
 	python = flag.String("python", "", "compare with pyverbs under this interpreter, instead")
+
+	libfabric = flag.String("libfabric", "libfabric.so.1", "the libfabric to compare with")
 )
 
 func main() {
@@ -61,7 +64,7 @@ func run() (err error) {
 		return err
 	}
 	// Each contender has a device, so that each can have all its QPs.
-	fabric, err := efasim.Start(efasim.Config{Devices: slices.Repeat([]efasim.Profile{profile}, 6), Seed: 1})
+	fabric, err := efasim.Start(efasim.Config{Devices: slices.Repeat([]efasim.Profile{profile}, 11), Seed: 1})
 	if err != nil {
 		return err
 	}
@@ -89,19 +92,23 @@ func run() (err error) {
 	err = workloadTable(fabric, []contender{
 		inC, {"C, thread domain", openC(true), oneThread},
 		provider, {"Provider, segments", openGo(goStyle{build: asSegments}), writesOnly},
-		direct, {"Direct, segments", openGo(goStyle{direct: true, build: asSegments}), writesOnly},
+		direct, segments,
 	}, rows...)
 	if err != nil {
 		return err
 	}
+	others, err := loadLibfabric(*libfabric)
+	if err != nil {
+		return err
+	}
 	fmt.Println()
-	return contenderTable(fabric, []contender{
-		inC, direct,
+	return contenderTable(fabric, append([]contender{
+		inC, provider, direct, segments,
 		{name: "Direct, with MR.SGE and Remote.Slice", open: openGo(goStyle{direct: true, build: sliced})},
 		{name: "Direct, with efa.Write", open: openGo(goStyle{direct: true, build: byValue})},
 		{name: "Direct, to two QPs in a batch", open: openGo(goStyle{direct: true, build: twoDestinations})},
 		{name: "Package verbs", open: openVerbs},
-	}, simple(opWrite, 1), simple(opWrite, 32))
+	}, others...), simple(opWrite, 1), simple(opWrite, 32))
 }
 
 // chosen applies the flag -only.
@@ -190,7 +197,7 @@ func measure(fabric *efasim.Fabric, contenders []contender, w workload) (_ []com
 		// queues of another contender, which helps those that share code with it.
 		all[i] = func() (took time.Duration, err error) {
 			for range 2 {
-				if took, err = round(fabric, l, second); err != nil {
+				if took, err = round(fabric, l, w, second); err != nil {
 					return 0, fmt.Errorf("%s: %w", c.name, err)
 				}
 			}
@@ -201,8 +208,8 @@ func measure(fabric *efasim.Fabric, contenders []contender, w workload) (_ []com
 	return compare.Method{Runs: *runs, Rounds: max(*rounds*defaultDepth/requests, 5), Requests: requests}.Measure(all)
 }
 
-// round leaves the device's work out of the time.
-func round(fabric *efasim.Fabric, l loop, second *secondCore) (time.Duration, error) {
+// round leaves the device's work out of the time, and requires that the device did it all.
+func round(fabric *efasim.Fabric, l loop, w workload, second *secondCore) (time.Duration, error) {
 	if second != nil {
 		fabric.Drain()
 		return second.overlap(l)
@@ -211,7 +218,9 @@ func round(fabric *efasim.Fabric, l loop, second *secondCore) (time.Duration, er
 	if err != nil {
 		return 0, err
 	}
-	fabric.Drain()
+	if done := fabric.Drain(); done != w.requests() {
+		return 0, fmt.Errorf("the card completed %d requests of %d", done, w.requests())
+	}
 	reaping, err := l.reap()
 	return posting + reaping, err
 }

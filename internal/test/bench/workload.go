@@ -62,6 +62,14 @@ func (w workload) String() string {
 	return name
 }
 
+// requests is how many send, read and write requests a round gives the card.
+func (w workload) requests() int {
+	if w.op == opEmptyPoll {
+		return 0
+	}
+	return w.qps * w.perQP
+}
+
 // cqEntries is the most completions that can wait in a CQ.
 func (w workload) cqEntries() int {
 	if w.twoCores {
