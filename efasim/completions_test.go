@@ -17,8 +17,9 @@ import (
 
 // ranWithDefaults is like ranInChild, on a fabric that the environment has not changed.
 func ranWithDefaults(t *testing.T) bool {
-	t.Setenv("EFASIM_FLUSH", "")
-	t.Setenv("EFASIM_QPN", "")
+	for _, name := range []string{"EFASIM_FLUSH", "EFASIM_QPN", "EFASIM_RDMA_QKEY", "EFASIM_SECOND_AH"} {
+		t.Setenv(name, "")
+	}
 	return ranInChild(t, efasim.Config{})
 }
 

@@ -20,6 +20,8 @@ const (
 	envSeed   = "EFASIM_SEED"
 	envFlush  = "EFASIM_FLUSH"
 	envQPN    = "EFASIM_QPN"
+	envQKey   = "EFASIM_RDMA_QKEY"
+	envAH     = "EFASIM_SECOND_AH"
 )
 
 // Config describes a fabric. The zero value is two p6 devices that shuffle. The
@@ -51,6 +53,16 @@ type Config struct {
 	// A real card may do either. EFASIM_QPN=new in the environment sets it too.
 	NewQPNumbers bool
 
+	// RDMAIgnoresQKey lets a read or a write with the wrong qkey through. By default it
+	// fails, as a send does. No source says which a real card does.
+	// EFASIM_RDMA_QKEY=ignore in the environment sets it too.
+	RDMAIgnoresQKey bool
+
+	// RefuseSecondAH fails with EINVAL an AH for a GID that the PD already has one for, as
+	// new cards do under a driver before 3.3. By default the two share a number.
+	// EFASIM_SECOND_AH=refuse in the environment sets it too.
+	RefuseSecondAH bool
+
 	// LockedMemory is the most host memory, in bytes, that a process may register,
 	// whatever its privileges. Zero is no limit.
 	LockedMemory int
@@ -68,11 +80,20 @@ type Config struct {
 func (c Config) resolve() (spec.Config, error) {
 	atDestroy, badFlush := envChoice(envFlush, "err", "destroy")
 	renumber, badQPN := envChoice(envQPN, "same", "new")
+	ignoreQKey, badQKey := envChoice(envQKey, "check", "ignore")
+	refuseAH, badAH := envChoice(envAH, "share", "refuse")
 	cfg := spec.Config{
-		Seed: c.Seed, InOrder: c.InOrder, FlushAtDestroy: c.FlushAtDestroy || atDestroy, NewQPNumbers: c.NewQPNumbers || renumber,
-		LockedMemory: c.LockedMemory, EnforceRLimit: c.EnforceRLimit, Trace: c.Trace != nil,
+		Seed:            c.Seed,
+		InOrder:         c.InOrder,
+		FlushAtDestroy:  c.FlushAtDestroy || atDestroy,
+		NewQPNumbers:    c.NewQPNumbers || renumber,
+		RDMAIgnoresQKey: c.RDMAIgnoresQKey || ignoreQKey,
+		RefuseSecondAH:  c.RefuseSecondAH || refuseAH,
+		LockedMemory:    c.LockedMemory,
+		EnforceRLimit:   c.EnforceRLimit,
+		Trace:           c.Trace != nil,
 	}
-	if err := errors.Join(badFlush, badQPN); err != nil {
+	if err := errors.Join(badFlush, badQPN, badQKey, badAH); err != nil {
 		return cfg, err
 	}
 	if all := profiles(); len(c.Devices) == 0 {

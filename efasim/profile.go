@@ -131,7 +131,7 @@ func (p *Profile) check() error {
 	}{
 		{"SubCQs", p.SubCQs, 1, 16}, {"LinkGbps", p.LinkGbps, 0, max16},
 		{"MaxQP", p.MaxQP, 1, max16}, {"MaxCQ", p.MaxCQ, 1, max16}, {"MaxPD", p.MaxPD, 1, max16},
-		{"MaxAH", p.MaxAH, 1, max16}, {"MaxMR", p.MaxMR, 1, 1 << 23}, {"MaxCQE", p.MaxCQE, 1, max15},
+		{"MaxAH", p.MaxAH, 1, max16}, {"MaxMR", p.MaxMR, 1, 1 << 19}, {"MaxCQE", p.MaxCQE, 1, max15},
 		{"MaxSQDepth", p.MaxSQDepth, 2, max15}, {"MaxRQDepth", p.MaxRQDepth, 1, max15},
 		{"MinSQDepth", p.MinSQDepth, 0, p.MaxSQDepth}, {"MaxBatch", p.MaxBatch, 0, max16},
 		{"MaxMsgSize", p.MaxMsgSize, 1, max15}, {"MaxRDMASize", p.MaxRDMASize, 1, math.MaxInt32},

@@ -222,6 +222,9 @@ func TestModifyChecksItsMask(t *testing.T) {
 }
 
 func TestCreateAH(t *testing.T) {
+	if ranWithDefaults(t) {
+		return
+	}
 	a, b, far := newHost(t, devA), newHost(t, devB), newHost(t, devFar)
 	unknown := b.gid
 	unknown.Raw()[14] ^= 0xff

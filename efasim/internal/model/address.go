@@ -54,6 +54,9 @@ func (c *Card) CreateAH(pdNum uint16, gid [16]byte) (num uint16, err error) {
 		return 0, syscall.EINVAL
 	}
 	route := p.paths[to]
+	if route != nil && c.cfg.RefuseSecondAH {
+		return 0, syscall.EINVAL
+	}
 	if route == nil {
 		route = &path{pd: p, to: c.devices[to]}
 		if route.num, err = c.dev.paths.add(route, c.dev.MaxAH); err != nil {

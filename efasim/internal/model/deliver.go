@@ -78,10 +78,15 @@ func (r *request) reach() (*qp, ring.Status) {
 	}
 	r.path.answered = r.path.answered || !r.qp.ud
 	target := r.path.to.qp(r.DestQP)
-	if target == nil || !target.accepts() || target.ud != r.qp.ud || target.qkey != r.QKey {
+	if target == nil || !target.accepts() || target.ud != r.qp.ud || !target.admits(r.Op, r.QKey) {
 		return nil, ring.NoSuchQP
 	}
 	return target, ring.OK
+}
+
+// admits reports whether a request with that qkey may reach the QP.
+func (q *qp) admits(op ring.Op, qkey uint32) bool {
+	return qkey == q.qkey || op != ring.OpSend && q.cfg.RDMAIgnoresQKey
 }
 
 // sendDatagram succeeds whatever becomes of the packet.

@@ -44,7 +44,7 @@ type device struct {
 	paths    table[path]
 	counters table[counter]
 	regions  map[uint32]*region
-	lastKey  uint32
+	keySlots keySlots
 	pages    uint64
 
 	qpUses []uint16 // how many QPs each slot has had

@@ -125,7 +125,7 @@ func (r *request) keepIfLate() {
 func (f *Fabric) landLateWrites(d *device) (landed uint64) {
 	for _, w := range d.late {
 		target := d.qp(w.qp)
-		if target == nil || !target.accepts() || target.qkey != w.qkey {
+		if target == nil || !target.accepts() || !target.admits(ring.OpWrite, w.qkey) {
 			continue
 		}
 		if remote, ok := target.pd.resolve(w.remote, verbs.AccessRemoteWrite); ok && remote.write(w.data, 0) == nil {

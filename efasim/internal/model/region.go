@@ -52,8 +52,9 @@ func pagesTouched(addr, length, size uint64) uint64 {
 // region is an MR. Requests do not hold it open.
 type region struct {
 	RegionConfig
-	pd  *pd
-	key uint32
+	pd   *pd
+	slot keySlot
+	key  uint32
 }
 
 // growPages gives the region huge pages if it can have them, and returns how many
@@ -72,8 +73,7 @@ func (d *device) accessFlags() verbs.AccessFlags {
 	return verbs.AccessLocalWrite | when(d.RDMARead, verbs.AccessRemoteRead) | when(d.RDMAWrite, verbs.AccessRemoteWrite)
 }
 
-// Register returns a new MR's key, which is both its lkey and its rkey. A key is
-// reused only after all 2^24 have been, so a stale one is caught.
+// Register returns a new MR's key, which is both its lkey and its rkey.
 func (c *Card) Register(pdNum uint16, config RegionConfig) (key uint32, err error) {
 	d := c.dev
 	r := &region{RegionConfig: config, pd: d.pds.get(pdNum)}
@@ -90,10 +90,8 @@ func (c *Card) Register(pdNum uint16, config RegionConfig) (key uint32, err erro
 	if len(d.regions) >= d.MaxMR || d.pages+r.Pages() > uint64(d.MaxPages) {
 		return 0, syscall.ENOMEM
 	}
-	for r.key == 0 || d.regions[r.key] != nil {
-		d.lastKey += 0x9e3779 // odd, so it visits every key; large, so neighbours are not valid
-		r.key = (d.lastKey + uint32(d.index)<<8) & ring.KeyMask
-	}
+	r.slot = d.keySlots.take()
+	r.key = d.key(r.slot)
 	d.regions[r.key] = r
 	d.pages += r.Pages()
 	r.pd.users++
@@ -112,6 +110,7 @@ func (c *Card) Deregister(key uint32) error {
 
 func (c *Card) freeRegion(r *region) {
 	delete(c.dev.regions, r.key)
+	c.dev.keySlots.release(r.slot)
 	c.dev.pages -= r.Pages()
 	r.pd.users--
 	c.unblock()

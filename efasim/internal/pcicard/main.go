@@ -44,6 +44,8 @@ func run() error {
 	flag.BoolVar(&cfg.InOrder, "in-order", false, "turn the shuffle off")
 	flag.BoolVar(&cfg.FlushAtDestroy, "flush-at-destroy", false, "flush a QP's work when it is destroyed, and not at ERR")
 	flag.BoolVar(&cfg.NewQPNumbers, "renumber-qps", false, "give a QP that takes a freed slot another number")
+	flag.BoolVar(&cfg.RDMAIgnoresQKey, "rdma-ignores-qkey", false, "check the qkey of sends alone")
+	flag.BoolVar(&cfg.RefuseSecondAH, "refuse-second-ah", false, "refuse a second AH for one PD and GID")
 	flag.BoolVar(&cfg.Trace, "trace", false, "describe each command, request and completion on standard error")
 	flag.Parse()
 	if *dir == "" || flag.NArg() > 0 {

@@ -57,7 +57,7 @@ type Config struct {
 	Devices                                       []Profile
 	GPUs                                          []PCIPlace
 	Seed                                          uint64
-	NewQPNumbers                                  bool
+	NewQPNumbers, RDMAIgnoresQKey, RefuseSecondAH bool
 	InOrder, FlushAtDestroy, Trace, EnforceRLimit bool
 	LockedMemory                                  int
 	CrashMessage                                  string // printed if the owner exits without an OpEnd
