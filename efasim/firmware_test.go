@@ -33,6 +33,21 @@ func TestAKeyComesBackAfter16Registrations(t *testing.T) {
 	a.ok(2)
 }
 
+func TestAPostedReceiveHoldsItsMR(t *testing.T) {
+	a, b, toB := pair(t)
+	used, pending := must(b.tryRegister(b.mem, b.access())), must(b.tryRegister(b.mem, b.access()))
+	b.recv(1, region{MR: used}.sge(0, 8))
+	b.recv(2, b.sge(0, 8), region{MR: pending}.sge(8, 8))
+	assert.ErrorIs(t, verbs.DeregMR(used), syscall.EINVAL)
+
+	a.post(send(3, toB, a.sge(0, 8)))
+	b.ok(1)
+	assert.NoError(t, verbs.DeregMR(used))
+	assert.ErrorIs(t, verbs.DeregMR(pending), syscall.EINVAL)
+	require.NoError(t, b.destroy())
+	assert.NoError(t, verbs.DeregMR(pending))
+}
+
 func TestRDMAChecksTheQKey(t *testing.T) {
 	if ranWithDefaults(t) {
 		return

@@ -222,16 +222,19 @@ func TestModifyChecksItsMask(t *testing.T) {
 }
 
 func TestCreateAH(t *testing.T) {
-	if ranWithDefaults(t) {
-		return
-	}
 	a, b, far := newHost(t, devA), newHost(t, devB), newHost(t, devFar)
 	unknown := b.gid
 	unknown.Raw()[14] ^= 0xff
 	assert.ErrorIs(t, errOf(a.tryAH(unknown)), syscall.EINVAL)
 	assert.ErrorIs(t, errOf(a.tryAH(far.gid)), syscall.EINVAL)
 	assert.ErrorIs(t, errOf(verbs.CreateAH(a.pd, &verbs.AHAttr{GRH: verbs.GlobalRoute{DGID: b.gid}, PortNum: 1})), syscall.EINVAL)
+}
 
+func TestAHNumbers(t *testing.T) {
+	if ranWithDefaults(t) {
+		return
+	}
+	a, b := newHost(t, devA), newHost(t, devB)
 	number := func(h *host, gid verbs.GID) uint16 { return ahNumber(t, keep(t, verbs.DestroyAH)(h.tryAH(gid))) }
 	first := must(a.tryAH(a.gid))
 	evicted := ahNumber(t, first)

@@ -63,8 +63,9 @@ func run(t *testing.T, program string, env []string) transcript {
 }
 
 func onStandIn(t *testing.T) transcript {
-	t.Setenv("EFASIM_FLUSH", "") // the guest's cards have the defaults
-	t.Setenv("EFASIM_QPN", "")
+	for _, name := range []string{"EFASIM_FLUSH", "EFASIM_QPN", "EFASIM_RDMA_QKEY", "EFASIM_SECOND_AH"} {
+		t.Setenv(name, "") // the guest's cards have the defaults
+	}
 	cfg := efasim.Config{EnforceRLimit: true}
 	for _, name := range cards {
 		cfg.Devices = append(cfg.Devices, must(efasim.ProfileNamed(name)))

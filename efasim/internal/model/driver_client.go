@@ -72,7 +72,7 @@ type context struct {
 
 // object is anything that a context holds by a handle.
 type object interface {
-	destroy(*context) error // EBUSY if another object depends on it
+	destroy(*context) error // fails if another object depends on it
 	describe() spec.Object
 }
 

@@ -160,9 +160,12 @@ func (c *command) register(p userPD, config RegionConfig) (uint32, error) {
 }
 
 func (r userMR) destroy(ctx *context) error {
+	if err := ctx.Deregister(r.key); err != nil {
+		return err
+	}
 	ctx.client.locked -= r.locked
-	defer r.dmabuf.Close()
-	return ctx.Deregister(r.key)
+	r.dmabuf.Close()
+	return nil
 }
 
 func (r userMR) describe() spec.Object { return spec.Object{Kind: spec.KindMR, Num: r.key} }

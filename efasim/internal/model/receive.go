@@ -24,6 +24,17 @@ func (q *qp) hasReceive() bool {
 	return n > 0
 }
 
+// receivesInto reports whether a posted receive names the MR with that key.
+func (q *qp) receivesInto(key uint32) bool {
+	unread := q.rq // a copy, so that the queue keeps its descriptors
+	for range min(unread.posted(), unread.depth) {
+		if ring.DecodeRecv(unread.take()).Key == key {
+			return true
+		}
+	}
+	return false
+}
+
 // takeReceive consumes at least one descriptor, if any is posted.
 func (q *qp) takeReceive() (recv receive, ok bool) {
 	for recv.count < ring.MaxRecvSGE && q.hasReceive() {

@@ -98,11 +98,17 @@ func (c *Card) Register(pdNum uint16, config RegionConfig) (key uint32, err erro
 	return r.key, nil
 }
 
-// Deregister destroys an MR.
+// Deregister destroys an MR, unless a posted receive names it.
 func (c *Card) Deregister(key uint32) error {
 	r := c.dev.regions[key]
 	if r == nil {
 		return syscall.EINVAL
+	}
+	for q := range c.dev.qps.all {
+		if q.pd == r.pd && q.receivesInto(key) {
+			c.Tracef("QP %d has a receive posted into MR %d", q.num, key)
+			return syscall.EINVAL
+		}
 	}
 	c.freeRegion(r)
 	return nil
