@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/efa-go/verbs/efasim/internal/spec"
@@ -26,7 +27,7 @@ type Profile struct {
 	Counters             bool // has completion counters
 	DataInOrder          bool // reports that aligned 128-byte blocks land in order
 
-	LinkGbps int // the speed that the port reports; it limits nothing
+	LinkGbps int // the speed that the port reports, rounded down as the driver does; it limits nothing
 	SubCQs   int // rings in each CQ
 
 	MaxQP  int // QPs, for all processes together
@@ -55,6 +56,14 @@ type Profile struct {
 	// Inaccessible shows the device in sysfs but gives it no device file, like a card
 	// that was not passed into a container. libibverbs does not list it.
 	Inaccessible bool
+
+	// NoDriver leaves the card on the PCI bus and nowhere else, as when its driver failed to
+	// start it. The other devices keep their names.
+	NoDriver bool
+
+	// OpenFails makes opening the device fail with ENODEV, as when its firmware has stopped
+	// answering. libibverbs lists it.
+	OpenFails bool
 }
 
 // ProfileNames lists the names that [ProfileNamed] knows, oldest first.
@@ -67,24 +76,36 @@ func ProfileNames() []string {
 }
 
 // ProfileNamed returns the profile "c5n", "p4d", "p5", "p5en" or "p6". It also takes
-// an instance type of those families, such as "p5.48xlarge" or "p6-b200.48xlarge". Letter
-// case and surrounding spaces do not matter.
+// the instance types that docs/aws.md lists, with or without a size: "trn1", or
+// "p6-b200.48xlarge". Letter case and surrounding spaces do not matter.
 func ProfileNamed(name string) (Profile, error) {
 	family, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
 	for _, p := range profiles() {
-		switch {
-		case p.Name == "p6" && family == "p6-b300":
-			p.MaxSQDepth = 2048
-			return p, nil
-		case p.Name == family, p.Name == sameCard[family]:
-			return p, nil
+		if p.Name != family && !slices.Contains(sameCard[p.Name], family) {
+			continue
 		}
+		switch family {
+		case "p6-b300":
+			p.MaxSQDepth = 2048
+		case "c7gn", "hpc7g":
+			p.Name = family
+			p.RDMAWrite = false
+			p.UnsolicitedWriteRecv = false
+		}
+		return p, nil
 	}
-	return Profile{}, fmt.Errorf("efasim: no profile %.40q: choose one of %s", name, strings.Join(ProfileNames(), ", "))
+	return Profile{}, fmt.Errorf("efasim: no profile %.40q: choose one of %s, or an instance type that has the same card",
+		name, strings.Join(ProfileNames(), ", "))
 }
 
-// sameCard gives the profile of families that have none of their own.
-var sameCard = map[string]string{"g5": "c5n", "p4de": "p4d", "p5e": "p5", "p6-b200": "p6"}
+// sameCard gives each profile's other instance families.
+var sameCard = map[string][]string{
+	"c5n":  {"g4dn", "g5", "p3dn"},
+	"p4d":  {"p4de"},
+	"p5":   {"p5e", "trn1", "c6i", "c7i", "hpc7a"},
+	"p5en": {"trn2", "c8g", "c7gn", "hpc7g"},
+	"p6":   {"p6-b200", "p6-b300", "c8gn"},
+}
 
 // profiles builds each generation on the one before.
 func profiles() []Profile {
@@ -118,7 +139,7 @@ func (p *Profile) spec() spec.Profile {
 		MaxQP: p.MaxQP, MaxCQ: p.MaxCQ, MaxPD: p.MaxPD, MaxAH: p.MaxAH, MaxMR: p.MaxMR, MaxCQE: p.MaxCQE,
 		MinSQDepth: p.MinSQDepth, MaxSQDepth: p.MaxSQDepth, MaxRQDepth: p.MaxRQDepth, MaxBatch: p.MaxBatch,
 		MaxMsgSize: p.MaxMsgSize, MaxRDMASize: p.MaxRDMASize, MaxMRSize: p.MaxMRSize, MaxPages: p.MaxPages,
-		NotEFA: p.NotEFA, Inaccessible: p.Inaccessible,
+		NotEFA: p.NotEFA, Inaccessible: p.Inaccessible, NoDriver: p.NoDriver, OpenFails: p.OpenFails,
 	}
 }
 

@@ -4,9 +4,11 @@ package efasim_test
 
 import (
 	_ "embed"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -54,20 +56,84 @@ func TestSysfsShowsThePCITree(t *testing.T) {
 	works(pair(t))
 }
 
+func listedDevices() (names []string) {
+	var n int32
+	list := must(verbs.GetDeviceList(&n))
+	defer verbs.FreeDeviceList(list) //nolint:errcheck // It cannot fail once the list exists.
+	for _, device := range unsafe.Slice(list, n) {
+		names = append(names, must(verbs.GetDeviceName(device)))
+	}
+	return names
+}
+
+func TestACardWithNoDriverAndOneThatFailsToOpen(t *testing.T) {
+	cards := []efasim.Profile{profile("p5"), profile("p5"), profile("p5")}
+	cards[0].NoDriver = true
+	cards[1].OpenFails = true
+	if ranInChild(t, efasim.Config{Devices: cards}) {
+		return
+	}
+	assert.Equal(t, []string{"efa_1", "efa_2"}, listedDevices())
+	assert.Equal(t, "0xefa1", sysfsText("bus/pci/devices/0000:10:00.0/device"))
+	for _, absent := range []string{"bus/pci/devices/0000:10:00.0/driver", "bus/pci/devices/0000:10:00.0/infiniband", "class/infiniband/efa_0"} {
+		assert.ErrorIs(t, errOf(os.Stat(filepath.Join(os.Getenv("SYSFS_PATH"), absent))), os.ErrNotExist)
+	}
+	assert.ErrorIs(t, errOf(openDevice(0)), syscall.ENODEV)
+	assert.Equal(t, "efa_2", newHost(t, 1).name)
+}
+
+func TestLinkRatesAreReportedAsTheDriverDoes(t *testing.T) {
+	const releaseXDR = 49
+	links := []struct {
+		gbps, width, speed int
+		text               string
+	}{
+		{0, 2, 32, "100 Gb/sec (4X EDR)"}, {10, 1, 32, "25 Gb/sec (1X EDR)"}, {300, 2, 64, "200 Gb/sec (4X HDR)"},
+		{800, 4, 128, "800 Gb/sec (8X NDR)"}, {1600, 4, 256, "1600 Gb/sec (8X XDR)"},
+	}
+	var cfg efasim.Config
+	for i, link := range links {
+		cfg.Devices = append(cfg.Devices, profile("p6"))
+		cfg.Devices[i].LinkGbps = link.gbps
+	}
+	if ranInChild(t, cfg) {
+		return
+	}
+	for i, link := range links {
+		h := newHost(t, i)
+		var port verbs.PortAttr
+		require.NoError(t, verbs.QueryPort(h.ctx, 1, &port))
+		assert.EqualValues(t, link.width, port.ActiveWidth, link.text)
+		assert.EqualValues(t, min(link.speed, 128), port.ActiveSpeed, link.text)
+		if has(releaseXDR) {
+			assert.EqualValues(t, link.speed, port.ActiveSpeedEx, link.text)
+		}
+		assert.Equal(t, link.text, sysfsText("class/infiniband/"+h.name+"/ports/1/rate"))
+	}
+}
+
+func TestEveryInstanceTypeOfTheManualHasAProfile(t *testing.T) {
+	row := regexp.MustCompile(`(?m)^\| ([^|]+) \| (0xefa\d) \| (yes|no) \| (yes|no) \|`)
+	rows := row.FindAllStringSubmatch(string(must(os.ReadFile("../docs/aws.md"))), -1)
+	require.NotEmpty(t, rows)
+	for _, cells := range rows {
+		for name := range strings.SplitSeq(cells[1], ", ") {
+			p, err := efasim.ProfileNamed(name + ".48xlarge")
+			require.NoError(t, err)
+			assert.Equal(t, cells[2], fmt.Sprintf("%#x", p.PartID), name)
+			assert.Equal(t, cells[3] == "yes", p.RDMARead, name)
+			assert.Equal(t, cells[4] == "yes", p.RDMAWrite, name)
+		}
+	}
+}
+
 func TestDevicesThatAreNotEFAOrCannotBeOpened(t *testing.T) {
 	other, hidden := profile("p5"), profile("p5")
 	other.NotEFA, hidden.Inaccessible = true, true
 	if ranInChild(t, efasim.Config{Devices: []efasim.Profile{other, hidden, profile("p5")}}) {
 		return
 	}
-	var n int32
-	list := must(verbs.GetDeviceList(&n))
-	defer verbs.FreeDeviceList(list) //nolint:errcheck // It cannot fail once the list exists.
-	var names []string
-	for _, device := range unsafe.Slice(list, n) {
-		names = append(names, must(verbs.GetDeviceName(device)))
-	}
-	assert.Equal(t, []string{"rxe_0", "efa_2"}, names)
+	assert.Equal(t, []string{"rxe_0", "efa_2"}, listedDevices())
 	assert.Equal(t, "0x1d0f", sysfsText("class/infiniband/efa_1/device/vendor"))
 
 	ctx := keep(t, verbs.CloseDevice)(openDevice(0))

@@ -60,7 +60,7 @@ it. Timing on the emulator says nothing about EFA's.`,
 	names := efasim.ProfileNames()
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&o.profile, "profile", names[len(names)-1], "instance `type` to emulate: "+strings.Join(names, ", "))
+	flags.StringVar(&o.profile, "profile", names[len(names)-1], "instance `type` to emulate: "+strings.Join(names, ", ")+", or one with the same card")
 	addFlag(cmd, &o.devices, "devices", upTo(efasim.MaxDevices), fmt.Sprintf("`number` of devices, up to %d", efasim.MaxDevices))
 	flags.StringVar(&o.host, "host", "", "whole instance `type` to emulate, with its GPUs and PCI tree: p4d.24xlarge, p5.48xlarge, p5en.48xlarge")
 	addFlag(cmd, &o.cut, "cut", adding(parseNames), "`devices` that reach nothing")

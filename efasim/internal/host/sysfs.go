@@ -68,10 +68,15 @@ func (t *tree) link(name, target string) {
 func writeSysfs(cfg spec.Config) (nodes []int, err error) {
 	t := &tree{root: filepath.Join(cfg.Dir, spec.SysfsDir), functions: map[string]bool{}}
 	t.dir("bus/pci/drivers/efa")
+	t.dir(deviceClass)
 	t.files(verbsClass, map[string]string{"abi_version": coreABI})
+	var driven []int // the devices that have a driver
 	for i := range cfg.Devices {
-		t.dir(fmt.Sprintf("%s/%s%d", verbsClass, nodePrefix, i))
 		t.device(i, &cfg.Devices[i])
+		if !cfg.Devices[i].NoDriver {
+			t.dir(fmt.Sprintf("%s/%s%d", verbsClass, nodePrefix, len(driven)))
+			driven = append(driven, i)
+		}
 	}
 	for _, place := range cfg.GPUs {
 		t.function(place, gpuID, gpuID.device)
@@ -83,14 +88,15 @@ func writeSysfs(cfg spec.Config) (nodes []int, err error) {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
-	nodes = make([]int, len(cfg.Devices))
+	nodes = make([]int, len(driven))
 	files := t.dir("../" + deviceFiles)
-	device := 0
 	for _, name := range names {
 		node, notNode := strconv.Atoi(strings.TrimPrefix(name, nodePrefix))
 		if notNode != nil {
 			continue
 		}
+		device := driven[0]
+		driven = driven[1:]
 		profile := &cfg.Devices[device]
 		t.files(verbsClass+"/"+name, map[string]string{"ibdev": profile.DeviceName(device), "dev": nullDevice, "abi_version": driverABI(profile)})
 		t.link(verbsClass+"/"+name+"/device", "devices/"+profile.Place.Path)
@@ -98,7 +104,6 @@ func writeSysfs(cfg spec.Config) (nodes []int, err error) {
 			err = errors.Join(err, os.Symlink(os.DevNull, filepath.Join(files, name)))
 		}
 		nodes[node] = device
-		device++
 	}
 	return nodes, errors.Join(err, t.err)
 }
@@ -136,6 +141,9 @@ func (t *tree) device(i int, profile *spec.Profile) {
 		id, matchedAs, nodeType = otherNICID, otherNICID.device, "1: CA"
 	}
 	function := t.function(profile.Place, id, matchedAs)
+	if profile.NoDriver {
+		return
+	}
 	gid, dir := model.GID(i), function+"/infiniband/"+profile.DeviceName(i)
 	t.files(dir, map[string]string{"node_type": nodeType, "node_guid": colonHex(gid[8:])})
 	t.files(dir+"/ports/1/gids", map[string]string{"0": colonHex(gid[:])})
@@ -145,7 +153,9 @@ func (t *tree) device(i int, profile *spec.Profile) {
 	if profile.NotEFA {
 		return
 	}
-	t.files(dir+"/ports/1", map[string]string{"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "Unknown"})
+	t.files(dir+"/ports/1", map[string]string{
+		"state": "4: ACTIVE", "phys_state": "5: LinkUp", "link_layer": "Unknown", "rate": model.RateText(profile.LinkGbps),
+	})
 	t.link(function+"/driver", "bus/pci/drivers/efa")
 	for _, counters := range []string{deviceCounters, portCounters} {
 		t.files(dir+"/"+counters, map[string]string{"lifespan": strconv.FormatInt(counterLifespan.Milliseconds(), 10)})

@@ -49,7 +49,7 @@ type path struct {
 // CreateAH returns the number by which a PD's requests name a GID.
 func (c *Card) CreateAH(pdNum uint16, gid [16]byte) (num uint16, err error) {
 	p := c.dev.pds.get(pdNum)
-	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == gid && d.Zone == c.dev.Zone && !d.NotEFA })
+	to := slices.IndexFunc(c.devices, func(d *device) bool { return d.gid == gid && d.Zone == c.dev.Zone && d.IsEFA() })
 	if p == nil || to < 0 {
 		return 0, syscall.EINVAL
 	}

@@ -174,6 +174,10 @@ func (c *command) getContext() error {
 	if c.async != nil {
 		return syscall.EINVAL
 	}
+	if c.dev.OpenFails {
+		c.context.close()
+		return syscall.ENODEV // as from a driver whose admin queue has stopped
+	}
 	var known uint64
 	if c.Has(abi.AttrDriverIn) {
 		known = c.Value(abi.AttrDriverIn)

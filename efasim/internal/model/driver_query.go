@@ -3,6 +3,8 @@
 package model
 
 import (
+	"cmp"
+	"fmt"
 	"syscall"
 
 	"github.com/efa-go/verbs"
@@ -58,12 +60,38 @@ func (c *command) queryDeviceEx() error {
 	return nil
 }
 
-// linkRates gives the InfiniBand width and speed codes by which the driver
-// reports a link of at least so many Gbit/s.
-var linkRates = []struct {
-	gbps         int
-	width, speed uint8
-}{{400, 4, 64}, {200, 2, 64}, {120, 8, 8}, {100, 2, 32}, {60, 8, 2}, {50, 1, 64}, {40, 2, 8}, {30, 8, 1}, {0, 1, 32}}
+// linkRate is the InfiniBand width and speed by which the driver reports a link.
+type linkRate struct {
+	gbps  int
+	width uint8
+	speed uint32
+	text  string
+}
+
+const speedNDR = 128 // the most that the port's older, 8-bit field reports
+
+var linkRates = []linkRate{
+	{1600, 4, 256, "8X XDR"}, {800, 4, speedNDR, "8X NDR"}, {400, 4, 64, "8X HDR"}, {200, 2, 64, "4X HDR"},
+	{120, 8, 8, "12X FDR10"}, {100, 2, 32, "4X EDR"}, {60, 8, 2, "12X DDR"}, {50, 1, 64, "1X HDR"},
+	{40, 2, 8, "4X FDR10"}, {30, 8, 1, "12X SDR"}, {25, 1, 32, "1X EDR"},
+}
+
+// rateOf rounds a link's speed down to one that the driver can report.
+func rateOf(gbps int) linkRate {
+	const unknown = 100 // for a card that gives none
+	for _, rate := range linkRates {
+		if cmp.Or(gbps, unknown) >= rate.gbps {
+			return rate
+		}
+	}
+	return linkRates[len(linkRates)-1]
+}
+
+// RateText is a link's speed as sysfs shows it.
+func RateText(gbps int) string {
+	rate := rateOf(gbps)
+	return fmt.Sprintf("%d Gb/sec (%s)", rate.gbps, rate.text)
+}
 
 func (c *command) queryPort() error {
 	var req abi.QueryPort
@@ -81,8 +109,7 @@ func (c *command) queryPortEx() error {
 	if c.Value(abi.AttrPortNum) != onlyPort {
 		return syscall.EINVAL
 	}
-	port := c.port()
-	c.Out(abi.AttrPortResp, abi.PortExResp{PortResp: port, Speed: uint32(port.Speed)})
+	c.Out(abi.AttrPortResp, abi.PortExResp{PortResp: c.port(), Speed: rateOf(c.dev.LinkGbps).speed})
 	return nil
 }
 
@@ -100,15 +127,10 @@ func (c *command) port() abi.PortResp {
 	for size := 4096; size > c.dev.MaxMsgSize && mtu > verbs.MTU256; size /= 2 {
 		mtu--
 	}
-	resp := abi.PortResp{
+	rate := rateOf(c.dev.LinkGbps)
+	return abi.PortResp{
 		MaxMsgSize: uint32(c.dev.MaxMsgSize), GIDs: 1, PKeys: 1, LMC: 1, MaxVL: 1,
 		State: uint8(verbs.PortActive), PhysState: linkUp, MaxMTU: uint8(mtu), ActiveMTU: uint8(mtu),
+		Width: rate.width, Speed: uint8(min(rate.speed, speedNDR)),
 	}
-	for _, rate := range linkRates {
-		if c.dev.LinkGbps >= rate.gbps {
-			resp.Width, resp.Speed = rate.width, rate.speed
-			break
-		}
-	}
-	return resp
 }

@@ -103,7 +103,7 @@ func (s *stats) countCommand(name string, err error) {
 func (f *Fabric) ChangedStats(visit func(device string, stat Stat, value uint64)) {
 	const all = 1<<numStats - 1
 	for _, d := range f.devices {
-		if d.stats.unchanged == all || d.NotEFA {
+		if d.stats.unchanged == all || !d.IsEFA() {
 			continue
 		}
 		for stat := range numStats {

@@ -30,6 +30,9 @@ func (p *Profile) DeviceName(i int) string {
 	return DeviceName(i)
 }
 
+// IsEFA reports whether the efa driver has the device.
+func (p *Profile) IsEFA() bool { return !p.NotEFA && !p.NoDriver }
+
 // PCIPlace converts from efasim.PCIPlace. Its Path is never empty.
 type PCIPlace struct {
 	Path     string
@@ -47,7 +50,7 @@ type Profile struct {
 	MaxQP, MaxCQ, MaxPD, MaxAH, MaxMR, MaxCQE    int
 	MinSQDepth, MaxSQDepth, MaxRQDepth, MaxBatch int
 	MaxMsgSize, MaxRDMASize, MaxMRSize, MaxPages int
-	NotEFA, Inaccessible                         bool
+	NotEFA, Inaccessible, NoDriver, OpenFails    bool
 	Place                                        PCIPlace
 }
 
