@@ -56,7 +56,8 @@ func run(t *testing.T, env []string, argv ...string) string {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stderr = moduleRoot, &stderr
+	cmd.Dir = moduleRoot
+	cmd.Stderr = &stderr
 	cmd.Env = append(append(os.Environ(), "LD_LIBRARY_PATH="), env...)
 	out, err := cmd.Output()
 	require.NoError(t, err, "%q\n%s", argv, &stderr)

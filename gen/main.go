@@ -29,7 +29,8 @@ func main() {
 
 // input returns the tree to generate from.
 func input(release, prefix string) (string, error) {
-	release, prefix = strings.TrimSpace(release), strings.TrimSpace(prefix)
+	release = strings.TrimSpace(release)
+	prefix = strings.TrimSpace(prefix)
 	if release != "" && prefix != "" {
 		return "", errors.New("RDMA_CORE and RDMA_CORE_PREFIX are both set: keep one")
 	}

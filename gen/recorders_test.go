@@ -123,5 +123,6 @@ func (r *recorders) caller(fn *cdecl.Func) {
 		call += ", 0"
 	}
 	r.printf("intptr_t call_%s(void) { return (intptr_t)(%s); }", fn.Name, call)
-	r.versions["argument_"+fn.Name], r.versions["call_"+fn.Name] = "WORLD", "WORLD"
+	r.versions["argument_"+fn.Name] = "WORLD"
+	r.versions["call_"+fn.Name] = "WORLD"
 }

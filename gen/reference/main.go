@@ -57,7 +57,8 @@ func write(root string) error {
 		if dir == "" {
 			topics = byTopic(src.pkg, m, &rules.RDMACore)
 		}
-		if files[pageName(dir)], err = src.page(topics); err != nil {
+		files[pageName(dir)], err = src.page(topics)
+		if err != nil {
 			return err
 		}
 		index += fmt.Sprintf("| [%s](%s) | %s |\n", cmp.Or(dir, "verbs"), pageName(dir), src.pkg.Synopsis(src.pkg.Doc))

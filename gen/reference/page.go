@@ -61,7 +61,8 @@ func (p *page) index() {
 	var funcs, types []string
 	all := slices.Clone(p.pkg.Funcs)
 	for _, t := range p.pkg.Types {
-		types, all = append(types, link(t.Name)), append(all, t.Funcs...)
+		types = append(types, link(t.Name))
+		all = append(all, t.Funcs...)
 	}
 	for _, fn := range all {
 		funcs = append(funcs, link(fn.Name))

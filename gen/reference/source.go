@@ -24,7 +24,10 @@ func load(root, dir string) (*source, error) {
 		return nil, err
 	}
 	target := build.Default
-	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = "linux", "amd64", true, nil
+	target.GOOS = "linux"
+	target.GOARCH = "amd64"
+	target.CgoEnabled = true
+	target.BuildTags = nil
 	listed, err := target.ImportDir(filepath.Join(root, dir), 0)
 	if err != nil {
 		return nil, err

@@ -24,13 +24,16 @@ type topic struct {
 
 // byTopic sorts a package's declarations into the rules' topics, and drops the empty ones.
 func byTopic(pkg *doc.Package, m manifest.Manifest, table *rules.Table) []topic {
-	funcs, values := slices.Clone(pkg.Funcs), slices.Concat(pkg.Consts, pkg.Vars)
+	funcs := slices.Clone(pkg.Funcs)
+	values := slices.Concat(pkg.Consts, pkg.Vars)
 	declarations := map[string]ast.Node{}
 	var types []*doc.Type
 	for _, t := range pkg.Types {
 		bare := *t // a constructor stands among the functions of its own topic
-		bare.Funcs, funcs = nil, append(funcs, t.Funcs...)
-		types, declarations[t.Name] = append(types, &bare), t.Decl
+		bare.Funcs = nil
+		funcs = append(funcs, t.Funcs...)
+		types = append(types, &bare)
+		declarations[t.Name] = t.Decl
 	}
 	slices.SortFunc(funcs, func(a, b *doc.Func) int { return strings.Compare(a.Name, b.Name) })
 	for _, fn := range funcs {
@@ -56,7 +59,8 @@ func byTopic(pkg *doc.Package, m manifest.Manifest, table *rules.Table) []topic 
 // topicTitles gives the topic of each Go name. A type with no description goes with
 // the first topic that uses it.
 func topicTitles(m manifest.Manifest, table *rules.Table, declarations map[string]ast.Node) map[string]string {
-	titles, described := map[string]string{}, map[string][]string{}
+	titles := map[string]string{}
+	described := map[string][]string{}
 	descriptions := table.Descriptions()
 	for _, t := range table.Topics {
 		described[t.Title] = slices.Clone(t.Go)

@@ -66,7 +66,8 @@ func (b *binder) refuseOddities() {
 	}
 	for _, odd := range b.unit.Oddities {
 		owner := odd.Decl
-		if owner.Name, _, _ = strings.Cut(odd.Name, "."); !b.excluded(owner) {
+		owner.Name, _, _ = strings.Cut(odd.Name, ".")
+		if !b.excluded(owner) {
 			b.fail(odd.Decl, "%s cannot be bound: for %s, %s", odd.What, owner.Name, adviceExclude)
 		}
 	}
@@ -121,7 +122,8 @@ func lookup[V any](b *binder, section string, entries map[string]V, key string) 
 func (b *binder) listed(section string, patterns []string, name string) (found bool) {
 	for _, pattern := range patterns {
 		if ok, _ := path.Match(pattern, name); ok {
-			b.matched[ruleID(section, pattern)], found = true, true
+			b.matched[ruleID(section, pattern)] = true
+			found = true
 		}
 	}
 	return found

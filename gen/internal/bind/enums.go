@@ -77,7 +77,8 @@ func (b *binder) bindEnum(c *cdecl.Enum, rule rules.Enum) {
 
 func (b *binder) addMember(e *api.Enum, c api.Constant) {
 	var ok bool
-	if c.Text, ok = lookup(b, "Texts", b.rules.Texts, c.C.Name); !ok {
+	c.Text, ok = lookup(b, "Texts", b.rules.Texts, c.C.Name)
+	if !ok {
 		c.Text = strings.TrimPrefix(strings.TrimPrefix(c.C.Name, e.Prefix), "IBV_")
 	}
 	e.Signed = e.Signed || c.C.Negative
@@ -99,7 +100,8 @@ func (b *binder) fixWidth(e *api.Enum, size int64, at cdecl.Decl) {
 	if other, fixed := b.widths[e]; fixed && e.Size != size {
 		b.fail(at, "it has %d bytes, but %s has %d and both hold %s: narrow the pattern under Typed in gen/internal/rules", size, other, e.Size, e.Name)
 	}
-	b.widths[e], e.Size = at.Name, size
+	b.widths[e] = at.Name
+	e.Size = size
 }
 
 // checkEnumWidths refuses the members that their type cannot hold.

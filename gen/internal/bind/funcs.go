@@ -46,7 +46,8 @@ func (b *binder) bindSignature(fn *api.Func) {
 		fn.Args = append(fn.Args, api.Arg{Param: param})
 	}
 	var ok bool
-	if fn.Convention, ok = lookup(b, "Results", b.rules.Results, c.Name); !ok {
+	fn.Convention, ok = lookup(b, "Results", b.rules.Results, c.Name)
+	if !ok {
 		fn.Convention = usualConvention(c.Result)
 	}
 	switch fn.Convention {
@@ -116,7 +117,8 @@ func (b *binder) bindExtern(fn *api.Func) {
 	if strings.HasPrefix(c.Name, "_") || slices.ContainsFunc(b.unit.Macros, func(m cdecl.Macro) bool { return m.Name == c.Name }) {
 		name = "extern" + name
 	}
-	fn.Name, fn.Symbol = b.claim(c.Decl, name), c.Symbol
+	fn.Name = b.claim(c.Decl, name)
+	fn.Symbol = c.Symbol
 	switch {
 	case c.Symbol == nil:
 		b.fail(c.Decl, "neither library exports it: use headers and libraries of one release, or %s", adviceExclude)
@@ -124,7 +126,8 @@ func (b *binder) bindExtern(fn *api.Func) {
 		b.fail(c.Decl, "its symbol version %s is private: %s", c.Symbol.Version, adviceExclude)
 	default:
 		var known bool
-		if fn.Since, known = lookup(b, "Versions", b.rules.Versions, c.Symbol.Version); !known {
+		fn.Since, known = lookup(b, "Versions", b.rules.Versions, c.Symbol.Version)
+		if !known {
 			fn.Since = b.unit.Major
 		}
 	}

@@ -13,13 +13,18 @@ import (
 // bindByHand makes an inline call the hand-written function that does its work.
 func (b *binder) bindByHand(fn *api.Func) {
 	c, rule := fn.C, b.rules.Hand[fn.C.Name]
-	fn.Hand, fn.Pure, fn.Slot, fn.Extern, fn.Args = naming.Unexported(c.Name), rule.Pure, nil, nil, nil
+	fn.Hand = naming.Unexported(c.Name)
+	fn.Pure = rule.Pure
+	fn.Slot = nil
+	fn.Extern = nil
+	fn.Args = nil
 	if rule.Pure {
 		fn.Guard = nil
 	}
 	var params []string
 	for _, p := range fn.Params {
-		fn.Args, params = append(fn.Args, api.Arg{Param: p}), append(params, p.Name+" "+p.Type)
+		fn.Args = append(fn.Args, api.Arg{Param: p})
+		params = append(params, p.Name+" "+p.Type)
 	}
 	if rule.Pass != "" {
 		fn.Args = append(fn.Args, api.Arg{Param: api.Param{Name: naming.Declared(rule.Pass)}})
@@ -73,7 +78,8 @@ func (b *binder) checkFingerprint(d cdecl.Decl, fingerprint, toWrite string) boo
 // bindWrapper routes a call through the hand-written function that a rule names.
 func (b *binder) bindWrapper(fn *api.Func) {
 	var ok bool
-	if fn.Wrapper, ok = lookup(b, "Wrapped", b.rules.Wrapped, fn.C.Name); ok && b.hand[fn.Wrapper] == nil {
+	fn.Wrapper, ok = lookup(b, "Wrapped", b.rules.Wrapped, fn.C.Name)
+	if ok && b.hand[fn.Wrapper] == nil {
 		b.fail(fn.C.Decl, "it is listed under Wrapped, but package verbs has no %s: write func %[1]s(%s, func() %s) %[3]s",
 			fn.Wrapper, fn.Params[0].Type, fn.ResultList())
 	}

@@ -34,7 +34,8 @@ func (b *binder) bindForward(fn *api.Func) bool {
 	if i < 0 {
 		return false
 	}
-	fn.Extern, fn.Guard = b.pkg.Funcs[i], nil
+	fn.Extern = b.pkg.Funcs[i]
+	fn.Guard = nil
 	return fn.Extern.Result == fn.Result && !fn.Extern.Pure
 }
 
@@ -45,10 +46,12 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	for i := range fw.Path {
 		if i > 0 {
 			field := t.Record.Fields[fieldIndex(t.Record, fw.Path[i])]
-			owner, t = owner+"."+b.fieldName(t.Record.Name, field.Name), field.Type
+			owner = owner + "." + b.fieldName(t.Record.Name, field.Name)
+			t = field.Type
 		}
 		if t.Kind == cdecl.Pointer {
-			fn.Guard, t = append(fn.Guard, owner), t.Elem
+			fn.Guard = append(fn.Guard, owner)
+			t = t.Elem
 		}
 		if t.Kind != cdecl.RecordRef || t.Record.Union || i+1 < len(fw.Path) && fieldIndex(t.Record, fw.Path[i+1]) < 0 {
 			return false
@@ -56,7 +59,8 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	}
 	holder := api.ExtendedContext
 	if !fw.Extended {
-		holder, fn.Since = t.Record.Name, b.slotSince(t.Record, fw.Slot)
+		holder = t.Record.Name
+		fn.Since = b.slotSince(t.Record, fw.Slot)
 	}
 	fn.Slot = &api.Slot{Owner: owner, Field: b.fieldName(holder, fw.Slot), CName: holder + "." + fw.Slot, Extended: fw.Extended}
 	return !unusedField.MatchString(fw.Slot)

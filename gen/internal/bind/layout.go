@@ -49,7 +49,8 @@ func naturalLayout(r *cdecl.Record, libc sizer) layout {
 		} else {
 			l.align = max(l.align, align)
 		}
-		l.bits, end = append(l.bits, bit), max(end, bit+width)
+		l.bits = append(l.bits, bit)
+		end = max(end, bit+width)
 	}
 	l.size = roundUp(end, 8*l.align) / 8
 	return l

@@ -59,7 +59,8 @@ func (sb *structBuilder) padTo(offset, align int64) {
 func (sb *structBuilder) place(f api.Field, size, align int64) {
 	sb.padTo(f.Offset, align)
 	sb.s.Fields = append(sb.s.Fields, f)
-	sb.end, sb.align = f.Offset+size, max(sb.align, align)
+	sb.end = f.Offset + size
+	sb.align = max(sb.align, align)
 }
 
 // addFields adds the fields of a struct, or of an anonymous one at an offset.
@@ -112,7 +113,8 @@ func (sb *structBuilder) addUnion(r *cdecl.Record, name string, offset int64) {
 func (sb *structBuilder) placeStorage(storage api.Field, note string, members []string, size, align int64) {
 	storage.Note = note + strings.Join(members, ", ")
 	if len(members) == 0 {
-		storage.Name, storage.Note = "_", "reserved"
+		storage.Name = "_"
+		storage.Note = "reserved"
 	} else {
 		sb.reserve(sb.at, sb.s.Name+"."+storage.Name)
 	}
@@ -178,7 +180,8 @@ func (sb *structBuilder) unused(f cdecl.Field) bool {
 
 func (sb *structBuilder) field(f cdecl.Field, offset int64) api.Field {
 	at := useOf(sb.at, f.Name)
-	at.inMemory, at.nested = !f.BitField, sb.s.Name+naming.Exported(f.Name)
+	at.inMemory = !f.BitField
+	at.nested = sb.s.Name + naming.Exported(f.Name)
 	field := api.Field{Name: sb.fieldName(sb.at.Name, f.Name), Type: sb.goType(f.Type, at), CName: f.Name, Offset: offset}
 	switch {
 	case sb.unused(f):
@@ -187,7 +190,8 @@ func (sb *structBuilder) field(f cdecl.Field, offset int64) api.Field {
 	case strings.HasPrefix(f.Type.Name, "pthread_"): // the library's own locks
 		field.Name = naming.Unexported(f.Name)
 	case f.Type.BigEndian && !f.BitField:
-		field.Note, field.HostOrder = "big-endian", "Host"+field.Name
+		field.Note = "big-endian"
+		field.HostOrder = "Host" + field.Name
 		sb.reserve(at.Decl, sb.s.Name+"."+field.HostOrder)
 		sb.reserve(at.Decl, sb.s.Name+".Set"+field.HostOrder)
 	case f.Type.Kind == cdecl.Array && f.Type.Elem.Kind == cdecl.Char && !f.IsFlexible() && !sb.s.C.Borrowed:

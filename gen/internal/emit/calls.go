@@ -102,7 +102,8 @@ func body(g *jen.Group, fn *api.Func) {
 
 // callC is the call of the function at fn.
 func callC(fn *api.Func) jen.Code {
-	caller, args := "Call", []jen.Code{jen.Id("fn")}
+	caller := "Call"
+	args := []jen.Code{jen.Id("fn")}
 	if fn.DataPath {
 		caller = "CallNoEscape"
 	}
@@ -172,12 +173,15 @@ func convert(arg api.Arg, to string) jen.Code {
 	value, from := jen.Id(arg.Name), arg.Type
 	switch {
 	case arg.SizeOf:
-		value, from = jen.Qual("unsafe", "Sizeof").Call(jen.Op("*").Id(arg.Name)), "uintptr"
+		value = jen.Qual("unsafe", "Sizeof").Call(jen.Op("*").Id(arg.Name))
+		from = "uintptr"
 	case from == to:
 	case from == "bool":
-		value, from = jen.Qual(dlPath, "Bool").Call(value), "uintptr"
+		value = jen.Qual(dlPath, "Bool").Call(value)
+		from = "uintptr"
 	case strings.HasPrefix(from, "*"):
-		value, from = jen.Qual("unsafe", "Pointer").Call(value), "unsafe.Pointer"
+		value = jen.Qual("unsafe", "Pointer").Call(value)
+		from = "unsafe.Pointer"
 	}
 	switch {
 	case from == to:

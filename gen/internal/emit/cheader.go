@@ -140,7 +140,8 @@ func cParams(params []cdecl.Param) string {
 func cForwarder(fn *cdecl.Func) string {
 	args := make([]string, len(fn.Forward.Args))
 	for i, arg := range fn.Forward.Args {
-		if args[i] = arg.Param; arg.SizeOf {
+		args[i] = arg.Param
+		if arg.SizeOf {
 			args[i] = "sizeof(*" + arg.Param + ")"
 		}
 	}

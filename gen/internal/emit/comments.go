@@ -45,7 +45,8 @@ func describedDoc(f *jen.File, name string, d rules.Description, origin string, 
 	}
 	var link string
 	if page, url := d.ManualPage(); page != "" {
-		origin, link = fmt.Sprintf("%s See [%s].", origin, page), fmt.Sprintf("[%s]: %s", page, url)
+		origin = fmt.Sprintf("%s See [%s].", origin, page)
+		link = fmt.Sprintf("[%s]: %s", page, url)
 	}
 	paragraphs(f, append(append([]string{name + " " + d.Text}, notices...), "It "+origin, link)...)
 }

@@ -50,9 +50,12 @@ func enumType(f *jen.File, p *api.Package, e *api.Enum) {
 }
 
 func enumText(f *jen.File, e *api.Enum) {
-	table, kind, form := "namesOf"+e.Name, "Values", "the value's name, or its number if it has none"
+	table := "namesOf" + e.Name
+	kind := "Values"
+	form := "the value's name, or its number if it has none"
 	if e.Flags {
-		kind, form = "Flags", "the flags' names joined by |, and any others as a number"
+		kind = "Flags"
+		form = "the flags' names joined by |, and any others as a number"
 	}
 	f.Line()
 	f.Var().Id(table).Op("=").Qual(enumtextPath, kind).Types(jen.Id(e.Name)).ValuesFunc(func(g *jen.Group) {

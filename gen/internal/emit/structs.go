@@ -83,7 +83,8 @@ func addressOf(storage string) *jen.Statement {
 }
 
 func (sp structPrinter) accessor(a api.Accessor) {
-	pointer, address := goType("*"+a.Type), addressOf(a.Storage)
+	pointer := goType("*" + a.Type)
+	address := addressOf(a.Storage)
 	if a.Skip > 0 {
 		address = jen.Qual("unsafe", "Add").Call(address, jen.Lit(int(a.Skip)))
 	}
@@ -93,10 +94,12 @@ func (sp structPrinter) accessor(a api.Accessor) {
 
 func (sp structPrinter) bitField(b api.BitField) {
 	place := jen.List(addressOf(b.Storage), jen.Lit(int(b.Shift)), jen.Lit(int(b.Width)))
-	read, v := jen.Qual(cfieldPath, "Uint").Call(place), jen.Id("v")
+	read := jen.Qual(cfieldPath, "Uint").Call(place)
+	v := jen.Id("v")
 	switch {
 	case b.Type == "bool":
-		read, v = read.Op("!=").Lit(0), jen.Qual(dlPath, "Bool").Call(v)
+		read = read.Op("!=").Lit(0)
+		v = jen.Qual(dlPath, "Bool").Call(v)
 	case b.Signed:
 		read = jen.Id(b.Type).Call(jen.Qual(cfieldPath, "Int").Call(place))
 	default:

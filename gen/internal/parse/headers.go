@@ -71,7 +71,8 @@ func (r *reader) listHeaders() {
 
 // bodyText returns what is written between a function's braces.
 func (r *reader) bodyText(body *cc.CompoundStatement) string {
-	start, end := body.Token.Position(), body.Token2.Position()
+	start := body.Token.Position()
+	end := body.Token2.Position()
 	if r.sources[start.Filename] == nil {
 		text, err := os.ReadFile(start.Filename)
 		if err != nil {

@@ -60,11 +60,13 @@ func recognise(body string, params []cdecl.Param) *cdecl.Forward {
 		if !ok || m[2] != "" && m[2] != slot {
 			return nil
 		}
-		fw, args = cdecl.Forward{Path: separator.Split(m[1], -1), Slot: slot, Extended: true}, m[4]
+		fw = cdecl.Forward{Path: separator.Split(m[1], -1), Slot: slot, Extended: true}
+		args = m[4]
 	} else if m := plainBody.FindStringSubmatch(body); m != nil {
 		path := separator.Split(m[1], -1)
 		last := len(path) - 1
-		fw, args = cdecl.Forward{Callee: m[1], Path: path[:last], Slot: path[last]}, m[2]
+		fw = cdecl.Forward{Callee: m[1], Path: path[:last], Slot: path[last]}
+		args = m[2]
 		if last == 0 {
 			fw = cdecl.Forward{Callee: m[1], Extern: m[1]}
 		}

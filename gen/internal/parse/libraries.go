@@ -23,7 +23,8 @@ func readLibraries(prefix string, unit *cdecl.Unit) error {
 		if err := readSymbols(path, library, symbols); err != nil {
 			return fmt.Errorf("reading the symbols of %q: %w", path, err)
 		}
-		if unit.Major, unit.Minor, err = soname.Release(path); err != nil {
+		unit.Major, unit.Minor, err = soname.Release(path)
+		if err != nil {
 			return err
 		}
 	}

@@ -55,7 +55,9 @@ func (r *reader) readMacros() {
 		body := spell(m.ReplacementList())
 		c, ok := constant(d, m.Value())
 		if e, isEnumerator := r.enumerators[body]; isEnumerator {
-			c.Value, c.Negative, ok = e.Value, e.Negative, true
+			c.Value = e.Value
+			c.Negative = e.Negative
+			ok = true
 		}
 		switch {
 		case ok && !m.IsFnLike:

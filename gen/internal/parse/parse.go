@@ -64,7 +64,8 @@ func (r *reader) translate() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("the generator asks the C compiler for its include folders; install gcc or set CC: %w", err)
 	}
-	cfg.ABILayout, cfg.UnsignedEnums = true, true
+	cfg.ABILayout = true
+	cfg.UnsignedEnums = true
 	cfg.SysIncludePaths = append([]string{filepath.Dir(r.dir)}, cfg.SysIncludePaths...)
 	cfg.IncludePaths = append([]string{"", filepath.Dir(r.dir)}, cfg.IncludePaths...)
 	sources := []cc.Source{
@@ -73,7 +74,8 @@ func (r *reader) translate() (string, error) {
 		{Name: r.umbrella},
 	}
 	var text strings.Builder
-	if err = cc.Preprocess(cfg, sources, &text); err == nil {
+	err = cc.Preprocess(cfg, sources, &text)
+	if err == nil {
 		cfg.EvalAllMacros = true
 		r.ast, err = cc.Translate(cfg, sources)
 	}

@@ -55,8 +55,10 @@ func (r *reader) readDefinition(spec *cc.StructOrUnionSpecifier, declaration cc.
 
 func (r *reader) readRecord(rec *cdecl.Record, t cc.Type) {
 	agg := t.(aggregate)
-	rec.Opaque, rec.Union = false, t.Kind() == cc.Union
-	rec.Size, rec.Align = t.Size(), int64(t.Align())
+	rec.Opaque = false
+	rec.Union = t.Kind() == cc.Union
+	rec.Size = t.Size()
+	rec.Align = int64(t.Align())
 	for i := range agg.NumFields() {
 		rec.Fields = append(rec.Fields, r.field(rec.Decl, agg.FieldByIndex(i)))
 	}
@@ -72,7 +74,8 @@ func (r *reader) field(at cdecl.Decl, f *cc.Field) cdecl.Field {
 	}
 	field := cdecl.Field{Name: f.Name(), Type: r.typeOf(at, f.Type()), Bit: 8 * f.Offset(), BitField: f.IsBitfield()}
 	if field.BitField {
-		field.Bit, field.Width = field.Bit+int64(f.OffsetBits()), f.ValueBits()
+		field.Bit = field.Bit + int64(f.OffsetBits())
+		field.Width = f.ValueBits()
 	}
 	switch {
 	case field.BitField && field.Name != "" && field.Type.Kind == cdecl.Char:

@@ -20,27 +20,36 @@ func (r *reader) typeOf(at cdecl.Decl, t cc.Type) *cdecl.Type {
 	}
 	switch t := t.(type) {
 	case *cc.PointerType:
-		out.Kind, out.Elem = cdecl.Pointer, r.typeOf(at, t.Elem())
+		out.Kind = cdecl.Pointer
+		out.Elem = r.typeOf(at, t.Elem())
 	case *cc.ArrayType:
-		out.Kind, out.Elem, out.Len = cdecl.Array, r.typeOf(at, t.Elem()), max(t.Len(), 0)
+		out.Kind = cdecl.Array
+		out.Elem = r.typeOf(at, t.Elem())
+		out.Len = max(t.Len(), 0)
 		out.Unsized = t.Len() < 0
 	case *cc.FunctionType:
-		out.Kind, out.Elem, out.Params = cdecl.Function, r.typeOf(at, t.Result()), r.params(at, t)
+		out.Kind = cdecl.Function
+		out.Elem = r.typeOf(at, t.Result())
+		out.Params = r.params(at, t)
 	case *cc.EnumType:
 		tag := t.Tag()
 		d, bound := r.decl(tag.SrcStr(), tag)
-		out.Kind, out.Name, out.Signed = cdecl.EnumRef, d.Name, t.Min() < 0
+		out.Kind = cdecl.EnumRef
+		out.Name = d.Name
+		out.Signed = t.Min() < 0
 		if members := t.Enumerators(); len(members) > 0 && r.enumerators[members[0].Token.SrcStr()].Name == "" {
 			r.odd(at, "an enum defined in place")
 		}
 		if !bound || d.Name == "" {
-			out.Kind, out.Name = cdecl.Integer, ""
+			out.Kind = cdecl.Integer
+			out.Name = ""
 		}
 	case aggregate:
 		r.resolveRecord(at, t, typedef, out)
 	default:
 		out.Kind = r.scalarKind(at, t)
-		out.Signed, out.BigEndian = cc.IsSignedInteger(t), strings.HasPrefix(typedef, "__be") || typedef == "in_port_t" || typedef == "in_addr_t"
+		out.Signed = cc.IsSignedInteger(t)
+		out.BigEndian = strings.HasPrefix(typedef, "__be") || typedef == "in_port_t" || typedef == "in_addr_t"
 		if typedef == "size_t" || typedef == "ssize_t" {
 			out.Name = typedef
 		}
@@ -68,7 +77,8 @@ func (r *reader) resolveRecord(at cdecl.Decl, t aggregate, typedef string, out *
 	out.Kind = cdecl.RecordRef
 	switch {
 	case d.Name == "" && typedef != "":
-		out.Kind, out.Name = cdecl.Libc, typedef
+		out.Kind = cdecl.Libc
+		out.Name = typedef
 	case d.Name == "":
 		out.Record = &cdecl.Record{Decl: at, Borrowed: r.borrowed(strings.Split(at.Name, ".")[0])}
 		r.readRecord(out.Record, t)
@@ -77,11 +87,13 @@ func (r *reader) resolveRecord(at cdecl.Decl, t aggregate, typedef string, out *
 		out.Record = r.record(d)
 	case r.borrowed(d.Name):
 		out.Record = r.record(d)
-		if out.Record.Borrowed = true; out.Record.Opaque && !t.IsIncomplete() {
+		out.Record.Borrowed = true
+		if out.Record.Opaque && !t.IsIncomplete() {
 			r.readRecord(out.Record, t)
 		}
 	default:
-		out.Kind, out.Name = cdecl.Libc, "struct "+d.Name
+		out.Kind = cdecl.Libc
+		out.Name = "struct " + d.Name
 	}
 }
 

@@ -34,7 +34,8 @@ func fill(v reflect.Value) {
 func main() {
 	for _, v := range values {
 		t := reflect.TypeOf(v)
-		sent, received := reflect.New(t), reflect.New(t)
+		sent := reflect.New(t)
+		received := reflect.New(t)
 		fill(sent.Elem())
 		text, err := json.Marshal(sent.Elem().Interface())
 		switch {

@@ -125,7 +125,8 @@ func main() {
 		return
 	}
 	var err error
-	if world, err = dl.Open("libibverbs.so.1"); err != nil {
+	world, err = dl.Open("libibverbs.so.1")
+	if err != nil {
 		panic(err)
 	}
 	for i := uintptr(0); text(c("scenario_name", i)) != ""; i++ {
