@@ -3566,9 +3566,9 @@ var symEFACreateCQ = symbol{library: libefa, name: "efadv_create_cq", version: "
 // EFACreateCQ is [CreateCQEx] with EFA's own completion fields, or with a ring in
 // a dma-buf. Pass unsafe.Sizeof(*efaAttr) as inlen: some releases mishandle less.
 //
-// C keeps attrEx.CQContext and efaAttr.ExtMemDMABuf after the call, unseen by the
-// garbage collector. Pin Go memory with a [runtime.Pinner] for as long as the
-// object lives.
+// C keeps attrEx.CQContext and efaAttr.ExtMemDMABuf.Buffer after the call, unseen
+// by the garbage collector. Pin Go memory with a [runtime.Pinner] for as long as
+// the object lives.
 //
 // It calls efadv_create_cq (EFA_1.2, from rdma-core 43). See [efadv_create_cq(3)].
 //
@@ -3666,9 +3666,9 @@ var symEFACreateCompCntr = symbol{library: libefa, name: "efadv_create_comp_cntr
 // EFACreateCompCntr is [CreateCompCntr] with the counts in memory of your choice,
 // such as a GPU's. Pass unsafe.Sizeof(*efaAttr) as inlen.
 //
-// C keeps efaAttr.CompCntrExtMem and efaAttr.ErrCntrExtMem after the call, unseen
-// by the garbage collector. Pin Go memory with a [runtime.Pinner] for as long as
-// the object lives.
+// C keeps efaAttr.CompCntrExtMem.Ptr and efaAttr.ErrCntrExtMem.Ptr after the call,
+// unseen by the garbage collector. Pin Go memory with a [runtime.Pinner] for as
+// long as the object lives.
 //
 // It calls efadv_create_comp_cntr (EFA_1.7, from rdma-core 65). See
 // [efadv_create_comp_cntr(3)].

@@ -2394,7 +2394,7 @@ type EFAQP struct {
 // [efadv_create_cq(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_cq.3.md
 type EFACQInitAttrExtMemDMABuf struct {
 	_      structs.HostLayout
-	Buffer *uint8   // buffer
+	Buffer *uint8   // buffer, kept by C after the call
 	Length uint64   // length
 	Offset uint64   // offset
 	FD     int32    // fd
@@ -2422,7 +2422,7 @@ type EFACQInitAttr struct {
 	CompMask     uint64                    // comp_mask
 	WCFlags      EFAWCFlags                // wc_flags
 	Flags        EFACQInitFlags            // flags
-	ExtMemDMABuf EFACQInitAttrExtMemDMABuf // ext_mem_dmabuf, kept by C after the call
+	ExtMemDMABuf EFACQInitAttrExtMemDMABuf // ext_mem_dmabuf
 }
 
 // EFACQAttr is the ring that [EFAQueryCQ] reports. Doorbell is nil on a library
@@ -2480,7 +2480,7 @@ type EFADMABufLocation struct {
 // [efadv_create_comp_cntr(3)]: https://github.com/linux-rdma/rdma-core/blob/master/providers/efa/man/efadv_create_comp_cntr.3.md
 type EFAMemoryLocation struct {
 	_      structs.HostLayout
-	Ptr    *uint8                // ptr
+	Ptr    *uint8                // ptr, kept by C after the call
 	DMABuf EFADMABufLocation     // dmabuf
 	Type   EFAMemoryLocationType // type
 	_      [7]uint8              // reserved
@@ -2507,8 +2507,8 @@ type EFACompCntrInitAttr struct {
 	CompMask       uint64               // comp_mask
 	Flags          EFACompCntrInitFlags // flags
 	_              uint32               // reserved
-	CompCntrExtMem EFAMemoryLocation    // comp_cntr_ext_mem, kept by C after the call
-	ErrCntrExtMem  EFAMemoryLocation    // err_cntr_ext_mem, kept by C after the call
+	CompCntrExtMem EFAMemoryLocation    // comp_cntr_ext_mem
+	ErrCntrExtMem  EFAMemoryLocation    // err_cntr_ext_mem
 }
 
 // EFAMRAttr is what [EFAQueryMR] reports. An id means something only if its bit is

@@ -4,289 +4,22 @@ package efa
 
 import "github.com/efa-go/verbs"
 
-// AccessFlags says who may read and write a memory region (enum ibv_access_flags).
-// It prints, and marshals to text, by name.
-type AccessFlags = verbs.AccessFlags
-
-// The values of AccessFlags.
-const (
-	// AccessLocalWrite is IBV_ACCESS_LOCAL_WRITE.
-	AccessLocalWrite AccessFlags = verbs.AccessLocalWrite
-	// AccessRemoteWrite is IBV_ACCESS_REMOTE_WRITE.
-	AccessRemoteWrite AccessFlags = verbs.AccessRemoteWrite
-	// AccessRemoteRead is IBV_ACCESS_REMOTE_READ.
-	AccessRemoteRead AccessFlags = verbs.AccessRemoteRead
-	// AccessHugeTLB is IBV_ACCESS_HUGETLB.
-	AccessHugeTLB AccessFlags = verbs.AccessHugeTLB
-	// AccessRelaxedOrdering is IBV_ACCESS_RELAXED_ORDERING.
-	AccessRelaxedOrdering AccessFlags = verbs.AccessRelaxedOrdering
-)
-
-// SendFlags holds the options of one send request (enum ibv_send_flags). It
-// prints, and marshals to text, by name.
-type SendFlags = verbs.SendFlags
-
-// The values of SendFlags.
-const (
-	// SendFence is IBV_SEND_FENCE.
-	SendFence SendFlags = verbs.SendFence
-	// SendSignaled is IBV_SEND_SIGNALED.
-	SendSignaled SendFlags = verbs.SendSignaled
-	// SendSolicited is IBV_SEND_SOLICITED.
-	SendSolicited SendFlags = verbs.SendSolicited
-	// SendInline is IBV_SEND_INLINE.
-	SendInline SendFlags = verbs.SendInline
-)
-
-// QPType is a queue pair's transport (enum ibv_qp_type). It prints, and marshals
-// to text, by name.
-type QPType = verbs.QPType
-
-// The values of QPType.
-const (
-	// QPTypeUD is IBV_QPT_UD.
-	QPTypeUD QPType = verbs.QPTypeUD
-	// QPTypeSRD is IBV_QPT_DRIVER.
-	QPTypeSRD QPType = verbs.QPTypeDriver
-)
-
-// QPState is a queue pair's state (enum ibv_qp_state). It prints, and marshals to
-// text, by name.
-type QPState = verbs.QPState
-
-// The values of QPState.
-const (
-	// QPStateReset is IBV_QPS_RESET.
-	QPStateReset QPState = verbs.QPStateReset
-	// QPStateInit is IBV_QPS_INIT.
-	QPStateInit QPState = verbs.QPStateInit
-	// QPStateRTR is IBV_QPS_RTR.
-	QPStateRTR QPState = verbs.QPStateRTR
-	// QPStateRTS is IBV_QPS_RTS.
-	QPStateRTS QPState = verbs.QPStateRTS
-	// QPStateSQD is IBV_QPS_SQD.
-	QPStateSQD QPState = verbs.QPStateSQD
-	// QPStateSQE is IBV_QPS_SQE.
-	QPStateSQE QPState = verbs.QPStateSQE
-	// QPStateErr is IBV_QPS_ERR.
-	QPStateErr QPState = verbs.QPStateErr
-)
-
-// QPAttrMask chooses the attributes of a queue pair to modify (enum
-// ibv_qp_attr_mask). It prints, and marshals to text, by name.
-type QPAttrMask = verbs.QPAttrMask
-
-// The values of QPAttrMask.
-const (
-	// QPAttrState is IBV_QP_STATE.
-	QPAttrState QPAttrMask = verbs.QPAttrState
-	// QPAttrCurState is IBV_QP_CUR_STATE.
-	QPAttrCurState QPAttrMask = verbs.QPAttrCurState
-	// QPAttrEnSQDAsyncNotify is IBV_QP_EN_SQD_ASYNC_NOTIFY.
-	QPAttrEnSQDAsyncNotify QPAttrMask = verbs.QPAttrEnSQDAsyncNotify
-	// QPAttrPKeyIndex is IBV_QP_PKEY_INDEX.
-	QPAttrPKeyIndex QPAttrMask = verbs.QPAttrPKeyIndex
-	// QPAttrPort is IBV_QP_PORT.
-	QPAttrPort QPAttrMask = verbs.QPAttrPort
-	// QPAttrQKey is IBV_QP_QKEY.
-	QPAttrQKey QPAttrMask = verbs.QPAttrQKey
-	// QPAttrRNRRetry is IBV_QP_RNR_RETRY.
-	QPAttrRNRRetry QPAttrMask = verbs.QPAttrRNRRetry
-	// QPAttrSQPSN is IBV_QP_SQ_PSN.
-	QPAttrSQPSN QPAttrMask = verbs.QPAttrSQPSN
-	// QPAttrCap is IBV_QP_CAP.
-	QPAttrCap QPAttrMask = verbs.QPAttrCap
-)
-
-// WCStatus is the outcome of a request (enum ibv_wc_status). It prints, and
-// marshals to text, by name.
-type WCStatus = verbs.WCStatus
-
-// The values of WCStatus.
-const (
-	// WCSuccess is IBV_WC_SUCCESS.
-	WCSuccess WCStatus = verbs.WCSuccess
-	// WCLocLenErr is IBV_WC_LOC_LEN_ERR.
-	WCLocLenErr WCStatus = verbs.WCLocLenErr
-	// WCLocQPOpErr is IBV_WC_LOC_QP_OP_ERR.
-	WCLocQPOpErr WCStatus = verbs.WCLocQPOpErr
-	// WCLocProtErr is IBV_WC_LOC_PROT_ERR.
-	WCLocProtErr WCStatus = verbs.WCLocProtErr
-	// WCWRFlushErr is IBV_WC_WR_FLUSH_ERR.
-	WCWRFlushErr WCStatus = verbs.WCWRFlushErr
-	// WCBadRespErr is IBV_WC_BAD_RESP_ERR.
-	WCBadRespErr WCStatus = verbs.WCBadRespErr
-	// WCLocAccessErr is IBV_WC_LOC_ACCESS_ERR.
-	WCLocAccessErr WCStatus = verbs.WCLocAccessErr
-	// WCRemInvReqErr is IBV_WC_REM_INV_REQ_ERR.
-	WCRemInvReqErr WCStatus = verbs.WCRemInvReqErr
-	// WCRemAccessErr is IBV_WC_REM_ACCESS_ERR.
-	WCRemAccessErr WCStatus = verbs.WCRemAccessErr
-	// WCRemOpErr is IBV_WC_REM_OP_ERR.
-	WCRemOpErr WCStatus = verbs.WCRemOpErr
-	// WCRetryExcErr is IBV_WC_RETRY_EXC_ERR.
-	WCRetryExcErr WCStatus = verbs.WCRetryExcErr
-	// WCRNRRetryExcErr is IBV_WC_RNR_RETRY_EXC_ERR.
-	WCRNRRetryExcErr WCStatus = verbs.WCRNRRetryExcErr
-	// WCRemInvRdReqErr is IBV_WC_REM_INV_RD_REQ_ERR.
-	WCRemInvRdReqErr WCStatus = verbs.WCRemInvRdReqErr
-	// WCRemAbortErr is IBV_WC_REM_ABORT_ERR.
-	WCRemAbortErr WCStatus = verbs.WCRemAbortErr
-	// WCFatalErr is IBV_WC_FATAL_ERR.
-	WCFatalErr WCStatus = verbs.WCFatalErr
-	// WCRespTimeoutErr is IBV_WC_RESP_TIMEOUT_ERR.
-	WCRespTimeoutErr WCStatus = verbs.WCRespTimeoutErr
-	// WCGeneralErr is IBV_WC_GENERAL_ERR.
-	WCGeneralErr WCStatus = verbs.WCGeneralErr
-)
-
-// WCOpcode is the kind of work that completed (enum ibv_wc_opcode). It prints, and
-// marshals to text, by name.
-type WCOpcode = verbs.WCOpcode
-
-// The values of WCOpcode.
-const (
-	// WCSend is IBV_WC_SEND.
-	WCSend WCOpcode = verbs.WCSend
-	// WCRDMAWrite is IBV_WC_RDMA_WRITE.
-	WCRDMAWrite WCOpcode = verbs.WCRDMAWrite
-	// WCRDMARead is IBV_WC_RDMA_READ.
-	WCRDMARead WCOpcode = verbs.WCRDMARead
-	// WCRecv is IBV_WC_RECV.
-	WCRecv WCOpcode = verbs.WCRecv
-	// WCRecvRDMAWithImm is IBV_WC_RECV_RDMA_WITH_IMM.
-	WCRecvRDMAWithImm WCOpcode = verbs.WCRecvRDMAWithImm
-)
-
-// WCFlags says what a completion carries (enum ibv_wc_flags). It prints, and
-// marshals to text, by name.
-type WCFlags = verbs.WCFlags
-
-// The values of WCFlags.
-const (
-	// WCGRH is IBV_WC_GRH.
-	WCGRH WCFlags = verbs.WCGRH
-	// WCWithImm is IBV_WC_WITH_IMM.
-	WCWithImm WCFlags = verbs.WCWithImm
-)
-
-// WCFields chooses the fields that an extended completion queue reports (enum
-// ibv_create_cq_wc_flags). It prints, and marshals to text, by name.
-type WCFields = verbs.CreateCQWCFlags
-
-// The values of WCFields.
-const (
-	// WCFieldByteLen is IBV_WC_EX_WITH_BYTE_LEN.
-	WCFieldByteLen WCFields = verbs.WCExWithByteLen
-	// WCFieldImm is IBV_WC_EX_WITH_IMM.
-	WCFieldImm WCFields = verbs.WCExWithImm
-	// WCFieldQPNum is IBV_WC_EX_WITH_QP_NUM.
-	WCFieldQPNum WCFields = verbs.WCExWithQPNum
-	// WCFieldSrcQP is IBV_WC_EX_WITH_SRC_QP.
-	WCFieldSrcQP WCFields = verbs.WCExWithSrcQP
-	// WCFieldSLID is IBV_WC_EX_WITH_SLID.
-	WCFieldSLID WCFields = verbs.WCExWithSLID
-	// WCFieldSL is IBV_WC_EX_WITH_SL.
-	WCFieldSL WCFields = verbs.WCExWithSL
-	// WCFieldDLIDPathBits is IBV_WC_EX_WITH_DLID_PATH_BITS.
-	WCFieldDLIDPathBits WCFields = verbs.WCExWithDLIDPathBits
-	// WCFieldsStandard is IBV_WC_STANDARD_FLAGS.
-	WCFieldsStandard WCFields = verbs.WCStandardFlags
-)
-
-// SendOps holds the operations that a queue pair may post (enum
-// ibv_qp_create_send_ops_flags). It prints, and marshals to text, by name.
-type SendOps = verbs.QPCreateSendOpsFlags
-
-// The values of SendOps.
-const (
-	// SendOpRDMAWrite is IBV_QP_EX_WITH_RDMA_WRITE.
-	SendOpRDMAWrite SendOps = verbs.QPExWithRDMAWrite
-	// SendOpRDMAWriteWithImm is IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM.
-	SendOpRDMAWriteWithImm SendOps = verbs.QPExWithRDMAWriteWithImm
-	// SendOpSend is IBV_QP_EX_WITH_SEND.
-	SendOpSend SendOps = verbs.QPExWithSend
-	// SendOpSendWithImm is IBV_QP_EX_WITH_SEND_WITH_IMM.
-	SendOpSendWithImm SendOps = verbs.QPExWithSendWithImm
-	// SendOpRDMARead is IBV_QP_EX_WITH_RDMA_READ.
-	SendOpRDMARead SendOps = verbs.QPExWithRDMARead
-)
-
-// WROpcode is an operation as the verbs number it (enum ibv_wr_opcode). It prints,
-// and marshals to text, by name.
-type WROpcode = verbs.WROpcode
-
-// The values of WROpcode.
-const (
-	// WRRDMAWrite is IBV_WR_RDMA_WRITE.
-	WRRDMAWrite WROpcode = verbs.WROpcodeRDMAWrite
-	// WRRDMAWriteWithImm is IBV_WR_RDMA_WRITE_WITH_IMM.
-	WRRDMAWriteWithImm WROpcode = verbs.WROpcodeRDMAWriteWithImm
-	// WRSend is IBV_WR_SEND.
-	WRSend WROpcode = verbs.WROpcodeSend
-	// WRSendWithImm is IBV_WR_SEND_WITH_IMM.
-	WRSendWithImm WROpcode = verbs.WROpcodeSendWithImm
-	// WRRDMARead is IBV_WR_RDMA_READ.
-	WRRDMARead WROpcode = verbs.WROpcodeRDMARead
-)
-
-// EventType is the kind of an asynchronous event (enum ibv_event_type). It prints,
-// and marshals to text, by name.
-type EventType = verbs.EventType
-
-// The values of EventType.
-const (
-	// EventCQErr is IBV_EVENT_CQ_ERR.
-	EventCQErr EventType = verbs.EventCQErr
-	// EventQPFatal is IBV_EVENT_QP_FATAL.
-	EventQPFatal EventType = verbs.EventQPFatal
-	// EventQPReqErr is IBV_EVENT_QP_REQ_ERR.
-	EventQPReqErr EventType = verbs.EventQPReqErr
-	// EventQPAccessErr is IBV_EVENT_QP_ACCESS_ERR.
-	EventQPAccessErr EventType = verbs.EventQPAccessErr
-	// EventCommEst is IBV_EVENT_COMM_EST.
-	EventCommEst EventType = verbs.EventCommEst
-	// EventSQDrained is IBV_EVENT_SQ_DRAINED.
-	EventSQDrained EventType = verbs.EventSQDrained
-	// EventDeviceFatal is IBV_EVENT_DEVICE_FATAL.
-	EventDeviceFatal EventType = verbs.EventDeviceFatal
-	// EventPortActive is IBV_EVENT_PORT_ACTIVE.
-	EventPortActive EventType = verbs.EventPortActive
-	// EventPortErr is IBV_EVENT_PORT_ERR.
-	EventPortErr EventType = verbs.EventPortErr
-	// EventPKeyChange is IBV_EVENT_PKEY_CHANGE.
-	EventPKeyChange EventType = verbs.EventPKeyChange
-	// EventGIDChange is IBV_EVENT_GID_CHANGE.
-	EventGIDChange EventType = verbs.EventGIDChange
-	// EventDeviceSpeedChange is IBV_EVENT_DEVICE_SPEED_CHANGE.
-	EventDeviceSpeedChange EventType = verbs.EventDeviceSpeedChange
-)
-
-// PortCapFlags holds a port's capabilities (enum ibv_port_cap_flags). It prints,
-// and marshals to text, by name.
-type PortCapFlags = verbs.PortCapFlags
-
-// The values of PortCapFlags.
-const (
-	// PortCapIPBasedGIDs is IBV_PORT_IP_BASED_GIDS.
-	PortCapIPBasedGIDs PortCapFlags = verbs.PortIPBasedGIDs
-)
-
 // MTU is a code for a maximum transfer unit (enum ibv_mtu). It prints, and
 // marshals to text, by name.
 type MTU = verbs.MTU
 
 // The values of MTU.
 const (
-	// MTU256 is IBV_MTU_256.
+	// MTU256 stands for packets of 256 bytes. It is IBV_MTU_256.
 	MTU256 MTU = verbs.MTU256
-	// MTU512 is IBV_MTU_512.
+	// MTU512 stands for packets of 512 bytes. It is IBV_MTU_512.
 	MTU512 MTU = verbs.MTU512
-	// MTU1024 is IBV_MTU_1024.
+	// MTU1024 stands for packets of 1,024 bytes. It is IBV_MTU_1024.
 	MTU1024 MTU = verbs.MTU1024
-	// MTU2048 is IBV_MTU_2048.
+	// MTU2048 stands for packets of 2,048 bytes. It is IBV_MTU_2048.
 	MTU2048 MTU = verbs.MTU2048
-	// MTU4096 is IBV_MTU_4096.
+	// MTU4096 stands for packets of 4,096 bytes. EFA reports it, but its limit for a
+	// send is PortAttr.MaxMsgSize. It is IBV_MTU_4096.
 	MTU4096 MTU = verbs.MTU4096
 )
 
@@ -296,17 +29,22 @@ type PortState = verbs.PortState
 
 // The values of PortState.
 const (
-	// PortNop is IBV_PORT_NOP.
+	// PortNop is no state: in a request to change a port, it leaves the state alone.
+	// It is IBV_PORT_NOP.
 	PortNop PortState = verbs.PortNop
-	// PortDown is IBV_PORT_DOWN.
+	// PortDown means that the port has no link. It is IBV_PORT_DOWN.
 	PortDown PortState = verbs.PortDown
-	// PortInit is IBV_PORT_INIT.
+	// PortInit means that the link is up, and that the subnet manager has not
+	// configured it. It is IBV_PORT_INIT.
 	PortInit PortState = verbs.PortInit
-	// PortArmed is IBV_PORT_ARMED.
+	// PortArmed means that the port is configured, and about to become active. It is
+	// IBV_PORT_ARMED.
 	PortArmed PortState = verbs.PortArmed
-	// PortActive is IBV_PORT_ACTIVE.
+	// PortActive means that the port carries traffic. EFA always reports it, so it
+	// says nothing of a card's health. It is IBV_PORT_ACTIVE.
 	PortActive PortState = verbs.PortActive
-	// PortActiveDefer is IBV_PORT_ACTIVE_DEFER.
+	// PortActiveDefer means that an active port is recovering from an error on its
+	// link. It is IBV_PORT_ACTIVE_DEFER.
 	PortActiveDefer PortState = verbs.PortActiveDefer
 )
 
@@ -316,12 +54,393 @@ type LinkLayer = verbs.LinkLayer
 
 // The values of LinkLayer.
 const (
-	// LinkLayerUnspecified is IBV_LINK_LAYER_UNSPECIFIED.
+	// LinkLayerUnspecified is what EFA reports, being neither InfiniBand nor RoCE. It
+	// is IBV_LINK_LAYER_UNSPECIFIED.
 	LinkLayerUnspecified LinkLayer = verbs.LinkLayerUnspecified
-	// LinkLayerInfiniBand is IBV_LINK_LAYER_INFINIBAND.
+	// LinkLayerInfiniBand is an InfiniBand link. It is IBV_LINK_LAYER_INFINIBAND.
 	LinkLayerInfiniBand LinkLayer = verbs.LinkLayerInfiniBand
-	// LinkLayerEthernet is IBV_LINK_LAYER_ETHERNET.
+	// LinkLayerEthernet is an Ethernet link, as RoCE and iWARP have. It is
+	// IBV_LINK_LAYER_ETHERNET.
 	LinkLayerEthernet LinkLayer = verbs.LinkLayerEthernet
+)
+
+// PortCapFlags holds a port's capabilities (enum ibv_port_cap_flags). It prints,
+// and marshals to text, by name.
+type PortCapFlags = verbs.PortCapFlags
+
+// The values of PortCapFlags.
+const (
+	// PortCapIPBasedGIDs says that the port's GIDs come from its IP addresses, as on
+	// RoCE. It is IBV_PORT_IP_BASED_GIDS.
+	PortCapIPBasedGIDs PortCapFlags = verbs.PortIPBasedGIDs
+)
+
+// EventType is the kind of an asynchronous event (enum ibv_event_type). It prints,
+// and marshals to text, by name.
+type EventType = verbs.EventType
+
+// The values of EventType.
+const (
+	// EventCQErr says that a completion queue overflowed or failed. It is
+	// IBV_EVENT_CQ_ERR.
+	EventCQErr EventType = verbs.EventCQErr
+	// EventQPFatal says that a QP moved to ERR, for a fault that no completion can
+	// report. It is IBV_EVENT_QP_FATAL.
+	EventQPFatal EventType = verbs.EventQPFatal
+	// EventQPReqErr says that a QP moved to ERR because a peer sent it an invalid
+	// request. It is IBV_EVENT_QP_REQ_ERR.
+	EventQPReqErr EventType = verbs.EventQPReqErr
+	// EventQPAccessErr says that a QP moved to ERR because a peer broke a region's
+	// access rights. It is IBV_EVENT_QP_ACCESS_ERR.
+	EventQPAccessErr EventType = verbs.EventQPAccessErr
+	// EventCommEst says that a connected QP in RTR got its first packet. It is
+	// IBV_EVENT_COMM_EST.
+	EventCommEst EventType = verbs.EventCommEst
+	// EventSQDrained says that a QP in SQD has finished the sends that were in
+	// progress. It is IBV_EVENT_SQ_DRAINED.
+	EventSQDrained EventType = verbs.EventSQDrained
+	// EventDeviceFatal says that the device failed or was removed. Close it and all
+	// its objects. It is IBV_EVENT_DEVICE_FATAL.
+	EventDeviceFatal EventType = verbs.EventDeviceFatal
+	// EventPortActive says that a port's link came up. It is IBV_EVENT_PORT_ACTIVE.
+	EventPortActive EventType = verbs.EventPortActive
+	// EventPortErr says that a port's link went down. It is IBV_EVENT_PORT_ERR.
+	EventPortErr EventType = verbs.EventPortErr
+	// EventPKeyChange says that a port's table of partition keys changed. It is
+	// IBV_EVENT_PKEY_CHANGE.
+	EventPKeyChange EventType = verbs.EventPKeyChange
+	// EventGIDChange says that a port's table of GIDs changed. It is
+	// IBV_EVENT_GID_CHANGE.
+	EventGIDChange EventType = verbs.EventGIDChange
+	// EventDeviceSpeedChange says that the speed of one of the device's ports changed.
+	// It is IBV_EVENT_DEVICE_SPEED_CHANGE.
+	EventDeviceSpeedChange EventType = verbs.EventDeviceSpeedChange
+)
+
+// WCStatus is the outcome of a request (enum ibv_wc_status). It prints, and
+// marshals to text, by name.
+type WCStatus = verbs.WCStatus
+
+// The values of WCStatus.
+const (
+	// WCSuccess means that the request succeeded. For SRD, the peer's device has
+	// acknowledged it. It is IBV_WC_SUCCESS.
+	WCSuccess WCStatus = verbs.WCSuccess
+	// WCLocLenErr means that a message was too long to send, or for the buffer that
+	// received it. It is IBV_WC_LOC_LEN_ERR.
+	WCLocLenErr WCStatus = verbs.WCLocLenErr
+	// WCLocQPOpErr means that the local device refused the operation or its address
+	// handle, or failed inside. It is IBV_WC_LOC_QP_OP_ERR.
+	WCLocQPOpErr WCStatus = verbs.WCLocQPOpErr
+	// WCLocEECOpErr is a fault in an end-to-end context of InfiniBand's reliable
+	// datagrams. EFA never reports it. It is IBV_WC_LOC_EEC_OP_ERR.
+	WCLocEECOpErr WCStatus = verbs.WCLocEECOpErr
+	// WCLocProtErr means that a local buffer has a wrong key, lies outside its region,
+	// or lacks access. It is IBV_WC_LOC_PROT_ERR.
+	WCLocProtErr WCStatus = verbs.WCLocProtErr
+	// WCWRFlushErr means that the request was dropped because its QP failed or is
+	// closing. It is IBV_WC_WR_FLUSH_ERR.
+	WCWRFlushErr WCStatus = verbs.WCWRFlushErr
+	// WCMWBindErr means that a memory window could not be bound. EFA never reports it.
+	// It is IBV_WC_MW_BIND_ERR.
+	WCMWBindErr WCStatus = verbs.WCMWBindErr
+	// WCBadRespErr means that the peer's device gave an answer that makes no sense. It
+	// is IBV_WC_BAD_RESP_ERR.
+	WCBadRespErr WCStatus = verbs.WCBadRespErr
+	// WCLocAccessErr means that an arriving write with immediate broke a local
+	// region's access rights. EFA never reports it. It is IBV_WC_LOC_ACCESS_ERR.
+	WCLocAccessErr WCStatus = verbs.WCLocAccessErr
+	// WCRemInvReqErr means that the peer's receive buffer was too short, or that its
+	// QP lacks a feature that the request needs. It is IBV_WC_REM_INV_REQ_ERR.
+	WCRemInvReqErr WCStatus = verbs.WCRemInvReqErr
+	// WCRemAccessErr means that the remote buffer has a wrong key, lies outside its
+	// region, or lacks access. It is IBV_WC_REM_ACCESS_ERR.
+	WCRemAccessErr WCStatus = verbs.WCRemAccessErr
+	// WCRemOpErr means on EFA that the target of an RDMA request holds no address
+	// handle for this device. It is IBV_WC_REM_OP_ERR.
+	WCRemOpErr WCStatus = verbs.WCRemOpErr
+	// WCRetryExcErr means that a connected QP ran out of retries. EFA reports
+	// WCRespTimeoutErr instead. It is IBV_WC_RETRY_EXC_ERR.
+	WCRetryExcErr WCStatus = verbs.WCRetryExcErr
+	// WCRNRRetryExcErr means that the peer had no receive posted, and the retries ran
+	// out. It is IBV_WC_RNR_RETRY_EXC_ERR.
+	WCRNRRetryExcErr WCStatus = verbs.WCRNRRetryExcErr
+	// WCLocRDDViolErr is a mismatch of domains in InfiniBand's reliable datagrams. EFA
+	// never reports it. It is IBV_WC_LOC_RDD_VIOL_ERR.
+	WCLocRDDViolErr WCStatus = verbs.WCLocRDDViolErr
+	// WCRemInvRdReqErr means on EFA that the peer has no such QP: it is closed or
+	// failed, or its process is gone. It is IBV_WC_REM_INV_RD_REQ_ERR.
+	WCRemInvRdReqErr WCStatus = verbs.WCRemInvRdReqErr
+	// WCRemAbortErr means that the peer reset the connection between the two devices.
+	// It is IBV_WC_REM_ABORT_ERR.
+	WCRemAbortErr WCStatus = verbs.WCRemAbortErr
+	// WCInvEECNErr is a wrong number of an end-to-end context in InfiniBand's reliable
+	// datagrams. EFA never reports it. It is IBV_WC_INV_EECN_ERR.
+	WCInvEECNErr WCStatus = verbs.WCInvEECNErr
+	// WCInvEECStateErr is a wrong state of an end-to-end context in InfiniBand's
+	// reliable datagrams. EFA never reports it. It is IBV_WC_INV_EEC_STATE_ERR.
+	WCInvEECStateErr WCStatus = verbs.WCInvEECStateErr
+	// WCFatalErr means that the device failed for good. EFA never reports it. It is
+	// IBV_WC_FATAL_ERR.
+	WCFatalErr WCStatus = verbs.WCFatalErr
+	// WCRespTimeoutErr means that the peer stopped answering, or never answered. It is
+	// IBV_WC_RESP_TIMEOUT_ERR.
+	WCRespTimeoutErr WCStatus = verbs.WCRespTimeoutErr
+	// WCGeneralErr stands for an error of the device that the loaded libefa does not
+	// know. WC.VendorErr tells which. It is IBV_WC_GENERAL_ERR.
+	WCGeneralErr WCStatus = verbs.WCGeneralErr
+)
+
+// WCOpcode is the kind of work that completed (enum ibv_wc_opcode). It prints, and
+// marshals to text, by name.
+type WCOpcode = verbs.WCOpcode
+
+// The values of WCOpcode.
+const (
+	// WCSend completes a send, and on EFA an RDMA read too. It is IBV_WC_SEND.
+	WCSend WCOpcode = verbs.WCSend
+	// WCRDMAWrite completes an RDMA write, at the writer. It is IBV_WC_RDMA_WRITE.
+	WCRDMAWrite WCOpcode = verbs.WCRDMAWrite
+	// WCRDMARead completes an RDMA read on other devices. libefa reports WCSend
+	// instead. It is IBV_WC_RDMA_READ.
+	WCRDMARead WCOpcode = verbs.WCRDMARead
+	// WCRecv completes a receive that a message has filled. It is IBV_WC_RECV.
+	WCRecv WCOpcode = verbs.WCRecv
+	// WCRecvRDMAWithImm tells the target that an RDMA write with immediate has
+	// arrived. It is IBV_WC_RECV_RDMA_WITH_IMM.
+	WCRecvRDMAWithImm WCOpcode = verbs.WCRecvRDMAWithImm
+)
+
+// WCFields chooses the fields that an extended completion queue reports (enum
+// ibv_create_cq_wc_flags). It prints, and marshals to text, by name.
+type WCFields = verbs.CreateCQWCFlags
+
+// The values of WCFields.
+const (
+	// WCFieldByteLen reports the length that arrived, in WC.ByteLen. It is
+	// IBV_WC_EX_WITH_BYTE_LEN.
+	WCFieldByteLen WCFields = verbs.WCExWithByteLen
+	// WCFieldImm reports the immediate data, in WC.Imm. It is IBV_WC_EX_WITH_IMM.
+	WCFieldImm WCFields = verbs.WCExWithImm
+	// WCFieldQPNum reports the local QP's number, in WC.QPN. It is
+	// IBV_WC_EX_WITH_QP_NUM.
+	WCFieldQPNum WCFields = verbs.WCExWithQPNum
+	// WCFieldSrcQP reports the sender's QP number, in WC.SrcQPN. It is
+	// IBV_WC_EX_WITH_SRC_QP.
+	WCFieldSrcQP WCFields = verbs.WCExWithSrcQP
+	// WCFieldSLID reports on EFA the number of the sender's address handle, in
+	// WC.SrcAHN. It is IBV_WC_EX_WITH_SLID.
+	WCFieldSLID WCFields = verbs.WCExWithSLID
+	// WCFieldSL asks for the service level, which EFA accepts and WC has no field for.
+	// It is IBV_WC_EX_WITH_SL.
+	WCFieldSL WCFields = verbs.WCExWithSL
+	// WCFieldDLIDPathBits asks for InfiniBand's path bits, which EFA accepts and WC
+	// has no field for. It is IBV_WC_EX_WITH_DLID_PATH_BITS.
+	WCFieldDLIDPathBits WCFields = verbs.WCExWithDLIDPathBits
+	// WCFieldsStandard holds all the fields that a classic completion queue reports.
+	// It is IBV_WC_STANDARD_FLAGS.
+	WCFieldsStandard WCFields = verbs.WCStandardFlags
+)
+
+// WCFlags says what a completion carries (enum ibv_wc_flags). It prints, and
+// marshals to text, by name.
+type WCFlags = verbs.WCFlags
+
+// The values of WCFlags.
+const (
+	// WCGRH says that a routing header fills the first 40 bytes of the buffer. EFA
+	// never sets it. It is IBV_WC_GRH.
+	WCGRH WCFlags = verbs.WCGRH
+	// WCWithImm says that WC.Imm holds the sender's immediate data. It is
+	// IBV_WC_WITH_IMM.
+	WCWithImm WCFlags = verbs.WCWithImm
+)
+
+// AccessFlags says who may read and write a memory region (enum ibv_access_flags).
+// It prints, and marshals to text, by name.
+type AccessFlags = verbs.AccessFlags
+
+// The values of AccessFlags.
+const (
+	// AccessLocalWrite lets the local device write the region, as a receive or an RDMA
+	// read does. It is IBV_ACCESS_LOCAL_WRITE.
+	AccessLocalWrite AccessFlags = verbs.AccessLocalWrite
+	// AccessRemoteWrite lets peers write the region with RDMA. It needs
+	// AccessLocalWrite too. It is IBV_ACCESS_REMOTE_WRITE.
+	AccessRemoteWrite AccessFlags = verbs.AccessRemoteWrite
+	// AccessRemoteRead lets peers read the region with RDMA. It is
+	// IBV_ACCESS_REMOTE_READ.
+	AccessRemoteRead AccessFlags = verbs.AccessRemoteRead
+	// AccessHugeTLB promises that huge pages back all of the region. EFA refuses it,
+	// and finds huge pages by itself. It is IBV_ACCESS_HUGETLB.
+	AccessHugeTLB AccessFlags = verbs.AccessHugeTLB
+	// AccessRelaxedOrdering lets the device's writes to the region land in any order,
+	// which can be faster. Drivers before 3.4 ignore it. It is
+	// IBV_ACCESS_RELAXED_ORDERING.
+	AccessRelaxedOrdering AccessFlags = verbs.AccessRelaxedOrdering
+)
+
+// QPType is a queue pair's transport (enum ibv_qp_type). It prints, and marshals
+// to text, by name.
+type QPType = verbs.QPType
+
+// The values of QPType.
+const (
+	// QPTypeUD sends datagrams that may be lost, and has no RDMA. It is IBV_QPT_UD.
+	QPTypeUD QPType = verbs.QPTypeUD
+	// QPTypeSRD delivers reliably and in no order, to any number of peers, and has
+	// RDMA where the device does. It is IBV_QPT_DRIVER.
+	QPTypeSRD QPType = verbs.QPTypeDriver
+)
+
+// SendOps holds the operations that a queue pair may post (enum
+// ibv_qp_create_send_ops_flags). It prints, and marshals to text, by name.
+type SendOps = verbs.QPCreateSendOpsFlags
+
+// The values of SendOps.
+const (
+	// SendOpRDMAWrite allows OpWrite. It is IBV_QP_EX_WITH_RDMA_WRITE.
+	SendOpRDMAWrite SendOps = verbs.QPExWithRDMAWrite
+	// SendOpRDMAWriteWithImm allows OpWriteImm. It is
+	// IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM.
+	SendOpRDMAWriteWithImm SendOps = verbs.QPExWithRDMAWriteWithImm
+	// SendOpSend allows OpSend. It is IBV_QP_EX_WITH_SEND.
+	SendOpSend SendOps = verbs.QPExWithSend
+	// SendOpSendWithImm allows OpSendImm. It is IBV_QP_EX_WITH_SEND_WITH_IMM.
+	SendOpSendWithImm SendOps = verbs.QPExWithSendWithImm
+	// SendOpRDMARead allows OpRead. It is IBV_QP_EX_WITH_RDMA_READ.
+	SendOpRDMARead SendOps = verbs.QPExWithRDMARead
+)
+
+// QPAttrMask chooses the attributes of a queue pair to modify (enum
+// ibv_qp_attr_mask). It prints, and marshals to text, by name.
+type QPAttrMask = verbs.QPAttrMask
+
+// The values of QPAttrMask.
+const (
+	// QPAttrState moves the QP to QPAttr.State. It is IBV_QP_STATE.
+	QPAttrState QPAttrMask = verbs.QPAttrState
+	// QPAttrCurState makes the driver assume that the QP is in QPAttr.CurState. It is
+	// IBV_QP_CUR_STATE.
+	QPAttrCurState QPAttrMask = verbs.QPAttrCurState
+	// QPAttrEnSQDAsyncNotify chooses the setting that asks for an event once the send
+	// queue has drained. It is IBV_QP_EN_SQD_ASYNC_NOTIFY.
+	QPAttrEnSQDAsyncNotify QPAttrMask = verbs.QPAttrEnSQDAsyncNotify
+	// QPAttrPKeyIndex sets the partition key's index, which is always 0 on EFA. It is
+	// IBV_QP_PKEY_INDEX.
+	QPAttrPKeyIndex QPAttrMask = verbs.QPAttrPKeyIndex
+	// QPAttrPort sets the port, which is always 1 on EFA. It is IBV_QP_PORT.
+	QPAttrPort QPAttrMask = verbs.QPAttrPort
+	// QPAttrQKey sets the key that senders must present. It is IBV_QP_QKEY.
+	QPAttrQKey QPAttrMask = verbs.QPAttrQKey
+	// QPAttrRNRRetry sets how often an SRD send is retried while the peer has no
+	// receive posted. It is IBV_QP_RNR_RETRY.
+	QPAttrRNRRetry QPAttrMask = verbs.QPAttrRNRRetry
+	// QPAttrRQPSN would set the first sequence number that a connected QP expects. EFA
+	// refuses it. It is IBV_QP_RQ_PSN.
+	QPAttrRQPSN QPAttrMask = verbs.QPAttrRQPSN
+	// QPAttrSQPSN sets the sequence number of the first packet sent. It is
+	// IBV_QP_SQ_PSN.
+	QPAttrSQPSN QPAttrMask = verbs.QPAttrSQPSN
+	// QPAttrCap would resize the queues. EFA refuses it. It is IBV_QP_CAP.
+	QPAttrCap QPAttrMask = verbs.QPAttrCap
+)
+
+// QPState is a queue pair's state (enum ibv_qp_state). It prints, and marshals to
+// text, by name.
+type QPState = verbs.QPState
+
+// The values of QPState.
+const (
+	// QPStateReset is the state of a new QP, which takes no requests. It is
+	// IBV_QPS_RESET.
+	QPStateReset QPState = verbs.QPStateReset
+	// QPStateInit lets a QP take receives, though nothing arrives yet. It is
+	// IBV_QPS_INIT.
+	QPStateInit QPState = verbs.QPStateInit
+	// QPStateRTR means ready to receive: messages arrive, and nothing can be sent. It
+	// is IBV_QPS_RTR.
+	QPStateRTR QPState = verbs.QPStateRTR
+	// QPStateRTS means ready to send, and to receive. It is IBV_QPS_RTS.
+	QPStateRTS QPState = verbs.QPStateRTS
+	// QPStateSQD pauses the send queue once the requests in progress complete. It is
+	// IBV_QPS_SQD.
+	QPStateSQD QPState = verbs.QPStateSQD
+	// QPStateSQE means that a failure stopped the send queue. Receives go on. It is
+	// IBV_QPS_SQE.
+	QPStateSQE QPState = verbs.QPStateSQE
+	// QPStateErr stops both queues. Their outstanding requests fail with WCWRFlushErr.
+	// It is IBV_QPS_ERR.
+	QPStateErr QPState = verbs.QPStateErr
+	// QPStateUnknown stands for a state that libibverbs does not know. No QP can move
+	// to it. It is IBV_QPS_UNKNOWN.
+	QPStateUnknown QPState = verbs.QPStateUnknown
+)
+
+// WROpcode is an operation as the verbs number it (enum ibv_wr_opcode). It prints,
+// and marshals to text, by name.
+type WROpcode = verbs.WROpcode
+
+// The values of WROpcode.
+const (
+	// WRRDMAWrite writes to the peer's memory, and does not tell the peer. It is
+	// IBV_WR_RDMA_WRITE.
+	WRRDMAWrite WROpcode = verbs.WROpcodeRDMAWrite
+	// WRRDMAWriteWithImm writes to the peer's memory, and gives the peer a completion
+	// with four bytes. It is IBV_WR_RDMA_WRITE_WITH_IMM.
+	WRRDMAWriteWithImm WROpcode = verbs.WROpcodeRDMAWriteWithImm
+	// WRSend sends a message into one of the peer's receives. It is IBV_WR_SEND.
+	WRSend WROpcode = verbs.WROpcodeSend
+	// WRSendWithImm sends a message, and four bytes for the peer's completion. It is
+	// IBV_WR_SEND_WITH_IMM.
+	WRSendWithImm WROpcode = verbs.WROpcodeSendWithImm
+	// WRRDMARead reads the peer's memory, and does not tell the peer. It is
+	// IBV_WR_RDMA_READ.
+	WRRDMARead WROpcode = verbs.WROpcodeRDMARead
+)
+
+// SendFlags holds the options of one send request (enum ibv_send_flags). It
+// prints, and marshals to text, by name.
+type SendFlags = verbs.SendFlags
+
+// The values of SendFlags.
+const (
+	// SendFence would hold a request back until earlier reads complete. EFA refuses
+	// it. It is IBV_SEND_FENCE.
+	SendFence SendFlags = verbs.SendFence
+	// SendSignaled asks for a completion. EFA needs it on every request, unless the QP
+	// signals all. It is IBV_SEND_SIGNALED.
+	SendSignaled SendFlags = verbs.SendSignaled
+	// SendSolicited would wake a receiver that waits only for such messages. EFA
+	// refuses it. It is IBV_SEND_SOLICITED.
+	SendSolicited SendFlags = verbs.SendSolicited
+	// SendInline says that the payload is copied into the request. SendWR.Inline
+	// implies it. It is IBV_SEND_INLINE.
+	SendInline SendFlags = verbs.SendInline
+)
+
+// CounterOps holds the operations that a completion counter counts (enum
+// ibv_qp_attach_comp_cntr_op). It prints, and marshals to text, by name.
+type CounterOps = verbs.QPAttachCompCntrOp
+
+// The values of CounterOps.
+const (
+	// CounterOpSend counts the QP's sends. It is IBV_QP_ATTACH_COMP_CNTR_OP_SEND.
+	CounterOpSend CounterOps = verbs.QPAttachCompCntrOpSend
+	// CounterOpRecv counts the QP's receives. It is IBV_QP_ATTACH_COMP_CNTR_OP_RECV.
+	CounterOpRecv CounterOps = verbs.QPAttachCompCntrOpRecv
+	// CounterOpRDMARead counts the RDMA reads that the QP posts. It is
+	// IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ.
+	CounterOpRDMARead CounterOps = verbs.QPAttachCompCntrOpRDMARead
+	// CounterOpRemoteRDMARead counts the RDMA reads that peers make through the QP. It
+	// is IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ.
+	CounterOpRemoteRDMARead CounterOps = verbs.QPAttachCompCntrOpRemoteRDMARead
+	// CounterOpRDMAWrite counts the RDMA writes that the QP posts. It is
+	// IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE.
+	CounterOpRDMAWrite CounterOps = verbs.QPAttachCompCntrOpRDMAWrite
+	// CounterOpRemoteRDMAWrite counts the RDMA writes that peers make through the QP.
+	// It is IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE.
+	CounterOpRemoteRDMAWrite CounterOps = verbs.QPAttachCompCntrOpRemoteRDMAWrite
 )
 
 // Caps holds what an EFA device can do (the anonymous enum of
@@ -330,30 +449,27 @@ type Caps = verbs.EFADeviceCaps
 
 // The values of Caps.
 const (
-	// CapRDMARead is EFADV_DEVICE_ATTR_CAPS_RDMA_READ.
+	// CapRDMARead says that SRD QPs can read a peer's memory. It is
+	// EFADV_DEVICE_ATTR_CAPS_RDMA_READ.
 	CapRDMARead Caps = verbs.EFADeviceAttrCapsRDMARead
-	// CapRNRRetry is EFADV_DEVICE_ATTR_CAPS_RNR_RETRY.
+	// CapRNRRetry says that an SRD QP can limit how often it retries a send for which
+	// the peer has no receive. It is EFADV_DEVICE_ATTR_CAPS_RNR_RETRY.
 	CapRNRRetry Caps = verbs.EFADeviceAttrCapsRNRRetry
-	// CapCQWithSGID is EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID.
+	// CapCQWithSGID says that a completion can give the GID of a sender that has no
+	// address handle here. It is EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID.
 	CapCQWithSGID Caps = verbs.EFADeviceAttrCapsCQWithSGID
-	// CapRDMAWrite is EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE.
+	// CapRDMAWrite says that SRD QPs can write a peer's memory. It is
+	// EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE.
 	CapRDMAWrite Caps = verbs.EFADeviceAttrCapsRDMAWrite
-	// CapUnsolicitedWriteRecv is EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV.
+	// CapUnsolicitedWriteRecv says that a write with immediate can arrive without
+	// using up a receive. It is EFADV_DEVICE_ATTR_CAPS_UNSOLICITED_WRITE_RECV.
 	CapUnsolicitedWriteRecv Caps = verbs.EFADeviceAttrCapsUnsolicitedWriteRecv
-	// CapCQWithExtMemDMABuf is EFADV_DEVICE_ATTR_CAPS_CQ_WITH_EXT_MEM_DMABUF.
+	// CapCQWithExtMemDMABuf says that a completion queue can lie in a dma-buf, such as
+	// a GPU's memory. It is EFADV_DEVICE_ATTR_CAPS_CQ_WITH_EXT_MEM_DMABUF.
 	CapCQWithExtMemDMABuf Caps = verbs.EFADeviceAttrCapsCQWithExtMemDMABuf
-	// CapCompCntr is EFADV_DEVICE_ATTR_CAPS_COMP_CNTR.
+	// CapCompCntr says that the device has completion counters. It is
+	// EFADV_DEVICE_ATTR_CAPS_COMP_CNTR.
 	CapCompCntr Caps = verbs.EFADeviceAttrCapsCompCntr
-)
-
-// ProcessingHints tells the device how a request is best handled (enum
-// efadv_wr_processing_hint). It prints, and marshals to text, by name.
-type ProcessingHints = verbs.EFAWRProcessingHint
-
-// The values of ProcessingHints.
-const (
-	// HintBurstPPSSensitive is EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE.
-	HintBurstPPSSensitive ProcessingHints = verbs.EFAWRProcessingHintBurstPPSSensitive
 )
 
 // WQCaps holds what a work queue's ring supports (the anonymous enum of
@@ -362,8 +478,21 @@ type WQCaps = verbs.EFAWQCaps
 
 // The values of WQCaps.
 const (
-	// WQCap64BitReqID is EFADV_WQ_CAPS_64_BIT_REQ_ID.
+	// WQCap64BitReqID says that the ring's descriptors can carry a request id of 64
+	// bits, and not only 16. It is EFADV_WQ_CAPS_64_BIT_REQ_ID.
 	WQCap64BitReqID WQCaps = verbs.EFAWQCaps64BitReqID
+)
+
+// ProcessingHints tells the device how a request is best handled (enum
+// efadv_wr_processing_hint). It prints, and marshals to text, by name.
+type ProcessingHints = verbs.EFAWRProcessingHint
+
+// The values of ProcessingHints.
+const (
+	// HintBurstPPSSensitive marks a request as one of a burst of small ones, for which
+	// the packet rate matters most. It is
+	// EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE.
+	HintBurstPPSSensitive ProcessingHints = verbs.EFAWRProcessingHintBurstPPSSensitive
 )
 
 // MRValidity says which of a memory region's interconnect ids are known (the
@@ -373,30 +502,15 @@ type MRValidity = verbs.EFAMRAttrValidity
 
 // The values of MRValidity.
 const (
-	// MRValidRecvICID is EFADV_MR_ATTR_VALIDITY_RECV_IC_ID.
+	// MRValidRecvICID says that MRAttr.RecvICID names the interconnect by which
+	// messages reach the region. It is EFADV_MR_ATTR_VALIDITY_RECV_IC_ID.
 	MRValidRecvICID MRValidity = verbs.EFAMRAttrValidityRecvICID
-	// MRValidRDMAReadICID is EFADV_MR_ATTR_VALIDITY_RDMA_READ_IC_ID.
+	// MRValidRDMAReadICID says that MRAttr.RDMAReadICID names the interconnect by
+	// which the data of local RDMA reads reaches the region. It is
+	// EFADV_MR_ATTR_VALIDITY_RDMA_READ_IC_ID.
 	MRValidRDMAReadICID MRValidity = verbs.EFAMRAttrValidityRDMAReadICID
-	// MRValidRDMARecvICID is EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID.
+	// MRValidRDMARecvICID says that MRAttr.RDMARecvICID names the interconnect by
+	// which peers' RDMA writes reach the region. It is
+	// EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID.
 	MRValidRDMARecvICID MRValidity = verbs.EFAMRAttrValidityRDMARecvICID
-)
-
-// CounterOps holds the operations that a completion counter counts (enum
-// ibv_qp_attach_comp_cntr_op). It prints, and marshals to text, by name.
-type CounterOps = verbs.QPAttachCompCntrOp
-
-// The values of CounterOps.
-const (
-	// CounterOpSend is IBV_QP_ATTACH_COMP_CNTR_OP_SEND.
-	CounterOpSend CounterOps = verbs.QPAttachCompCntrOpSend
-	// CounterOpRecv is IBV_QP_ATTACH_COMP_CNTR_OP_RECV.
-	CounterOpRecv CounterOps = verbs.QPAttachCompCntrOpRecv
-	// CounterOpRDMARead is IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ.
-	CounterOpRDMARead CounterOps = verbs.QPAttachCompCntrOpRDMARead
-	// CounterOpRemoteRDMARead is IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ.
-	CounterOpRemoteRDMARead CounterOps = verbs.QPAttachCompCntrOpRemoteRDMARead
-	// CounterOpRDMAWrite is IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE.
-	CounterOpRDMAWrite CounterOps = verbs.QPAttachCompCntrOpRDMAWrite
-	// CounterOpRemoteRDMAWrite is IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE.
-	CounterOpRemoteRDMAWrite CounterOps = verbs.QPAttachCompCntrOpRemoteRDMAWrite
 )

@@ -16,11 +16,10 @@ import (
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
-	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func realPackage(t *testing.T) *api.Package {
-	p, err := bindTree(moduleRoot, realHeaders(t), &rules.RDMACore)
+	p, err := bindTree(moduleRoot, realHeaders(t), realRules(t), committedManifest(t))
 	require.NoError(t, err)
 	return p
 }

@@ -17,16 +17,18 @@ import (
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-// generate runs the pipeline for the module at root, and reports the changes.
-// It writes nothing until every file is ready.
-func generate(report io.Writer, root, prefix string, table *rules.Table) error {
-	pkg, bindErr := bindTree(root, prefix, table)
-	before, err := manifest.Read(root)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return errors.Join(bindErr, fmt.Errorf("%w; restore it from git, or remove it", err))
+// generate runs the pipeline for the module at root, and reports the changes. With pin
+// it also makes the release the pinned one. It writes nothing until every file is ready.
+func generate(report io.Writer, root, prefix string, table *rules.Table, pin bool) error {
+	before, readErr := manifest.Read(root)
+	if errors.Is(readErr, fs.ErrNotExist) {
+		readErr = nil
+	} else if readErr != nil {
+		readErr = fmt.Errorf("%w; restore it from git, or remove it", readErr)
 	}
-	if bindErr != nil {
-		return bindErr
+	pkg, bindErr := bindTree(root, prefix, table, before)
+	if err := errors.Join(readErr, bindErr); err != nil {
+		return err
 	}
 	files, err := emit.Files(pkg)
 	if err != nil {
@@ -34,6 +36,11 @@ func generate(report io.Writer, root, prefix string, table *rules.Table) error {
 	}
 	after := manifest.Of(pkg)
 	files[manifest.Path] = after.Marshal()
+	if pin {
+		if err := addPin(files, prefix, pkg.C); err != nil {
+			return err
+		}
+	}
 	if err := output.Write(root, files); err != nil {
 		return err
 	}
@@ -42,11 +49,11 @@ func generate(report io.Writer, root, prefix string, table *rules.Table) error {
 }
 
 // bindTree decides what to generate from the rdma-core under prefix.
-func bindTree(root, prefix string, table *rules.Table) (*api.Package, error) {
+func bindTree(root, prefix string, table *rules.Table, before manifest.Manifest) (*api.Package, error) {
 	unit, parseErr := parse.Tree(prefix, filepath.Join(root, "headers", "umbrella.h"), table)
 	hand, handErr := handwritten.Read(root)
 	if err := errors.Join(parseErr, handErr); err != nil {
 		return nil, err
 	}
-	return bind.Package(unit, table, hand)
+	return bind.Package(unit, table, hand, before)
 }

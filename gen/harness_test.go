@@ -15,6 +15,7 @@ import (
 
 	"github.com/efa-go/verbs/gen/internal/handwritten"
 	"github.com/efa-go/verbs/gen/internal/manifest"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 // moduleRoot is where the committed output lies.
@@ -152,4 +153,11 @@ func fetched(t *testing.T, release string) string {
 func realHeaders(t *testing.T) string {
 	t.Helper()
 	return fetched(t, committedManifest(t).Release)
+}
+
+func realRules(t *testing.T) *rules.Table {
+	t.Helper()
+	table, err := pinnedRules(moduleRoot)
+	require.NoError(t, err)
+	return table
 }

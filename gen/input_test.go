@@ -3,6 +3,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -86,6 +87,25 @@ func TestWithNoCondaClientFetchPointsToASourceBuild(t *testing.T) {
 	const command = "RDMA_CORE_PREFIX=/path/to/rdma-core/build go generate ."
 	assert.Contains(t, string(out), command)
 	assert.Contains(t, readFile(t, moduleRoot, "docs/generating.md"), command)
+}
+
+func TestPinningWritesWhatFetchChecks(t *testing.T) {
+	s := newSmall(t)
+	require.NoError(t, generate(io.Discard, s.root, s.prefix, &s.rules, true))
+	table, err := pinnedRules(s.root)
+	require.NoError(t, err)
+	assert.Equal(t, 1, table.Release)
+
+	cached := filepath.Join(s.root, "headers/_cache/1.0")
+	require.NoError(t, os.CopyFS(filepath.Join(cached, "include"), os.DirFS(filepath.Join(s.prefix, "include"))))
+	writeFile(t, filepath.Join(cached, ".complete"), "")
+	fetch := writeFile(t, filepath.Join(s.root, "headers/fetch"), readFile(t, moduleRoot, "headers/fetch"))
+	assert.Equal(t, cached+"\n", run(t, nil, "sh", fetch))
+
+	edit(t, filepath.Join(cached, "include/infiniband/verbs.h"), "coats", "layers")
+	out, err := exec.CommandContext(t.Context(), "sh", fetch).CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(out), "are not the pinned ones")
 }
 
 // go mod tidy gives an importer what its imports and their tests need, whatever their build tags.

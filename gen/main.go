@@ -2,29 +2,41 @@
 // what changed. Run it through go generate, from the module's root.
 //
 // RDMA_CORE names a release other than the pinned one, which headers/fetch
-// installs. RDMA_CORE_PREFIX names an installed tree instead.
+// installs. RDMA_CORE_PREFIX names an installed tree instead. headers/pin runs it with -pin.
 package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-
-	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func main() {
-	prefix, err := input(os.Getenv("RDMA_CORE"), os.Getenv("RDMA_CORE_PREFIX"))
-	if err == nil {
-		err = generate(os.Stdout, ".", prefix, &rules.RDMACore)
-	}
-	if err != nil {
+	pin := flag.Bool("pin", false, "make the release the pinned one, once it generates")
+	flag.Parse()
+	if err := regenerate(*pin); err != nil {
 		fmt.Fprintf(os.Stderr, "gen: %v\n", err)
 		os.Exit(1)
 	}
+}
+
+func regenerate(pin bool) error {
+	table, err := pinnedRules(".")
+	if err != nil {
+		return err
+	}
+	prefix, err := input(os.Getenv("RDMA_CORE"), os.Getenv("RDMA_CORE_PREFIX"))
+	if err != nil {
+		return err
+	}
+	if pin {
+		table.Release = 0 // every rule must match, even in a release before the pinned one
+	}
+	return generate(os.Stdout, ".", prefix, table, pin)
 }
 
 // input returns the tree to generate from.

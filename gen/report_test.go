@@ -54,18 +54,14 @@ func TestDeprecationsReachTheCommentsAndTheReport(t *testing.T) {
 		"deprecated enumerator EFADV_AGE_OLD (EFAAgeOld)", "deprecated enumerator EFADV_AGE_OLDER (EFAAgeOlder)", "deprecated enum efadv_past (EFAPast)",
 	}, notices)
 
-	assert.Contains(t, readFile(t, s.root, "zz_generated_calls.go"), "//\n// Deprecated: rdma-core marks ibv_open_brush as deprecated.\nfunc OpenBrush(")
-	assert.Contains(t, readFile(t, s.root, "zz_generated_structs.go"), "// Deprecated: rdma-core marks efadv_worn as deprecated.\ntype EFAWorn ")
+	assert.Regexp(t, `//\n// Deprecated: rdma-core marks ibv_open_brush as deprecated.\n(//.*\n)*func OpenBrush\(`, readFile(t, s.root, "zz_generated_calls.go"))
+	assert.Regexp(t, `// Deprecated: rdma-core marks efadv_worn as deprecated.\n(//.*\n)*type EFAWorn `, readFile(t, s.root, "zz_generated_structs.go"))
 	assert.Contains(t, readFile(t, s.root, "zz_generated_structs.go"), "// Deprecated: rdma-core marks efadv_mixed.gone as deprecated.\n\tGone ")
 	assert.Contains(t, readFile(t, s.root, "zz_generated_enums.go"), "// Deprecated: rdma-core marks EFADV_AGE_OLD as deprecated.\n\tEFAAgeOld ")
 }
 
-func TestADeclarationWithNoDescriptionIsReported(t *testing.T) {
+func TestADescriptionReachesTheComment(t *testing.T) {
 	s := newSmall(t)
-	s.rules.Topics = []rules.Topic{{Title: "Painting", Pages: rules.Pages{"ibv_paint.3.md": {"ibv_paint": "adds coats."}}}}
-	report := s.generate()
-	assert.Contains(t, report, "undescribed ibv_open_brush (OpenBrush)")
-	assert.Contains(t, report, "undescribed ibv_brush (Brush)")
-	assert.NotContains(t, report, "ibv_paint")
+	s.generate()
 	assert.Regexp(t, `(?s)// Paint adds coats\.\n.*\[ibv_paint\(3\)\]: https://\S+/libibverbs/man/ibv_paint\.3\.md\nfunc Paint\(`, readFile(t, s.root, "zz_generated_calls.go"))
 }

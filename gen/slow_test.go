@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func arm64(t *testing.T) target {
@@ -36,10 +34,10 @@ func TestEveryCallDoesWhatCDoesOnArm64(t *testing.T) { checkCalls(t, arm64(t)) }
 func TestOddMembersMatchGCCOnArm64(t *testing.T) { checkMembers(t, arm64(t)) }
 
 func TestEachReleaseGeneratesAPackageThatBuilds(t *testing.T) {
-	for _, release := range []string{"28.9", "debian", "53.0", "59.0", "65.0"} {
+	for _, release := range []string{"28.9", "debian", "53.0", "59.0", committedManifest(t).Release} {
 		t.Run(release, func(t *testing.T) {
 			root := newRoot(t)
-			require.NoError(t, generate(io.Discard, root, fetched(t, release), &rules.RDMACore))
+			require.NoError(t, generate(io.Discard, root, fetched(t, release), realRules(t), false))
 			host.goBuild(t, ".", generatedIn(t, root))
 			run(t, nil, host.cc, "-Wall", "-Werror", "-fsyntax-only", "-xc", "-include", filepath.Join(root, "hand/zz_generated_verbs.h"), "/dev/null")
 		})

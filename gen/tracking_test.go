@@ -4,11 +4,9 @@ package main
 
 import (
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,79 +15,7 @@ import (
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-// small is an installed release of the tests' own headers, and a module to generate into.
-type small struct {
-	t            *testing.T
-	prefix, root string
-	rules        rules.Table
-}
-
-func newSmall(t *testing.T) *small {
-	s := &small{t: t, root: newRoot(t), rules: rules.Table{
-		Typed:    map[string]string{"ibv_context.abi_compat": rules.Address},
-		Versions: map[string]int{"IBVERBS_1.1": 1},
-		Appended: map[string][]rules.Stage{"ibv_brush": {{Last: "paint"}}},
-		Borrowed: rules.RDMACore.Borrowed,
-	}}
-	s.install("1.0", "")
-	return s
-}
-
-func (s *small) install(release, defines string) {
-	s.prefix = s.t.TempDir()
-	require.NoError(s.t, os.CopyFS(s.prefix, os.DirFS("testdata/small")))
-	edit(s.t, s.header("verbs_api.h"), "#include", defines+"\n#include")
-	host.linkLibraries(s.t, filepath.Join(s.prefix, "lib"), release,
-		map[string]string{"ibv_open_brush": "IBVERBS_1.1", "efadv_query_can": "EFA_9.9"},
-		"-Wl,--undefined-version", "-I"+filepath.Join(s.prefix, "include"), filepath.Join(s.prefix, "library.c"))
-}
-
-func (s *small) header(name string) string {
-	return filepath.Join(s.prefix, "include/infiniband", name)
-}
-
-func (s *small) declare(c string) {
-	writeFile(s.t, s.header("efadv.h"), readFile(s.t, s.header("efadv.h"))+c+"\n")
-}
-
-func (s *small) generate() string {
-	s.t.Helper()
-	var report strings.Builder
-	require.NoError(s.t, generate(&report, s.root, s.prefix, &s.rules))
-	return report.String()
-}
-
-// overlay puts the output in place of ours, and hides the files that need the real headers' types.
-func (s *small) overlay() overlay {
-	files := generatedIn(s.t, s.root)
-	for _, name := range []string{"inlines.go", "devices.go", "gid.go", "pin.go"} {
-		files[name] = ""
-	}
-	return files
-}
-
-// refusal returns the error of a run that must fail and change nothing.
-func (s *small) refusal() string {
-	s.t.Helper()
-	before := snapshot(s.t, s.root)
-	err := generate(io.Discard, s.root, s.prefix, &s.rules)
-	require.Error(s.t, err)
-	assert.Equal(s.t, before, snapshot(s.t, s.root), "the old output must stay whole")
-	return err.Error()
-}
-
-func snapshot(t *testing.T, root string) map[string]string {
-	files := map[string]string{}
-	require.NoError(t, fs.WalkDir(os.DirFS(root), ".", func(path string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() {
-			files[path] = readFile(t, root, path)
-		}
-		return err
-	}))
-	return files
-}
-
-func TestANewReleaseNeedsNoEdit(t *testing.T) {
+func TestANewReleaseNeedsOnlyItsAnswers(t *testing.T) {
 	s := newSmall(t)
 	s.generate()
 	oldLibraries := filepath.Join(s.prefix, "lib")
@@ -234,9 +160,13 @@ func TestInputIsOneReleaseOrOneTree(t *testing.T) {
 
 func TestTheCommittedOutputIsWhatTheHeadersGive(t *testing.T) {
 	root := newRoot(t)
-	var report strings.Builder
-	require.NoError(t, generate(&report, root, realHeaders(t), &rules.RDMACore))
-	assert.NotContains(t, report.String(), "undescribed")
+	require.NoError(t, generate(io.Discard, root, realHeaders(t), realRules(t), true))
+	requireCommitted(t, root)
+}
+
+// requireCommitted checks that each file under root is as the module has it.
+func requireCommitted(t *testing.T, root string) {
+	t.Helper()
 	for path, text := range snapshot(t, root) {
 		assert.True(t, text == readFile(t, moduleRoot, path), "%s is stale: run go generate", path)
 	}

@@ -9,7 +9,6 @@ import (
 	"go/doc"
 	"go/doc/comment"
 	"go/format"
-	"go/printer"
 	"slices"
 	"strings"
 )
@@ -18,12 +17,13 @@ import (
 type page struct {
 	*source
 	bytes.Buffer
-	err error
+	helpers map[ast.Decl]bool // what the examples so far use
+	err     error
 }
 
 // page prints the package: by topic if there are any, and otherwise in go doc's order.
 func (s *source) page(topics []topic) ([]byte, error) {
-	p := &page{source: s}
+	p := &page{source: s, helpers: map[ast.Decl]bool{}}
 	fmt.Fprintf(p, "%s# Package %s\n\n```go\nimport %q\n```\n\n", banner, s.pkg.Name, s.pkg.ImportPath)
 	p.prose(s.pkg.Doc)
 	p.examples(s.pkg.Examples)
@@ -38,6 +38,7 @@ func (s *source) page(topics []topic) ([]byte, error) {
 		p.funcs("##", s.pkg.Funcs)
 		p.types("##", s.pkg.Types)
 	}
+	p.exampleHelpers()
 	return append(bytes.TrimSpace(p.Bytes()), '\n'), p.err
 }
 
@@ -107,25 +108,12 @@ func (p *page) funcs(level string, funcs []*doc.Func) {
 	for _, fn := range funcs {
 		name := fn.Name
 		if fn.Recv != "" {
-			receiver, _, _ := strings.Cut(strings.TrimPrefix(fn.Recv, "*"), "[")
-			name = receiver + "." + name
+			name = receiverName(fn.Recv) + "." + name
 		}
 		p.heading(level, name, "func "+name)
 		p.code(fn.Decl)
 		p.prose(cmp.Or(fn.Doc, standardMethods[fn.Name]))
 		p.examples(fn.Examples)
-	}
-}
-
-func (p *page) examples(examples []*doc.Example) {
-	for _, ex := range examples {
-		fmt.Fprintf(p, "**%s**\n\n", strings.TrimSpace("Example "+ex.Suffix))
-		p.prose(ex.Doc)
-		text := p.gofmt(&printer.CommentedNode{Node: ex.Code, Comments: ex.Comments})
-		if _, isBody := ex.Code.(*ast.BlockStmt); isBody {
-			text = strings.TrimSpace(strings.ReplaceAll(text[1:len(text)-1], "\n\t", "\n"))
-		}
-		p.fence(text)
 	}
 }
 

@@ -35,6 +35,17 @@ func (*QP) String() string { return "" }
 `),
 		"efa/efa_windows.go":  file("package efa\nfunc OnlyOnWindows() {}\n"),
 		"efa/example_test.go": file("package efa_test\nfunc ExampleQP_Close() {\n\t// twice is fine\n\tqp.Close()\n}\n"),
+		"efa/more_test.go": file(`package efa_test
+import "example.com/efa"
+func ExampleQP() { unrelated := efa.Wrap(efa.Config{Host: newHost()}); unrelated.Close() }
+func Example() {}
+func newHost() *host { return nil }
+// host is one side.
+type host struct{}
+func (*host) next() { check() }
+func check() {}
+func unrelated() {}
+`),
 	}))
 
 	require.NoError(t, write(root))
@@ -49,6 +60,9 @@ func (*QP) String() string { return "" }
 	assert.Contains(t, page, "<a id=\"QP.Close\"></a>func QP.Close\n\n```go\nfunc (*QP) Close() error\n```\n\nClose closes.")
 	assert.Contains(t, page, "```go\n// twice is fine\nqp.Close()\n```")
 	assert.Contains(t, page, "String returns the value as text")
+	assert.Contains(t, page, "**Example**, with [these helpers](#helpers-of-the-examples)\n\n```go\nunrelated :=")
+	assert.Regexp(t, "(?s)## Helpers of the examples\n.*func newHost.*// host is one side.\ntype host .*next\\(\\).*func check", page)
+	assert.NotContains(t, page, "func unrelated")
 	assert.NotContains(t, page, "hidden")
 	assert.NotContains(t, page, "OnlyOnWindows")
 	assert.Contains(t, read("README.md"), "| [efa](efa.md) | Package efa is cooked. |")

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"go/ast"
 	"go/build"
 	"go/doc"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"os"
 	"path"
 	"path/filepath"
@@ -14,8 +16,9 @@ import (
 
 // source is one package's documentation.
 type source struct {
-	fset *token.FileSet
-	pkg  *doc.Package
+	fset  *token.FileSet
+	pkg   *doc.Package
+	tests testCode
 }
 
 // load reads a package as it builds on Linux with cgo, whatever the host is.
@@ -33,14 +36,27 @@ func load(root, dir string) (*source, error) {
 		return nil, err
 	}
 	src := &source{fset: token.NewFileSet()}
-	var files []*ast.File
-	for _, name := range slices.Concat(listed.GoFiles, listed.CgoFiles, listed.TestGoFiles, listed.XTestGoFiles) {
-		file, err := parser.ParseFile(src.fset, filepath.Join(listed.Dir, name), nil, parser.ParseComments)
+	src.tests = testCode{uses: map[*ast.Ident]types.Object{}, decls: map[types.Object][]ast.Decl{}}
+	library, libraryErr := src.parse(listed.Dir, slices.Concat(listed.GoFiles, listed.CgoFiles))
+	inside, insideErr := src.parse(listed.Dir, listed.TestGoFiles)
+	outside, outsideErr := src.parse(listed.Dir, listed.XTestGoFiles)
+	if err := errors.Join(libraryErr, insideErr, outsideErr); err != nil {
+		return nil, err
+	}
+	src.tests.add(src.fset, inside)
+	src.tests.add(src.fset, outside)
+	files := slices.Concat(library, inside, outside)
+	src.pkg, err = doc.NewFromFiles(src.fset, files, path.Join(module, dir))
+	return src, err
+}
+
+func (s *source) parse(dir string, names []string) (files []*ast.File, err error) {
+	for _, name := range names {
+		file, err := parser.ParseFile(s.fset, filepath.Join(dir, name), nil, parser.ParseComments)
 		if err != nil {
 			return nil, err
 		}
 		files = append(files, file)
 	}
-	src.pkg, err = doc.NewFromFiles(src.fset, files, path.Join(module, dir))
-	return src, err
+	return files, nil
 }

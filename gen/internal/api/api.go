@@ -25,8 +25,6 @@ type Package struct {
 	Macros    []Macro
 	Excluded  []Exclusion
 	Aliases   []Alias
-	// Undescribed names the functions and structs that the rules have no description of.
-	Undescribed []string
 }
 
 // Excludes reports whether the declaration with a C name is left out.
@@ -37,6 +35,7 @@ func (p *Package) Excludes(name string) bool {
 // Enum is a named integer type.
 type Enum struct {
 	Name    string
+	Tag     string // what the rules know it by
 	C       *cdecl.Enum
 	Prefix  string // of the members' C names
 	Size    int64
@@ -127,6 +126,21 @@ type Func struct {
 // Verb returns the name that a C programmer calls.
 func (fn *Func) Verb() string { return strings.TrimLeft(fn.C.Name, "_") }
 
+// Target names what the function calls: a symbol version, an extern or a slot. It is empty
+// for one that is bound by hand.
+func (fn *Func) Target() string {
+	switch {
+	case fn.Symbol != nil:
+		return fn.Symbol.Version
+	case fn.Extern != nil:
+		return fn.Extern.C.Name
+	case fn.Slot != nil:
+		return fn.Slot.CName
+	default:
+		return ""
+	}
+}
+
 // TakesAddress reports whether a pointer is passed as a uintptr.
 func (fn *Func) TakesAddress() bool {
 	return slices.ContainsFunc(fn.Params, func(p Param) bool { return p.Type == rules.Address })
@@ -193,8 +207,8 @@ type Alias struct {
 
 // AliasMember is a constant under the name that package efa gives it.
 type AliasMember struct {
-	Name string
-	Of   Constant
+	Name, Doc string
+	Of        Constant
 }
 
 // Integer returns the Go integer type with a size in bytes.

@@ -3,39 +3,48 @@ package bind
 
 import (
 	"errors"
-	"fmt"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/gen/internal/handwritten"
+	"github.com/efa-go/verbs/gen/internal/manifest"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 const adviceExclude = "list it under Excluded in gen/internal/rules"
 
 type binder struct {
-	unit    *cdecl.Unit
-	rules   *rules.Table
-	hand    handwritten.Names
-	pkg     *api.Package
-	enums   map[string]*api.Enum // by tag
-	widths  map[*api.Enum]string // the field that fixed an enum's size
-	owners  map[string]string    // from a Go name to the C name that took it
-	matched map[string]bool      // the rules that applied
-	errs    []error
+	unit      *cdecl.Unit
+	rules     *rules.Table
+	hand      handwritten.Names
+	pkg       *api.Package
+	before    map[string]manifest.Entry // the last run's, unless that was on a later release
+	enums     map[string]*api.Enum      // by tag
+	widths    map[*api.Enum]string      // the field that fixed an enum's size
+	owners    map[string]string         // from a Go name to the C name that took it
+	objects   map[*cdecl.Record]bool    // the records that the library allocates
+	matched   map[ruleID]bool           // the rules that applied
+	misfits   map[string]string         // from a pattern of Typed to a name that it matched, and could not type
+	errs      []error
+	questions Questions
 }
 
-// Package binds every declaration of the unit. The error lists all that it could not.
-func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names) (*api.Package, error) {
+// Package binds every declaration of the unit. The error lists all that it could not, each
+// [Stale] rule, and its [Questions]. before is the manifest of the last run, if there was one.
+func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names, before manifest.Manifest) (*api.Package, error) {
 	b := &binder{
 		unit: unit, rules: table, hand: hand, errs: slices.Clone(unit.Problems), pkg: &api.Package{C: unit},
 		enums:   map[string]*api.Enum{},
 		widths:  map[*api.Enum]string{},
 		owners:  map[string]string{"GeneratedRelease": "the generator"},
-		matched: map[string]bool{},
+		objects: objectRecords(unit),
+		matched: map[ruleID]bool{},
+		misfits: map[string]string{},
+	}
+	if before.Major() <= unit.Major {
+		b.before = before.ByKey()
 	}
 	for name := range hand {
 		b.owners[name] = "hand-written code"
@@ -51,8 +60,9 @@ func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names) (*api
 	b.checkEnumWidths()
 	b.bindAliases()
 	b.bindDescriptions()
-	if unit.Major >= table.Release {
-		b.checkRules()
+	b.checkRules()
+	if len(b.questions) > 0 {
+		b.errs = append(b.errs, b.questions)
 	}
 	return b.pkg, errors.Join(b.errs...)
 }
@@ -105,61 +115,4 @@ func (b *binder) excluded(d cdecl.Decl) bool {
 		b.pkg.Excluded = append(b.pkg.Excluded, api.Exclusion{C: d, Reason: reason})
 	}
 	return ok
-}
-
-func ruleID(section, key string) string { return fmt.Sprintf("%s[%q]", section, key) }
-
-// lookup reads a rule, and notes that it matched.
-func lookup[V any](b *binder, section string, entries map[string]V, key string) (V, bool) {
-	v, ok := entries[key]
-	if ok {
-		b.matched[ruleID(section, key)] = true
-	}
-	return v, ok
-}
-
-// listed reports whether a name matches one of a section's patterns, and notes that it did.
-func (b *binder) listed(section string, patterns []string, name string) (found bool) {
-	for _, pattern := range patterns {
-		if ok, _ := path.Match(pattern, name); ok {
-			b.matched[ruleID(section, pattern)] = true
-			found = true
-		}
-	}
-	return found
-}
-
-func patternIDs(section string, patterns []string) (ids []string) {
-	for _, pattern := range patterns {
-		ids = append(ids, ruleID(section, pattern))
-	}
-	return ids
-}
-
-func ruleIDs[V any](section string, entries map[string]V) (ids []string) {
-	for key := range entries {
-		ids = append(ids, ruleID(section, key))
-	}
-	return ids
-}
-
-// checkRules refuses the rules that matched nothing.
-func (b *binder) checkRules() {
-	t := b.rules
-	ids := slices.Concat(
-		ruleIDs("Excluded", t.Excluded), ruleIDs("Renamed", t.Renamed), ruleIDs("Joined", t.Joined),
-		ruleIDs("Texts", t.Texts), ruleIDs("Typed", t.Typed), ruleIDs("Results", t.Results),
-		ruleIDs("Hand", t.Hand), ruleIDs("Libc", t.Libc), ruleIDs("Versions", t.Versions),
-		ruleIDs("Appended", t.Appended), aliasRuleIDs(t.Aliases), patternIDs("DataPath", t.DataPath),
-		patternIDs("Kept", t.Kept), ruleIDs("Wrapped", t.Wrapped), ruleIDs("Topics", t.Descriptions()),
-	)
-	for _, e := range t.Enums {
-		ids = append(ids, ruleID("Enums", e.Prefix))
-	}
-	slices.Sort(ids)
-	for _, id := range ids {
-		if !b.matched[id] {
-			b.errs = append(b.errs, fmt.Errorf("the rule %s matches nothing in these headers: correct or remove it in gen/internal/rules", id))
-		}
-	}
 }

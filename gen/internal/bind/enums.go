@@ -14,10 +14,12 @@ import (
 func (b *binder) bindEnums() {
 	var loose []cdecl.Constant
 	for _, e := range b.unit.Enums {
-		if rule := b.enumRule(e); rule.Loose {
+		tag, rule := b.enumRule(e)
+		switch {
+		case rule.Loose:
 			loose = append(loose, e.Members...)
-		} else if !b.excluded(e.Decl) {
-			b.bindEnum(e, rule)
+		case !b.excluded(e.Decl):
+			b.bindEnum(e, tag, rule)
 		}
 	}
 	for i, c := range slices.Concat(loose, b.unit.Constants) {
@@ -27,35 +29,49 @@ func (b *binder) bindEnums() {
 	}
 }
 
-// enumRule returns the enum's rule, with the defaults filled in.
-func (b *binder) enumRule(e *cdecl.Enum) rules.Enum {
-	for _, rule := range b.rules.Enums {
-		if e.Name != "" && e.Name == rule.Tag || e.Name == "" && strings.HasPrefix(e.Members[0].Name, rule.Prefix) && !b.declared(rule.Tag) {
-			b.matched[ruleID("Enums", rule.Prefix)] = true
-			return rule
-		}
-	}
+// enumRule returns the enum's tag and its rule, with the defaults filled in.
+func (b *binder) enumRule(e *cdecl.Enum) (string, rules.Enum) {
 	var names []string
 	for _, m := range e.Members {
 		names = append(names, m.Name)
 	}
-	if len(names) == 1 && e.Name != "" { // a lone member shares its prefix with the tag
+	if e.Name == "" {
+		return b.anonymousEnumRule(e, names)
+	}
+	rule, _ := lookup(b, "Enums", b.rules.Enums, e.Name)
+	if !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, rule.Prefix) }) {
+		b.stale(Stale{"Enums", e.Name, rule.Prefix, "starts no member of that enum"})
+	}
+	if len(names) == 1 { // a lone member shares its prefix with the tag
 		names = append(names, strings.ToUpper(e.Name)+"_")
 	}
-	prefix := naming.CommonPrefix(names...)
-	tag := cmp.Or(e.Name, strings.ToLower(prefix)+"enum")
-	return rules.Enum{Tag: tag, Prefix: prefix}
+	rule.Prefix = cmp.Or(rule.Prefix, naming.CommonPrefix(names...))
+	return e.Name, rule
+}
+
+func (b *binder) anonymousEnumRule(e *cdecl.Enum, names []string) (string, rules.Enum) {
+	for _, tag := range sortedKeys(b.rules.Enums) {
+		rule := b.rules.Enums[tag]
+		if rule.Prefix != "" && strings.HasPrefix(names[0], rule.Prefix) && !b.declared(tag) {
+			b.matched[ruleID{"Enums", tag}] = true
+			return tag, rule
+		}
+	}
+	rule := rules.Enum{Prefix: naming.CommonPrefix(names...)}
+	tag := strings.ToLower(rule.Prefix) + "enum"
+	b.ask(Question{At: e.Decl, Section: "Enums", Key: tag, Proposal: rule, Why: "it holds " + strings.Join(names, ", ")})
+	return tag, rule
 }
 
 // declared reports whether the headers have an enum with this tag.
 func (b *binder) declared(tag string) bool {
-	return tag != "" && slices.ContainsFunc(b.unit.Enums, func(e *cdecl.Enum) bool { return e.Name == tag })
+	return slices.ContainsFunc(b.unit.Enums, func(e *cdecl.Enum) bool { return e.Name == tag })
 }
 
-func (b *binder) bindEnum(c *cdecl.Enum, rule rules.Enum) {
+func (b *binder) bindEnum(c *cdecl.Enum, tag string, rule rules.Enum) {
 	d := c.Decl
-	d.Name = rule.Tag
-	e := &api.Enum{Name: b.claim(d, naming.Exported(rule.Tag)), C: c, Prefix: rule.Prefix, Size: c.Size}
+	d.Name = tag
+	e := &api.Enum{Name: b.claim(d, naming.Exported(tag)), Tag: tag, C: c, Prefix: rule.Prefix, Size: c.Size}
 	shifted := 0
 	for _, m := range c.Members {
 		if b.excluded(m.Decl) {
@@ -71,7 +87,7 @@ func (b *binder) bindEnum(c *cdecl.Enum, rule rules.Enum) {
 		}
 	}
 	e.Flags = 2*shifted > len(c.Members)
-	b.enums[rule.Tag] = e
+	b.enums[tag] = e
 	b.pkg.Enums = append(b.pkg.Enums, e)
 }
 
@@ -87,10 +103,15 @@ func (b *binder) addMember(e *api.Enum, c api.Constant) {
 
 func (b *binder) bindLoose(c cdecl.Constant, macro bool) {
 	bound := api.Constant{Name: b.claim(c.Decl, naming.Declared(c.Name)), C: c, Macro: macro}
-	if tag := b.rules.Joined[c.Name]; b.enums[tag] != nil {
-		b.matched[ruleID("Joined", c.Name)] = true
+	tag, ok := lookup(b, "Joined", b.rules.Joined, c.Name)
+	switch {
+	case b.enums[tag] != nil:
 		b.addMember(b.enums[tag], bound)
 		return
+	case ok && tag != rules.Alone:
+		b.stale(Stale{"Joined", c.Name, tag, noSuchEnum})
+	case !ok && macro && !c.Pointer:
+		b.ask(Question{At: c.Decl, Section: "Joined", Key: c.Name, Proposal: rules.Alone})
 	}
 	b.pkg.Constants = append(b.pkg.Constants, bound)
 }

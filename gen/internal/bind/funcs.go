@@ -16,13 +16,15 @@ func (b *binder) bindFuncs() {
 		if b.excluded(c.Decl) {
 			continue
 		}
-		fn := &api.Func{C: c, DataPath: b.listed("DataPath", b.rules.DataPath, c.Name)}
+		fn := &api.Func{C: c}
+		b.classify(fn)
 		b.bindSignature(fn)
 		if c.Inline {
 			b.bindInline(fn)
 		} else {
 			b.bindExtern(fn)
 		}
+		b.bindMove(fn)
 		b.bindWrapper(fn)
 		b.pkg.Funcs = append(b.pkg.Funcs, fn)
 	}
@@ -38,17 +40,11 @@ func (b *binder) bindSignature(fn *api.Func) {
 			continue
 		}
 		param := api.Param{Name: naming.Param(p.Name), Type: b.wordType(p.Type, useOf(c.Decl, p.Name)), BigEndian: p.Type.BigEndian}
-		fn.Kept = append(fn.Kept, b.kept(c, p, param.Name)...)
 		if len(fn.Params) == 0 && p.Type.Kind == cdecl.Pointer && p.Type.Elem.Kind == cdecl.RecordRef {
 			fn.Guard = []string{param.Name}
 		}
 		fn.Params = append(fn.Params, param)
 		fn.Args = append(fn.Args, api.Arg{Param: param})
-	}
-	var ok bool
-	fn.Convention, ok = lookup(b, "Results", b.rules.Results, c.Name)
-	if !ok {
-		fn.Convention = usualConvention(c.Result)
 	}
 	switch fn.Convention {
 	case rules.None, rules.Status:
@@ -63,51 +59,12 @@ func (b *binder) bindSignature(fn *api.Func) {
 	}
 }
 
-// kept lists what C holds on to of one argument: itself, or fields of the
-// attributes that an object is created from.
-func (b *binder) kept(fn *cdecl.Func, p cdecl.Param, name string) (kept []string) {
-	if b.listed("Kept", b.rules.Kept, fn.Name+"."+p.Name) {
-		return []string{name}
-	}
-	if fn.Result.Kind != cdecl.Pointer || p.Type.Kind != cdecl.Pointer {
-		return nil
-	}
-	for _, s := range b.pkg.Structs {
-		if s.C != p.Type.Elem.Record {
-			continue
-		}
-		for _, f := range s.Fields {
-			if f.Kept {
-				kept = append(kept, name+"."+f.Name)
-			}
-		}
-	}
-	return kept
-}
-
 // wordType is goType for what must travel in one register.
 func (b *binder) wordType(t *cdecl.Type, at use) string {
 	if t.Kind == cdecl.RecordRef || t.Kind == cdecl.Libc {
 		b.fail(at.Decl, "a struct cannot be passed by value: for its function, %s", adviceExclude)
 	}
 	return b.goType(t, at)
-}
-
-func usualConvention(t *cdecl.Type) rules.Result {
-	switch {
-	case t.Kind == cdecl.Void:
-		return rules.None
-	case t.Kind == cdecl.Pointer && t.Elem.Kind == cdecl.Char:
-		return rules.Text
-	case t.Kind == cdecl.Pointer && !t.IsFuncPtr():
-		return rules.Object
-	case t.Name == "ssize_t":
-		return rules.Count
-	case t.Kind == cdecl.Integer && t.Signed && t.Size == 4:
-		return rules.Status
-	default:
-		return rules.Value
-	}
 }
 
 func (b *binder) bindExtern(fn *api.Func) {
@@ -125,10 +82,16 @@ func (b *binder) bindExtern(fn *api.Func) {
 	case strings.Contains(c.Symbol.Version, "PRIVATE"):
 		b.fail(c.Decl, "its symbol version %s is private: %s", c.Symbol.Version, adviceExclude)
 	default:
-		var known bool
-		fn.Since, known = lookup(b, "Versions", b.rules.Versions, c.Symbol.Version)
-		if !known {
-			fn.Since = b.unit.Major
-		}
+		fn.Since = b.versionSince(c.Decl, c.Symbol.Version)
 	}
+}
+
+// versionSince returns the first release that has a symbol version.
+func (b *binder) versionSince(at cdecl.Decl, version string) int {
+	release, ok := lookup(b, "Versions", b.rules.Versions, version)
+	if !ok {
+		release = b.unit.Major
+		b.ask(Question{At: at, Section: "Versions", Key: version, Proposal: release, Why: "that release, or an earlier one"})
+	}
+	return release
 }

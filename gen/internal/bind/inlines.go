@@ -6,6 +6,7 @@ import (
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/gen/internal/naming"
+	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
 func (b *binder) bindInline(fn *api.Func) {
@@ -36,6 +37,10 @@ func (b *binder) bindForward(fn *api.Func) bool {
 	}
 	fn.Extern = b.pkg.Funcs[i]
 	fn.Guard = nil
+	if fn.C.Result.Kind == fn.Extern.C.Result.Kind && fn.Convention != fn.Extern.Convention {
+		b.fail(fn.C.Decl, "it returns what %s does: give both the same Result under Funcs in gen/internal/rules", fw.Extern)
+		return true
+	}
 	return fn.Extern.Result == fn.Result && !fn.Extern.Pure
 }
 
@@ -60,7 +65,7 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	holder := api.ExtendedContext
 	if !fw.Extended {
 		holder = t.Record.Name
-		fn.Since = b.slotSince(t.Record, fw.Slot)
+		fn.Since = b.slotSince(fn.C.Decl, t.Record, fw.Slot)
 	}
 	fn.Slot = &api.Slot{Owner: owner, Field: b.fieldName(holder, fw.Slot), CName: holder + "." + fw.Slot, Extended: fw.Extended}
 	return !unusedField.MatchString(fw.Slot)
@@ -72,12 +77,23 @@ func fieldIndex(r *cdecl.Record, name string) int {
 
 // slotSince returns the release that appended a slot to its record, or 0 if
 // the record always had it.
-func (b *binder) slotSince(r *cdecl.Record, slot string) int {
-	stages, _ := lookup(b, "Appended", b.rules.Appended, r.Name)
+func (b *binder) slotSince(at cdecl.Decl, r *cdecl.Record, slot string) int {
+	stages := b.rules.Appended[r.Name]
 	for _, stage := range stages {
+		// Headers that lack the stage's last slot are older than it, or checkAppended refuses them.
 		if last := fieldIndex(r, stage.Last); last < 0 || fieldIndex(r, slot) <= last {
 			return stage.Release
 		}
 	}
-	return b.unit.Major
+	stage := rules.Stage{Release: b.unit.Major}
+	for _, f := range r.Fields {
+		if f.Type.IsFuncPtr() {
+			stage.Last = f.Name
+		}
+	}
+	if _, old := b.before[b.renamed(r.Name, naming.Declared(r.Name))]; !old && len(stages) == 0 {
+		stage.Release = 0
+	}
+	b.ask(Question{At: at, Section: "Appended", Key: r.Name, Proposal: append(slices.Clone(stages), stage), Why: "for the slot " + slot})
+	return stage.Release
 }

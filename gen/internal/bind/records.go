@@ -198,7 +198,6 @@ func (sb *structBuilder) field(f cdecl.Field, offset int64) api.Field {
 		field.AsString = field.Name + "String"
 		sb.reserve(at.Decl, sb.s.Name+"."+field.AsString)
 	}
-	field.Kept = sb.listed("Kept", sb.rules.Kept, at.Name)
 	sb.reserve(at.Decl, sb.s.Name+"."+field.Name)
 	return field
 }

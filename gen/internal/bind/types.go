@@ -2,9 +2,8 @@ package bind
 
 import (
 	"fmt"
-	"maps"
 	"path"
-	"slices"
+	"regexp"
 
 	"github.com/efa-go/verbs/gen/internal/api"
 	"github.com/efa-go/verbs/gen/internal/cdecl"
@@ -24,23 +23,41 @@ func useOf(owner cdecl.Decl, member string) use {
 	return use{Decl: owner}
 }
 
+// enumLike matches the names that upstream gives to integers whose values an enum names.
+var enumLike = regexp.MustCompile(`[._](flags?\d?|mask|caps|ops|hints|access|type|validity)(\.return)?$`)
+
 // goType returns the Go type of a field, a parameter or a result.
 func (b *binder) goType(t *cdecl.Type, at use) string {
-	for _, pattern := range slices.Sorted(maps.Keys(b.rules.Typed)) {
+	answered := false
+	for _, pattern := range sortedKeys(b.rules.Typed) {
 		if ok, _ := path.Match(pattern, at.Name); !ok {
 			continue
 		}
-		target := b.rules.Typed[pattern]
-		if target == rules.Address && t.Kind == cdecl.Pointer {
-			b.matched[ruleID("Typed", pattern)] = true
-			return "uintptr"
+		if typed := b.typeByRule(t, b.rules.Typed[pattern], at); typed != "" {
+			b.matched[ruleID{"Typed", pattern}] = true
+			return typed
 		}
-		if b.enums[target] != nil && t.Kind == cdecl.Integer {
-			b.matched[ruleID("Typed", pattern)] = true
-			return b.enumType(target, t, at)
-		}
+		b.misfits[pattern] = at.Name
+		answered = true
+	}
+	if !answered && t.Kind == cdecl.Integer && enumLike.MatchString(at.Name) {
+		b.ask(Question{At: at.Decl, Section: "Typed", Key: at.Name, Proposal: rules.Integer})
 	}
 	return b.plainType(t, at)
+}
+
+// typeByRule returns the Go type that a value of Typed gives to t, or "" if the two do not go together.
+func (b *binder) typeByRule(t *cdecl.Type, target string, at use) string {
+	switch {
+	case t.Kind == cdecl.Pointer && target == rules.Address:
+		return "uintptr"
+	case t.Kind == cdecl.Integer && target == rules.Integer:
+		return b.plainType(t, at)
+	case t.Kind == cdecl.Integer && b.enums[target] != nil:
+		return b.enumType(target, t, at)
+	default:
+		return ""
+	}
 }
 
 func (b *binder) plainType(t *cdecl.Type, at use) string {

@@ -136,12 +136,16 @@ type Func struct {
 	Symbol      *Symbol  // of an extern; nil if no library exports it
 	Forward     *Forward // of an inline that does nothing but forward
 	Fingerprint string   // of an inline's body
+	// Body is an inline's, with no comments or needless space. Comment is the one before the
+	// declaration. Both are upstream's text: they guide proposals, and are never written out.
+	Body, Comment string
 }
 
 // Symbol is where a library exports an extern.
 type Symbol struct {
-	Library string // such as "libefa"
-	Version string // the default one, such as "EFA_1.2"
+	Library string   // such as "libefa"
+	Version string   // the default one, such as "EFA_1.2"
+	Older   []string // the other versions that the library exports
 }
 
 // Forward is the call that a forwarding inline makes. It sets Extern, or Slot.

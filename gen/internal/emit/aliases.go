@@ -1,6 +1,8 @@
 package emit
 
 import (
+	"fmt"
+
 	"github.com/dave/jennifer/jen"
 
 	"github.com/efa-go/verbs/gen/internal/api"
@@ -13,7 +15,9 @@ func aliases(f *jen.File, p *api.Package) {
 		doc(f, "The values of %s.", a.Name)
 		f.Const().DefsFunc(func(g *jen.Group) {
 			for _, m := range a.Members {
-				g.Commentf("%s is %s.", m.Name, m.Of.C.Name)
+				for _, line := range wrap(fmt.Sprintf("%s %s It is %s.", m.Name, m.Doc, m.Of.C.Name)) {
+					g.Comment(line)
+				}
 				if notice := deprecation(p, m.Of.C.Name); notice != "" {
 					g.Comment("//")
 					g.Comment(notice)

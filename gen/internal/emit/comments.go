@@ -15,7 +15,6 @@ func doc(f *jen.File, format string, args ...any) { paragraphs(f, fmt.Sprintf(fo
 
 // paragraphs starts a declaration with its comment, wrapped. It leaves out the empty texts.
 func paragraphs(f *jen.File, texts ...string) {
-	const width = 80
 	f.Line()
 	for i, text := range texts {
 		if text == "" {
@@ -24,16 +23,24 @@ func paragraphs(f *jen.File, texts ...string) {
 		if i > 0 {
 			f.Comment("//")
 		}
-		line := ""
-		for word := range strings.FieldsSeq(text) {
-			if line != "" && len(line)+len(word) >= width && !strings.HasPrefix(word, "https://") {
-				f.Comment(line)
-				line = ""
-			}
-			line = strings.TrimSpace(line + " " + word)
+		for _, line := range wrap(text) {
+			f.Comment(line)
 		}
-		f.Comment(line)
 	}
+}
+
+// wrap breaks a paragraph into the lines of a comment.
+func wrap(text string) (lines []string) {
+	const width = 80
+	line := ""
+	for word := range strings.FieldsSeq(text) {
+		if line != "" && len(line)+len(word) >= width && !strings.HasPrefix(word, "https://") {
+			lines = append(lines, line)
+			line = ""
+		}
+		line = strings.TrimSpace(line + " " + word)
+	}
+	return append(lines, line)
 }
 
 // describedDoc starts a declaration with its description, its notices and where it

@@ -24,7 +24,7 @@ func Of(p *api.Package) Manifest {
 		m.addFunc(fn)
 	}
 	for _, macro := range p.Macros {
-		m.add(Macro, macro.C.Name, macro.Via, "", "by hand")
+		m.add(Macro, macro.C.Name, macro.Via, "", byHand)
 	}
 	for _, x := range p.Excluded {
 		m.add(Excluded, x.C.Name, "", "", x.Reason)
@@ -104,21 +104,23 @@ func (m *Manifest) addStruct(s *api.Struct) {
 }
 
 func (m *Manifest) addFunc(fn *api.Func) {
+	kind := Inline
+	note := callsPrefix + fn.Target()
 	switch {
-	case fn.Symbol != nil:
-		m.add(Extern, fn.C.Name, fn.Name, signature(fn), fmt.Sprintf("%s, from rdma-core %d", fn.Symbol.Version, fn.Since))
+	case !fn.C.Inline:
+		kind = Extern
+		note = fn.Target()
 	case fn.Hand != "":
-		m.add(Inline, fn.C.Name, fn.Name, signature(fn), "by hand")
-	case fn.Extern != nil:
-		m.add(Inline, fn.C.Name, fn.Name, signature(fn), "calls "+fn.Extern.C.Name)
-	case fn.Since > 0:
-		m.add(Inline, fn.C.Name, fn.Name, signature(fn), fmt.Sprintf("calls %s, from rdma-core %d", fn.Slot.CName, fn.Since))
-	default:
-		m.add(Inline, fn.C.Name, fn.Name, signature(fn), "calls "+fn.Slot.CName)
+		note = byHand
 	}
+	if fn.Since > 0 {
+		note += fmt.Sprint(", from rdma-core ", fn.Since)
+	}
+	m.add(kind, fn.C.Name, fn.Name, Signature(fn), note)
 }
 
-func signature(fn *api.Func) string {
+// Signature returns a function's contract.
+func Signature(fn *api.Func) string {
 	types := make([]string, len(fn.Params))
 	for i, p := range fn.Params {
 		types[i] = p.Type

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 )
 
@@ -42,7 +43,7 @@ const (
 	release    Kind = "release"
 )
 
-// Entry is one line. A change of Contract breaks callers, and one of Note does not.
+// Entry is one line. A change of Contract breaks callers. One of Note does only if it is a new target.
 type Entry struct {
 	Kind           Kind
 	C, Go          string
@@ -53,6 +54,13 @@ type Entry struct {
 type Manifest struct {
 	Release string
 	Entries []Entry
+}
+
+// Major returns the first number of the release, or 0 if there is no manifest.
+func (m Manifest) Major() int {
+	text, _, _ := strings.Cut(m.Release, ".")
+	major, _ := strconv.Atoi(text)
+	return major
 }
 
 // Marshal returns the manifest's file.

@@ -33,7 +33,8 @@ func (e Entry) title() string {
 
 func (e Entry) details() string { return strings.Trim(e.Contract+"; "+e.Note, "; ") }
 
-func byKey(m Manifest) map[string]Entry {
+// ByKey returns the entries by their Go names, and the macros and exclusions under keys of their own.
+func (m Manifest) ByKey() map[string]Entry {
 	index := make(map[string]Entry, len(m.Entries))
 	for _, e := range m.Entries {
 		index[e.key()] = e
@@ -41,16 +42,13 @@ func byKey(m Manifest) map[string]Entry {
 	return index
 }
 
-// Notices lists what upstream deprecates, and what the rules have no description of.
+// Notices lists what upstream deprecates.
 func Notices(p *api.Package, m Manifest) string {
 	var out strings.Builder
 	for _, e := range m.Entries {
 		if message, ok := p.C.Deprecated[e.C]; ok && e.Kind != Storage && e.Kind != Method {
 			out.WriteString(strings.TrimSuffix("deprecated "+e.title()+": "+message, ": ") + "\n")
 		}
-	}
-	for _, name := range p.Undescribed {
-		fmt.Fprintf(&out, "undescribed %s: add a sentence to a topic in gen/internal/rules\n", name)
 	}
 	return out.String()
 }
@@ -66,23 +64,25 @@ func Report(before, after Manifest) string {
 	note := func(breaks bool, change string, e Entry, details string) {
 		counts[change]++
 		line := strings.TrimSuffix(fmt.Sprintf("%-7s %s: %s", change, e.title(), details), ": ") + "\n"
-		if breaks && e.Callable() {
+		if breaks {
 			breaking = append(breaking, "BREAKING "+line)
 		} else {
 			safe = append(safe, line)
 		}
 	}
-	olds, news := byKey(before), byKey(after)
+	olds := before.ByKey()
+	news := after.ByKey()
 	for _, e := range after.Entries {
 		if old, existed := olds[e.key()]; !existed {
 			note(false, "added", e, e.details())
 		} else if old != e {
-			note(old.Contract != e.Contract, "changed", e, old.details()+" -> "+e.details())
+			breaks := old.Contract != e.Contract && e.Callable() || old.MovesTo(e.Target())
+			note(breaks, "changed", e, old.details()+" -> "+e.details())
 		}
 	}
 	for _, old := range before.Entries {
 		if _, remains := news[old.key()]; !remains {
-			note(true, "removed", old, "")
+			note(old.Callable(), "removed", old, "")
 		}
 	}
 	return strings.Join(slices.Concat(safe, breaking), "") + fmt.Sprintf(

@@ -83,13 +83,14 @@ func (r *reader) readFunc(declarator *cc.Declarator, body *cc.CompoundStatement,
 	}
 	r.noteDeprecation(d.Name, declaration)
 	t := r.typeOf(d, declarator.Type())
-	fn := &cdecl.Func{Decl: d, Params: t.Params, Result: t.Elem, Inline: body != nil}
+	fn := &cdecl.Func{Decl: d, Params: t.Params, Result: t.Elem, Inline: body != nil, Comment: r.commentBefore(declarator)}
 	if fn.Inline {
 		written := compact(r.bodyText(body))
 		fn.Fingerprint = fingerprint(written)
 		if strings.Contains(written, "#") { // let the preprocessor choose the branch
 			written = spell(cc.NodeTokens(body.BlockItemList.BlockItemList)) // cc puts __func__ first
 		}
+		fn.Body = written
 		fn.Forward = recognise(written, fn.Params)
 	}
 	// An inline's prototype may come before its body.

@@ -1,6 +1,7 @@
 package parse
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"os"
@@ -69,20 +70,48 @@ func (r *reader) listHeaders() {
 	}
 }
 
+// source returns the text of a header.
+func (r *reader) source(path string) []byte {
+	text, ok := r.sources[path]
+	if ok {
+		return text
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		r.unit.Problems = append(r.unit.Problems, err)
+	}
+	r.sources[path] = text
+	return text
+}
+
 // bodyText returns what is written between a function's braces.
 func (r *reader) bodyText(body *cc.CompoundStatement) string {
 	start := body.Token.Position()
 	end := body.Token2.Position()
-	if r.sources[start.Filename] == nil {
-		text, err := os.ReadFile(start.Filename)
-		if err != nil {
-			r.unit.Problems = append(r.unit.Problems, err)
-			return ""
-		}
-		r.sources[start.Filename] = text
-	}
-	if text := r.sources[start.Filename]; start.Offset < end.Offset && end.Offset < len(text) && text[start.Offset] == '{' {
+	text := r.source(start.Filename)
+	if start.Offset < end.Offset && end.Offset < len(text) && text[start.Offset] == '{' {
 		return string(text[start.Offset+1 : end.Offset])
 	}
 	return spell(cc.NodeTokens(body.BlockItemList.BlockItemList)) // a macro wrote it
+}
+
+// commentBefore returns the block comment that stands before a function's declaration, if one does.
+func (r *reader) commentBefore(declarator *cc.Declarator) string {
+	at := declarator.Position()
+	text := r.source(at.Filename)
+	before, between, ok := cutLast(text[:min(at.Offset, len(text))], "*/")
+	if !ok || bytes.ContainsAny(between, ";{}#") {
+		return ""
+	}
+	_, comment, _ := cutLast(before, "/*")
+	return string(comment)
+}
+
+// cutLast is bytes.Cut at the last separator.
+func cutLast(text []byte, separator string) (before, after []byte, found bool) {
+	i := bytes.LastIndex(text, []byte(separator))
+	if i < 0 {
+		return text, nil, false
+	}
+	return text[:i], text[i+len(separator):], true
 }

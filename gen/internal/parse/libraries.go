@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/efa-go/verbs/gen/internal/cdecl"
 	"github.com/efa-go/verbs/internal/soname"
@@ -46,7 +47,7 @@ func findLibrary(prefix, file string) (string, error) {
 	return "", fmt.Errorf("no %s in %q under %q: symbol versions are read from the libraries, so name a tree that has them", file, libraryDirs, prefix)
 }
 
-// readSymbols adds the default version of each symbol that a library defines.
+// readSymbols adds each symbol that a library defines with a default version.
 func readSymbols(path, library string, into map[string]*cdecl.Symbol) error {
 	file, err := elf.Open(path)
 	if err != nil {
@@ -54,9 +55,16 @@ func readSymbols(path, library string, into map[string]*cdecl.Symbol) error {
 	}
 	defer file.Close()
 	symbols, err := file.DynamicSymbols()
+	symbols = slices.DeleteFunc(symbols, func(s elf.Symbol) bool { return s.Section == elf.SHN_UNDEF || s.Version == "" })
+	older := map[string][]string{}
 	for _, s := range symbols {
-		if s.Section != elf.SHN_UNDEF && s.Version != "" && !s.VersionIndex.IsHidden() {
-			into[s.Name] = &cdecl.Symbol{Library: library, Version: s.Version}
+		if s.VersionIndex.IsHidden() {
+			older[s.Name] = append(older[s.Name], s.Version)
+		}
+	}
+	for _, s := range symbols {
+		if !s.VersionIndex.IsHidden() {
+			into[s.Name] = &cdecl.Symbol{Library: library, Version: s.Version, Older: older[s.Name]}
 		}
 	}
 	return err

@@ -74,7 +74,7 @@ func (r *reader) field(at cdecl.Decl, f *cc.Field) cdecl.Field {
 	}
 	field := cdecl.Field{Name: f.Name(), Type: r.typeOf(at, f.Type()), Bit: 8 * f.Offset(), BitField: f.IsBitfield()}
 	if field.BitField {
-		field.Bit = field.Bit + int64(f.OffsetBits())
+		field.Bit += int64(f.OffsetBits())
 		field.Width = f.ValueBits()
 	}
 	switch {

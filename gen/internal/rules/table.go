@@ -1,9 +1,7 @@
 package rules
 
-// RDMACore is the table for rdma-core's verbs.h and efadv.h.
+// RDMACore is the table for rdma-core's verbs.h and efadv.h. Its Release is in headers/VERSION.
 var RDMACore = Table{
-	Release: 65,
-
 	Excluded: map[string]string{
 		"ibv_wr_opcode_str": "its symbol version is private to one release; WROpcode has a String method",
 		"vext_field_avail":  "a macro that takes a type and a field name; unsafe.Offsetof does its work",
@@ -17,43 +15,43 @@ var RDMACore = Table{
 		"typeof efadv_memory_location.dmabuf": "EFADMABufLocation",
 	},
 
-	Enums: []Enum{
+	Enums: map[string]Enum{
 		// Members whose derived names would be unreadable, or taken.
-		{Tag: "ibv_qp_type", Prefix: "IBV_QPT_", GoPrefix: "QPType"},
-		{Tag: "ibv_qp_state", Prefix: "IBV_QPS_", GoPrefix: "QPState"},
-		{Tag: "ibv_qp_attr_mask", Prefix: "IBV_QP_", GoPrefix: "QPAttr"},
-		{Tag: "ibv_srq_type", Prefix: "IBV_SRQT_", GoPrefix: "SRQType"},
-		{Tag: "ibv_wq_type", Prefix: "IBV_WQT_", GoPrefix: "WQType"},
-		{Tag: "ibv_wq_state", Prefix: "IBV_WQS_", GoPrefix: "WQState"},
-		{Tag: "ibv_wr_opcode", Prefix: "IBV_WR_", GoPrefix: "WROpcode"},
-		{Tag: "ibv_flow_spec_type", Prefix: "IBV_FLOW_SPEC_", GoPrefix: "FlowSpecType"},
-		{Tag: "ibv_flow_action_esp_keymat", Prefix: "IBV_FLOW_ACTION_ESP_KEYMAT_", GoPrefix: "FlowActionESPKeymatType"},
-		{Tag: "ibv_flow_action_esp_replay", Prefix: "IBV_FLOW_ACTION_ESP_REPLAY_", GoPrefix: "FlowActionESPReplayType"},
+		"ibv_qp_type":                {Prefix: "IBV_QPT_", GoPrefix: "QPType"},
+		"ibv_qp_state":               {Prefix: "IBV_QPS_", GoPrefix: "QPState"},
+		"ibv_qp_attr_mask":           {Prefix: "IBV_QP_", GoPrefix: "QPAttr"},
+		"ibv_srq_type":               {Prefix: "IBV_SRQT_", GoPrefix: "SRQType"},
+		"ibv_wq_type":                {Prefix: "IBV_WQT_", GoPrefix: "WQType"},
+		"ibv_wq_state":               {Prefix: "IBV_WQS_", GoPrefix: "WQState"},
+		"ibv_wr_opcode":              {Prefix: "IBV_WR_", GoPrefix: "WROpcode"},
+		"ibv_flow_spec_type":         {Prefix: "IBV_FLOW_SPEC_", GoPrefix: "FlowSpecType"},
+		"ibv_flow_action_esp_keymat": {Prefix: "IBV_FLOW_ACTION_ESP_KEYMAT_", GoPrefix: "FlowActionESPKeymatType"},
+		"ibv_flow_action_esp_replay": {Prefix: "IBV_FLOW_ACTION_ESP_REPLAY_", GoPrefix: "FlowActionESPReplayType"},
 
 		// Enums with too few members to show their prefix.
-		{Tag: "ibv_flow_action_esp_keymat_aes_gcm_iv_algo", Prefix: "IBV_FLOW_ACTION_IV_ALGO_"},
-		{Tag: "ibv_ind_table_init_attr_mask", Prefix: "IBV_CREATE_IND_TABLE_"},
-		{Tag: "ibv_odp_general_caps", Prefix: "IBV_ODP_"},
-		{Tag: "ibv_read_counters_flags", Prefix: "IBV_READ_COUNTERS_ATTR_"},
-		{Tag: "ibv_rx_hash_function_flags", Prefix: "IBV_RX_HASH_FUNC_"},
+		"ibv_flow_action_esp_keymat_aes_gcm_iv_algo": {Prefix: "IBV_FLOW_ACTION_IV_ALGO_"},
+		"ibv_ind_table_init_attr_mask":               {Prefix: "IBV_CREATE_IND_TABLE_"},
+		"ibv_odp_general_caps":                       {Prefix: "IBV_ODP_"},
+		"ibv_read_counters_flags":                    {Prefix: "IBV_READ_COUNTERS_ATTR_"},
+		"ibv_rx_hash_function_flags":                 {Prefix: "IBV_RX_HASH_FUNC_"},
 
 		// Anonymous enums.
-		{Tag: "ibv_link_layer", Prefix: "IBV_LINK_LAYER_"},
-		{Tag: "efadv_device_caps", Prefix: "EFADV_DEVICE_ATTR_CAPS_"},
-		{Tag: "efadv_sq_depth_flags", Prefix: "EFADV_SQ_DEPTH_ATTR_"},
-		{Tag: "efadv_qp_driver_type", Prefix: "EFADV_QP_DRIVER_TYPE_"},
-		{Tag: "efadv_qp_flags", Prefix: "EFADV_QP_FLAGS_"},
-		{Tag: "efadv_wr_flags", Prefix: "EFADV_WR_EX_WITH_"},
-		{Tag: "efadv_wq_caps", Prefix: "EFADV_WQ_CAPS_"},
-		{Tag: "efadv_wc_flags", Prefix: "EFADV_WC_EX_WITH_"},
-		{Tag: "efadv_cq_init_flags", Prefix: "EFADV_CQ_INIT_FLAGS_"},
-		{Tag: "efadv_memory_location_type", Prefix: "EFADV_MEMORY_LOCATION_"},
-		{Tag: "efadv_comp_cntr_init_flags", Prefix: "EFADV_COMP_CNTR_INIT_WITH_"},
-		{Tag: "efadv_mr_attr_validity", Prefix: "EFADV_MR_ATTR_VALIDITY_"},
-		{Prefix: "IBV_WC_IP_CSUM_OK_SHIFT", Loose: true},
-		{Prefix: "IBV_WC_STANDARD_FLAGS", Loose: true},
-		{Prefix: "IBV_CREATE_CQ_SUP_WC_FLAGS", Loose: true},
-		{Prefix: "IBV_SYSFS_", Loose: true},
+		"ibv_link_layer":             {Prefix: "IBV_LINK_LAYER_"},
+		"efadv_device_caps":          {Prefix: "EFADV_DEVICE_ATTR_CAPS_"},
+		"efadv_sq_depth_flags":       {Prefix: "EFADV_SQ_DEPTH_ATTR_"},
+		"efadv_qp_driver_type":       {Prefix: "EFADV_QP_DRIVER_TYPE_"},
+		"efadv_qp_flags":             {Prefix: "EFADV_QP_FLAGS_"},
+		"efadv_wr_flags":             {Prefix: "EFADV_WR_EX_WITH_"},
+		"efadv_wq_caps":              {Prefix: "EFADV_WQ_CAPS_"},
+		"efadv_wc_flags":             {Prefix: "EFADV_WC_EX_WITH_"},
+		"efadv_cq_init_flags":        {Prefix: "EFADV_CQ_INIT_FLAGS_"},
+		"efadv_memory_location_type": {Prefix: "EFADV_MEMORY_LOCATION_"},
+		"efadv_comp_cntr_init_flags": {Prefix: "EFADV_COMP_CNTR_INIT_WITH_"},
+		"efadv_mr_attr_validity":     {Prefix: "EFADV_MR_ATTR_VALIDITY_"},
+		"ibv_wc_ip_csum_ok_shift":    {Prefix: "IBV_WC_IP_CSUM_OK_SHIFT", Loose: true},
+		"ibv_wc_standard_flags":      {Prefix: "IBV_WC_STANDARD_FLAGS", Loose: true},
+		"ibv_create_cq_sup_wc_flags": {Prefix: "IBV_CREATE_CQ_SUP_WC_FLAGS", Loose: true},
+		"ibv_sysfs":                  {Prefix: "IBV_SYSFS_", Loose: true},
 	},
 
 	Joined: map[string]string{
@@ -64,6 +62,13 @@ var RDMACore = Table{
 		"IBV_DEVICE_RAW_SCATTER_FCS":       "ibv_device_cap_flags",
 		"IBV_DEVICE_PCI_WRITE_END_PADDING": "ibv_device_cap_flags",
 		"IBV_DEVICE_CC_DMA_BOUNCE":         "ibv_device_cap_flags",
+
+		"ETHERNET_LL_SIZE":                 Alone,
+		"IBV_ADVISE_MR_FLAG_FLUSH":         Alone,
+		"IBV_QPF_GRH_REQUIRED":             Alone,
+		"IB_GRH_FLOWLABEL_MASK":            Alone,
+		"IB_ROCE_UDP_ENCAP_VALID_PORT_MAX": Alone,
+		"IB_ROCE_UDP_ENCAP_VALID_PORT_MIN": Alone,
 	},
 
 	Texts: map[string]string{
@@ -71,27 +76,15 @@ var RDMACore = Table{
 	},
 
 	Typed:    typed,
-	Results:  results,
+	Funcs:    funcs,
 	Hand:     hand,
 	Versions: versions,
 	Aliases:  aliases,
 	Topics:   topics,
 
-	DataPath: []string{
-		"ibv_post_send", "ibv_post_*recv", "ibv_wr_*", "efadv_wr_*",
-		"ibv_poll_cq", "ibv_*_poll", "ibv_wc_read_*", "efadv_wc_*",
-		"ibv_req_notify_cq", "ibv_get_cq_event", "ibv_ack_cq_events",
-		"ibv_read_*comp_cntr", "ibv_set_*comp_cntr", "ibv_inc_*comp_cntr", "ibv_memcpy_*_dm",
-		"ibv_qp_to_qp_ex", "efadv_*_from_ibv_*_ex",
-	},
+	Moved: map[string]Move{},
 
 	Wrapped: map[string]string{"ibv_dereg_mr": "unpinAfter"},
-
-	Kept: []string{
-		"*reg*_mr*.addr", "ibv_mr_init_attr.addr",
-		"ibv_create_cq.cq_context", "*_attr*.*_context",
-		"efadv_cq_init_attr.ext_mem_dmabuf", "efadv_comp_cntr_init_attr.*_ext_mem",
-	},
 
 	Borrowed: []string{"sockaddr", "sockaddr_in", "sockaddr_in6", "sockaddr_storage", "in_addr", "in6_addr"},
 
@@ -110,79 +103,6 @@ var RDMACore = Table{
 		"efadv_cq":        {{"wc_read_sgid", 0}, {"wc_is_unsolicited", 52}},
 		"efadv_qp":        {{"wr_set_processing_hints", 0}},
 	},
-}
-
-var typed = map[string]string{
-	"*reg*_mr*.addr":                             Address,
-	"ibv_mr.addr":                                Address,
-	"ibv_mr_init_attr.addr":                      Address,
-	"ibv_context.abi_compat":                     Address,
-	"*.access":                                   "ibv_access_flags",
-	"*.*_access_flags":                           "ibv_access_flags",
-	"*.send_flags":                               "ibv_send_flags",
-	"ibv_qp_ex.wr_flags":                         "ibv_send_flags",
-	"ibv_wc.wc_flags":                            "ibv_wc_flags",
-	"ibv_wc_read_wc_flags.return":                "ibv_wc_flags",
-	"ibv_*_qp.attr_mask":                         "ibv_qp_attr_mask",
-	"ibv_gid_entry.gid_type":                     "ibv_gid_type",
-	"ibv_port_attr.link_layer":                   "ibv_link_layer",
-	"ibv_port_attr.port_cap_flags":               "ibv_port_cap_flags",
-	"ibv_port_attr.port_cap_flags2":              "ibv_port_cap_flags2",
-	"ibv_device_attr_ex.device_cap_flags_ex":     "ibv_device_cap_flags",
-	"ibv_mr_init_attr.comp_mask":                 "ibv_mr_init_attr_mask",
-	"ibv_rereg_mr.flags":                         "ibv_rereg_mr_flags",
-	"ibv_rereg_mr.return":                        "ibv_rereg_mr_err_code",
-	"ibv_cq_init_attr_ex.comp_mask":              "ibv_cq_init_attr_mask",
-	"ibv_cq_init_attr_ex.flags":                  "ibv_create_cq_attr_flags",
-	"ibv_cq_init_attr_ex.wc_flags":               "ibv_create_cq_wc_flags",
-	"ibv_modify_cq_attr.attr_mask":               "ibv_cq_attr_mask",
-	"ibv_qp_init_attr_ex.comp_mask":              "ibv_qp_init_attr_mask",
-	"ibv_qp_init_attr_ex.create_flags":           "ibv_qp_create_flags",
-	"ibv_qp_init_attr_ex.send_ops_flags":         "ibv_qp_create_send_ops_flags",
-	"ibv_qp_open_attr.comp_mask":                 "ibv_qp_open_attr_mask",
-	"ibv_query_qp_data_in_order.flags":           "ibv_query_qp_data_in_order_flags",
-	"ibv_query_qp_data_in_order.return":          "ibv_query_qp_data_in_order_caps",
-	"ibv_comp_cntr_caps.supported_qp_attach_ops": "ibv_qp_attach_comp_cntr_op",
-	"ibv_qp_attach_comp_cntr_attr.op_mask":       "ibv_qp_attach_comp_cntr_op",
-	"ibv_srq_init_attr_ex.comp_mask":             "ibv_srq_init_attr_mask",
-	"ibv_modify_srq.srq_attr_mask":               "ibv_srq_attr_mask",
-	"ibv_xrcd_init_attr.comp_mask":               "ibv_xrcd_init_attr_mask",
-	"ibv_wq_init_attr.comp_mask":                 "ibv_wq_init_attr_mask",
-	"ibv_wq_init_attr.create_flags":              "ibv_wq_flags",
-	"ibv_wq_attr.attr_mask":                      "ibv_wq_attr_mask",
-	"ibv_wq_attr.flags*":                         "ibv_wq_flags",
-	"ibv_parent_domain_init_attr.comp_mask":      "ibv_parent_domain_init_attr_mask",
-	"ibv_dmah_init_attr.comp_mask":               "ibv_dmah_init_attr_mask",
-	"ibv_values_ex.comp_mask":                    "ibv_values_mask",
-
-	"efadv_device_attr.device_caps":       "efadv_device_caps",
-	"efadv_sq_depth_attr.flags":           "efadv_sq_depth_flags",
-	"efadv_*.driver_qp_type":              "efadv_qp_driver_type",
-	"efadv_qp_init_attr.flags":            "efadv_qp_flags",
-	"efadv_qp_init_attr.wr_flags":         "efadv_wr_flags",
-	"efadv_wq_attr.caps":                  "efadv_wq_caps",
-	"efadv_wr_set_processing_hints.hints": "efadv_wr_processing_hint",
-	"efadv_cq_init_attr.wc_flags":         "efadv_wc_flags",
-	"efadv_cq_init_attr.flags":            "efadv_cq_init_flags",
-	"efadv_memory_location.type":          "efadv_memory_location_type",
-	"efadv_comp_cntr_init_attr.flags":     "efadv_comp_cntr_init_flags",
-	"efadv_mr_attr.ic_id_validity":        "efadv_mr_attr_validity",
-}
-
-var results = map[string]Result{
-	"ibv_poll_cq":                Count,
-	"ibv_get_device_index":       Count,
-	"ibv_get_pkey_index":         Count,
-	"ibv_dm_export_dmabuf_fd":    Count,
-	"ibv_export_buf_dmabuf_fd":   Count,
-	"efadv_get_max_sq_depth":     Count,
-	"efadv_get_max_rq_depth":     Count,
-	"ibv_rate_to_mult":           Value,
-	"ibv_rate_to_mbps":           Value,
-	"ibv_query_qp_data_in_order": Value,
-	"ibv_is_qpt_supported":       Truth,
-	"ibv_rereg_mr":               Code,
-	"ibv_qp_to_qp_ex":            View,
 }
 
 // versions is from rdma-core's debian/*.symbols. The first two predate its
