@@ -194,3 +194,23 @@ func BenchmarkManyConnections(b *testing.B) {
 	}
 	b.ReportMetric(compare(b, trips, "10-conns", few, "1000-conns", many), "time-ratio")
 }
+
+// The connections wait to send, behind a peer that is silent.
+func BenchmarkEndingQueuedConnections(b *testing.B) {
+	client, s := open(b, srdnet.Config{MaxConns: 65_000}), listen(b, srdnet.Config{})
+	efatest.Pause(b)
+	end := func(conns int) time.Duration {
+		check(srdnet.QueueConns(client, s.address, conns))
+		runtime.GC()
+		began := time.Now()
+		srdnet.FailConns(client)
+		return time.Since(began)
+	}
+	var ratios []float64
+	for b.Loop() {
+		ratios = append(ratios, float64(end(65_000))/float64(end(6_500)))
+	}
+	slices.Sort(ratios)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(ratios[len(ratios)/2], "65000/6500")
+}

@@ -41,7 +41,8 @@ func (cfg *Config) setDefaults() error {
 }
 
 func setDefault[T int | time.Duration](name string, field *T, fallback, low, high T) error {
-	if *field = cmp.Or(*field, fallback); *field < low || *field > high {
+	*field = cmp.Or(*field, fallback)
+	if *field < low || *field > high {
 		return &efa.Error{Op: opOpen, Errno: syscall.EINVAL,
 			Cause: fmt.Sprintf("%s is %v; use %v to %v, or 0 for %v", name, *field, low, high, fallback)}
 	}

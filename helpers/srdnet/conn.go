@@ -9,16 +9,18 @@ import (
 	"time"
 )
 
-// conn is a net.Conn. This file has its methods for callers, and protocol.go its side of the
-// exchange of messages. The endpoint's lock guards all that changes.
+// conn is a net.Conn. This file has its methods for callers, close.go its Close, and protocol.go
+// its side of the exchange of messages. The endpoint's lock guards all that changes.
 type conn struct {
 	e             *endpoint
 	peer          *peer
 	local, remote addr
 	id, remoteID  connID // the second is zero while it dials
 
-	closed bool  // by Close
-	err    error // why it exchanges no more messages
+	closed   bool  // by Close
+	closing  bool  // Close is waiting for delivery
+	err      error // why it exchanges no more messages
+	reported bool  // a call has returned err
 
 	in           reassembly
 	discarded    bool // bytes have arrived that nobody will read
@@ -42,21 +44,36 @@ type conn struct {
 	toldFlags flags
 	mustSend  bool // an open, or the answer to an open or a probe
 	mustProbe bool
-	queued    bool // in peer.ready
 
-	inFlight  int // sends that have not yet succeeded
-	lastHeard ticks
+	readyLink   connLink // in peer.ready
+	backlogLink connLink // in listener.backlog
+
+	inFlight    int  // sends that hold a buffer
+	undelivered int  // messages with bytes that have not reached the peer's card
+	finArrived  bool // a message with flagFin has
+	lastHeard   ticks
 }
 
 func (c *conn) LocalAddr() net.Addr  { return c.local }
 func (c *conn) RemoteAddr() net.Addr { return c.remote }
 
+// opError makes the error that a call returns, and notes if that reports c's failure.
 func (c *conn) opError(op string, err error) error {
+	if c.err != nil && errors.Is(err, c.failure()) {
+		c.reported = true
+		delete(c.e.losses.open, c)
+	}
 	return &net.OpError{Op: op, Net: networkName, Source: c.local, Addr: c.remote, Err: err}
 }
 
+// unblock makes the calls that wait on c look at its state again.
+func (c *conn) unblock() {
+	c.readable.Broadcast()
+	c.writable.Broadcast()
+}
+
 // closedHere reports whether the program has closed c or its Endpoint.
-func (c *conn) closedHere() bool { return c.closed || errors.Is(c.e.err, net.ErrClosed) }
+func (c *conn) closedHere() bool { return c.closed || c.e.closed() }
 
 // Read returns the bytes that arrived in order before it returns the error of a failed
 // connection. It returns io.EOF only after the whole stream.
@@ -78,7 +95,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		case c.in.complete():
 			return 0, io.EOF
 		case c.err != nil:
-			return 0, c.opError("read", c.err)
+			return 0, c.opError("read", c.failure())
 		}
 		c.readable.Wait()
 	}
@@ -88,24 +105,28 @@ func (c *conn) Read(p []byte) (int, error) {
 func (c *conn) Write(p []byte) (int, error) {
 	c.e.mu.Lock()
 	defer c.e.unlock()
-	err := c.writeError()
-	for ; err == nil && c.writing; err = c.writeError() {
+	for c.writing && c.writeError() == nil {
 		c.writable.Wait()
 	}
-	if err != nil {
+	if err := c.writeError(); err != nil {
 		return 0, c.opError("write", err)
 	}
 
-	c.writing, c.unsent = true, p
+	c.writing = true
+	c.unsent = p
 	c.update()
-	for c.e.flush(); len(c.unsent) > 0; c.writable.Wait() {
+	c.e.flush()
+	var err error
+	for len(c.unsent) > 0 {
 		if err = c.writeError(); err != nil {
 			err = c.opError("write", err)
 			break
 		}
+		c.writable.Wait()
 	}
 	n := len(p) - len(c.unsent)
-	c.writing, c.unsent = false, nil
+	c.writing = false
+	c.unsent = nil
 	c.writable.Broadcast()
 	return n, err
 }
@@ -118,50 +139,33 @@ func (c *conn) writeError() error {
 		return os.ErrDeadlineExceeded
 	case c.fin:
 		return errWriteClosed
-	case c.in.complete() && errors.Is(c.err, errReset):
+	}
+	return c.failure()
+}
+
+// failure is err as callers see it.
+func (c *conn) failure() error {
+	if c.in.complete() && errors.Is(c.err, errReset) {
 		return errPeerClosed
 	}
 	return c.err
 }
 
-// CloseWrite ends the outgoing stream: the peer reads what was written, and then io.EOF.
+// CloseWrite ends the outgoing stream: the peer reads what was written, and then io.EOF. Like
+// Write, it does not wait for delivery.
 func (c *conn) CloseWrite() error {
 	c.e.mu.Lock()
 	defer c.e.unlock()
 	switch {
 	case c.closedHere():
 		return c.opError("close", net.ErrClosed)
-	case c.err != nil && !c.in.complete():
-		return c.opError("close", c.err)
+	case c.err != nil && !c.peerFinished():
+		return c.opError("close", c.failure())
 	}
 	c.fin = true
 	c.writable.Broadcast()
 	c.update()
 	return nil
-}
-
-// Close does not block. The endpoint goes on to deliver what was written.
-func (c *conn) Close() error {
-	c.e.mu.Lock()
-	defer c.e.unlock()
-	c.close()
-	return nil
-}
-
-func (c *conn) close() {
-	if c.closed {
-		return
-	}
-	c.closed, c.fin, c.discarded = true, true, c.in.free()
-	c.readDeadline.set(time.Time{}, nil)
-	c.writeDeadline.set(time.Time{}, nil)
-	c.readable.Broadcast()
-	c.writable.Broadcast()
-	if c.err != nil {
-		c.e.openConns--
-	}
-	c.lastHeard = c.e.now
-	c.update()
 }
 
 func (c *conn) SetDeadline(t time.Time) error      { return c.setDeadlines(t, true, true) }

@@ -13,10 +13,8 @@ type deadline struct {
 
 // set takes the zero time for no deadline.
 func (d *deadline) set(at time.Time, cond *sync.Cond) {
-	if d.at = at; at.IsZero() {
-		if d.timer != nil {
-			d.timer.Stop()
-		}
+	if at.IsZero() {
+		d.stop()
 		return
 	}
 	now := time.Now()
@@ -26,6 +24,13 @@ func (d *deadline) set(at time.Time, cond *sync.Cond) {
 		d.timer = time.AfterFunc(left, func() { wake(cond) })
 	} else {
 		d.timer.Reset(left)
+	}
+}
+
+func (d *deadline) stop() {
+	d.at = time.Time{}
+	if d.timer != nil {
+		d.timer.Stop()
 	}
 }
 

@@ -52,7 +52,8 @@ func (d *device) open(cfg Config) (err error) {
 	if err := errors.Join(attrErr, efaErr, portErr, gidErr); err != nil {
 		return err
 	}
-	if d.maxMessage = min(port.MaxMsgSize, math.MaxUint16); d.maxMessage <= headerSize {
+	d.maxMessage = min(port.MaxMsgSize, math.MaxUint16)
+	if d.maxMessage <= headerSize {
 		return &efa.Error{Op: opOpen, Errno: syscall.EOPNOTSUPP,
 			Cause: fmt.Sprintf("device %s sends at most %d bytes, and a stream needs more than %d", d.ctx.Name(), d.maxMessage, headerSize)}
 	}
@@ -64,7 +65,7 @@ func (d *device) open(cfg Config) (err error) {
 	if err := d.createBuffers(sends, recvs); err != nil {
 		return err
 	}
-	d.id = endpointID{gid: gid, qpn: d.qp.Num(), instance: rand.Uint64()}
+	d.id = endpointID{gid: gid, qpn: d.qp.Num(), instance: rand.Uint64() | 1} // Prepare would replace a qkey of 0
 	prepare := efa.PrepareConfig{QKey: d.id.qkey()}
 	if efaAttr.Caps&efa.CapRNRRetry != 0 {
 		prepare.RNRRetry = efa.RNRRetries(rnrRetries)
@@ -108,11 +109,13 @@ func (d *device) createBuffers(sends, recvs int) (err error) {
 			return err
 		}
 	}
-	d.sends, d.recvs = all[:sends], all[sends:]
+	d.sends = all[:sends]
+	d.recvs = all[sends:]
 	return nil
 }
 
-// close frees the objects. The address handles must be closed first.
+// close frees the objects. The address handles must be closed first. The QP goes before the
+// region, which the card will not deregister while a posted receive names it.
 func (d *device) close() error {
 	return errors.Join(d.qp.Close(), d.cq.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
 }

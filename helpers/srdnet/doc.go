@@ -6,5 +6,9 @@
 // with deadlines and a CloseWrite method, and their errors are those of TCP. Nothing
 // authenticates a peer or encrypts the data unless TLS does.
 //
-// docs/streams.md has examples, the limits and the wire format.
+// No kernel delivers for a process that has ended, so a connection's Close waits until the
+// peer's card has the whole stream. After 0.5 s without progress it returns an error, and
+// delivery goes on.
+//
+// docs/streams.md has examples and the limits.
 package srdnet

@@ -52,9 +52,18 @@ func (r reason) err() error {
 	return &connError{syscall.ECONNREFUSED, cause}
 }
 
-// timedOut quotes the last failure of a send, if there was one.
+// stillDelivering is the error of a Close that has stopped waiting.
+func stillDelivering(sendErr error) error {
+	return timeoutError(fmt.Sprintf("nothing has reached the peer for %v; delivery goes on until Config.Timeout, "+
+		"and Endpoint.Close waits for it", closePatience), sendErr)
+}
+
 func timedOut(timeout time.Duration, sendErr error) error {
-	cause := fmt.Sprintf("the peer did not answer for %v (Config.Timeout)", timeout)
+	return timeoutError(fmt.Sprintf("the peer did not answer for %v (Config.Timeout)", timeout), sendErr)
+}
+
+// timeoutError quotes the last failure of a send, if there was one.
+func timeoutError(cause string, sendErr error) error {
 	if sendErr != nil {
 		cause += ": " + sendErr.Error()
 	}

@@ -144,7 +144,7 @@ func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
 	peers := scaled(128) // ten that held 55 buffers each would hold them all
 	efatest.Fabric(t)
 	client := open(t, srdnet.Config{Device: "efa_0"})
-	var writers, readers []net.Conn
+	var writers, readers []stream
 	for range peers {
 		a, b := connect(t, client, listen(t, srdnet.Config{Device: faultyDevice}))
 		writers, readers = append(writers, a), append(readers, b)
@@ -157,7 +157,7 @@ func TestSilentPeersLeaveRoomInTheSendQueue(t *testing.T) {
 			taken[i], _ = a.Write(data)
 		}
 		require.LessOrEqual(t, taken[i], 55*8864)
-		require.NoError(t, a.Close())
+		require.NoError(t, a.CloseWrite())
 	}
 	a, b := connect(t, client, listen(t, srdnet.Config{Device: "efa_2"}))
 	transfer(t, a, b, 2<<20)
@@ -184,25 +184,6 @@ func TestADialEndsWithItsContextOrItsEndpoint(t *testing.T) {
 	eventually(t, "the dial never starts", func() bool { return count(t, efasim.KindAH, "efa_0") == 1 })
 	require.NoError(t, client.Close())
 	requireOpError(t, dialed(), "dial", net.ErrClosed)
-}
-
-func TestEndpointCloseWaitsForASlowPeerAndGivesUpOnASilentOne(t *testing.T) {
-	efatest.Fabric(t)
-	s := listen(t, srdnet.Config{Device: faultyDevice})
-	patient, hasty := open(t, srdnet.Config{Device: "efa_0"}), open(t, srdnet.Config{Device: "efa_0", Timeout: time.Second})
-	a, b := connect(t, patient, s)
-	c, d := connect(t, hasty, s)
-	connect(t, hasty, s) // which stays open, and whose reset cannot arrive
-	resume := silence(t)
-	require.NoError(t, errors.Join(write(a, []byte("late")), a.Close(), write(c, []byte("lost")), c.Close()))
-
-	closed := start(patient.Close)
-	require.NoError(t, hasty.Close())
-	resume()
-	require.NoError(t, closed())
-	require.Equal(t, "late", string(efatest.Must(io.ReadAll(b))(t)))
-	requireOpError(t, writeUntilError(d), "write", syscall.ECONNRESET)
-	requireOpError(t, readError(d), "read", syscall.ECONNRESET)
 }
 
 // echoProcess starts a child that echoes on every connection. In the child it never returns.
@@ -254,6 +235,16 @@ func TestAKilledPeerResetsAnIdleConnection(t *testing.T) {
 	listen(t, srdnet.Config{}) // which may get the dead one's QP number
 	requireOpError(t, readError(c), "read", syscall.ECONNRESET)
 	requireRefused(t, client, address, "its process has ended")
+}
+
+func TestADialIsRefusedWhenItsPeerDiesBeforeItAnswers(t *testing.T) {
+	t.Parallel()
+	w := newWirePeer(t, srdnet.Config{Timeout: time.Hour})
+	ctx := efatest.Context(t)
+	dialed := start(func() error { _, err := w.server.DialContext(ctx, "srd", w.address()); return err })
+	w.next(anyMessage)
+	require.NoError(t, w.QP.Close())
+	requireOpError(t, dialed(), "dial", syscall.ECONNREFUSED)
 }
 
 // The stopped process runs out of receives, and is on the same card as the healthy peer.

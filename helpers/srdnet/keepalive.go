@@ -22,6 +22,9 @@ func (e *endpoint) tick() {
 	}
 	e.ticker.Reset(e.tickInterval())
 	e.now++
+	if e.now%timeoutTicks == 0 {
+		e.opens.age()
+	}
 	for _, c := range e.conns {
 		switch silence := e.now - c.lastHeard; {
 		case silence >= timeoutTicks:

@@ -7,7 +7,7 @@ import (
 
 type listener struct {
 	e       *endpoint
-	backlog queue[*conn]
+	backlog connList
 	arrival sync.Cond
 	err     error // why it is closed
 }
@@ -38,7 +38,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	l.e.mu.Lock()
 	defer l.e.unlock()
 	for l.err == nil {
-		if l.backlog.len() > 0 {
+		if l.backlog.len > 0 {
 			return l.backlog.pop(), nil
 		}
 		l.arrival.Wait()
@@ -56,11 +56,12 @@ func (l *listener) Close() error {
 }
 
 func (l *listener) close(err error) {
-	l.err, l.e.listener = err, nil
-	for l.backlog.len() > 0 {
+	l.err = err
+	for l.backlog.len > 0 {
 		c := l.backlog.pop()
 		c.abort(err)
 		c.close()
 	}
+	l.e.listener = nil
 	l.arrival.Broadcast()
 }

@@ -56,10 +56,11 @@ type stream interface {
 	CloseWrite() error
 }
 
-// own closes c with the test, and fails any call that would otherwise hang.
+// own closes c with the test, when its peer may be gone, and fails any call that would otherwise hang.
 func own(t testing.TB, c net.Conn, err error) stream {
 	t.Helper()
-	efatest.Own(c, err)(t)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = c.Close() })
 	require.NoError(t, c.SetDeadline(time.Now().Add(4*efatest.Patience)))
 	return c.(stream)
 }

@@ -15,14 +15,15 @@ type peer struct {
 	handle *handle // nil once only sends in flight are left
 	conns  int
 
-	ready     queue[*conn] // connections with a message to send, served round robin
+	ready     connList // connections with a message to send, served round robin
 	resets    queue[reset]
 	scheduled bool // in sender.ready
 
 	inFlight       int // send buffers that it holds
 	resetsInFlight int
 	lastReset      ticks
-	sendErr        error // of the send that completed last
+	sendErr        error  // of the send that completed last
+	arrivals       uint64 // sends that have succeeded
 }
 
 // handle is the address handle that the peers on one card share.
@@ -84,7 +85,8 @@ func (e *endpoint) disconnect(p *peer) {
 	p.resets = queue[reset]{}
 	if h := p.handle; h != nil {
 		p.handle = nil
-		if h.peers--; h.peers == 0 {
+		h.peers--
+		if h.peers == 0 {
 			_ = h.ah.Close() // if the device is failing, closing the PD will say so
 			delete(e.handles, p.id.gid)
 			e.released.Broadcast()

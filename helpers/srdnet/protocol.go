@@ -19,7 +19,8 @@ func (e *endpoint) newConn(remote addr) (*conn, error) {
 		e: e, peer: p, local: addr{e.dev.id, listenerURLPort}, remote: remote,
 		in: newReassembly(e.cfg.ReadBuffer), mustSend: true, lastHeard: e.now,
 	}
-	c.readable.L, c.writable.L = &e.mu, &e.mu
+	c.readable.L = &e.mu
+	c.writable.L = &e.mu
 	for c.id == 0 || e.conns[c.id] != nil {
 		c.id = connID(rand.Uint64())
 	}
@@ -34,16 +35,21 @@ func (c *conn) dialing() bool { return c.remoteID == 0 }
 // receive handles an open or a data message.
 func (c *conn) receive(h *header, payload []byte) {
 	if c.dialing() {
-		c.remoteID, c.maxPayload = h.from, min(int(h.maxMessage), c.e.dev.maxMessage)-headerSize
+		c.remoteID = h.from
+		c.maxPayload = min(int(h.maxMessage), c.e.dev.maxMessage) - headerSize
 		c.readable.Broadcast()
 	}
 	c.sendLimit = max(c.sendLimit, h.limit)
 	c.mustSend = c.mustSend || h.flags&flagProbe != 0
-	c.finAcked = c.finAcked || h.flags&flagFinAck != 0 && c.toldFlags&flagFin != 0
+	if h.flags&flagFinAck != 0 && c.toldFlags&flagFin != 0 {
+		c.finAcked = true
+		c.writable.Broadcast()
+	}
 	last := h.flags&flagFin != 0
 	switch {
-	case c.closed: // lastHeard is not updated, so a peer cannot keep c alive past the time-out
-		c.discarded, c.in.ended = c.discarded || len(payload) > 0, c.in.ended || last
+	case c.closedHere(): // lastHeard is not updated, so a peer cannot keep c alive past the time-out
+		c.discarded = c.discarded || len(payload) > 0
+		c.in.ended = c.in.ended || last
 	case c.in.put(h.offset, payload, last):
 		c.lastHeard = c.e.now
 		if c.in.readable() || c.in.complete() {
@@ -59,7 +65,7 @@ func (c *conn) flags() (f flags) {
 	if c.fin {
 		f |= flagFin
 	}
-	if c.in.complete() || c.closed && c.in.ended {
+	if c.in.complete() || c.closedHere() && c.in.ended {
 		f |= flagFinAck
 	}
 	if c.mustProbe {
@@ -70,7 +76,7 @@ func (c *conn) flags() (f flags) {
 
 // sendable is how many bytes the next message would carry.
 func (c *conn) sendable() int {
-	if c.fin {
+	if c.fin || c.e.closed() {
 		return 0
 	}
 	return int(min(uint64(min(len(c.unsent), c.maxPayload)), c.sendLimit-c.sent))
@@ -82,22 +88,50 @@ func (c *conn) hasMessage() bool {
 	return c.mustSend || c.sendable() > 0 || c.flags()&^c.toldFlags != 0 || c.in.limit()-c.toldLimit >= c.in.window/4
 }
 
-// nextMessage fills dst, and returns the message's length.
-func (c *conn) nextMessage(dst []byte) int {
+// nextMessage fills s with what c has to say.
+func (c *conn) nextMessage(s *send) {
 	h := c.e.header(kindData, c.remoteID, c.id)
 	if c.dialing() {
-		h.kind, h.to = kindOpen, connID(c.remote.instance)
+		h.kind = kindOpen
+		h.to = connID(c.remote.instance)
 	}
-	h.flags, h.urlPort, h.offset, h.limit = c.flags(), c.local.urlPort, c.sent, c.in.limit()
-	h.encode(dst)
-	c.toldFlags, c.toldLimit, c.mustSend, c.mustProbe = h.flags&^flagProbe, h.limit, false, false
+	h.flags = c.flags()
+	h.urlPort = c.local.urlPort
+	h.offset = c.sent
+	h.limit = c.in.limit()
+	h.encode(s.bytes)
+	c.toldFlags = h.flags &^ flagProbe
+	c.toldLimit = h.limit
+	c.mustSend = false
+	c.mustProbe = false
 
-	n := copy(dst[headerSize:], c.unsent[:c.sendable()])
-	c.sent, c.unsent = c.sent+uint64(n), c.unsent[n:]
-	if n > 0 && len(c.unsent) == 0 {
+	n := copy(s.bytes[headerSize:], c.unsent[:c.sendable()])
+	s.sge.Length = uint32(headerSize + n)
+	s.hasFin = c.fin
+	c.sent += uint64(n)
+	c.unsent = c.unsent[n:]
+	c.inFlight++
+	if n == 0 {
+		return
+	}
+	c.undelivered++
+	if len(c.unsent) == 0 {
 		c.writable.Broadcast()
 	}
-	return headerSize + n
+}
+
+// arrived notes that the peer's card has s.
+func (c *conn) arrived(s *send) {
+	c.finArrived = c.finArrived || s.hasFin
+	if s.sge.Length > headerSize {
+		c.undelivered--
+		if c.closedHere() { // so a slow link is not taken for a silent one
+			c.lastHeard = c.e.now
+		}
+	}
+	if c.closing && !c.owesPeer() {
+		c.writable.Broadcast()
+	}
 }
 
 // update must be called after every change of c's state. It queues c to send, or forgets it if
@@ -105,10 +139,11 @@ func (c *conn) nextMessage(dst []byte) int {
 func (c *conn) update() {
 	switch {
 	case c.err != nil:
+	case c.e.closed() && !c.owesPeer():
+		c.abort(net.ErrClosed)
 	case c.hasMessage():
-		if !c.queued {
-			c.queued = true
-			c.peer.ready.push(c)
+		if !c.readyLink.listed() {
+			c.peer.ready.push(c, &c.readyLink)
 			c.e.schedule(c.peer)
 		}
 	case !c.closed || !c.finAcked || c.inFlight > 0:
@@ -136,19 +171,25 @@ func (c *conn) fail(err error) {
 	c.err = err
 	delete(e.conns, c.id)
 	if c.local.urlPort == listenerURLPort {
-		delete(e.accepted, c.remoteID)
+		e.opens.end(c.remoteID, reasonNone)
 	} else {
 		delete(e.urlPorts, c.local.urlPort)
 	}
 	if c.closed {
 		e.openConns--
 	}
-	if c.queued {
-		c.peer.ready.remove(c)
+	if c.owesPeer() {
+		e.losses.add(c)
+	}
+	if c.readyLink.listed() {
+		c.peer.ready.remove(&c.readyLink)
 	}
 	c.peer.conns--
 	e.releaseIfUnused(c.peer)
-	c.readable.Broadcast()
-	c.writable.Broadcast()
+	c.unblock()
 	e.released.Broadcast()
+	if c.backlogLink.listed() && !c.in.readable() && !c.in.complete() { // it has nothing for Accept
+		e.listener.backlog.remove(&c.backlogLink)
+		c.close()
+	}
 }

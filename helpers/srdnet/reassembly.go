@@ -71,7 +71,8 @@ func (r *reassembly) put(offset uint64, data []byte, last bool) bool {
 		r.store(start, data[start-offset:])
 	}
 	if last {
-		r.ended, r.length = true, end
+		r.ended = true
+		r.length = end
 	}
 	return true
 }
@@ -85,7 +86,8 @@ func (r *reassembly) mark(s span) bool {
 	}
 	switch {
 	case s.start == r.arrived:
-		r.arrived, r.early = s.end, slices.Delete(r.early, 0, next)
+		r.arrived = s.end
+		r.early = slices.Delete(r.early, 0, next)
 		if len(r.early) == 0 && cap(r.early) > keptSpans {
 			r.early = nil
 		}
@@ -114,7 +116,8 @@ func (r *reassembly) read(dst []byte) int {
 	for rest := dst; len(rest) > 0; {
 		p := r.pageAt(r.consumed)
 		n := copy(rest, (*p)[r.consumed%pageSize:])
-		r.consumed, rest = r.consumed+uint64(n), rest[n:]
+		r.consumed += uint64(n)
+		rest = rest[n:]
 		if r.consumed%pageSize == 0 || r.consumed == r.highest() {
 			pagePool.Put(*p)
 			*p = nil
@@ -127,6 +130,7 @@ func (r *reassembly) read(dst []byte) int {
 // may follow.
 func (r *reassembly) free() (unread bool) {
 	unread = r.consumed < r.highest()
-	r.pages, r.early = nil, nil
+	r.pages = nil
+	r.early = nil
 	return unread
 }

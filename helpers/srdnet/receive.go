@@ -2,21 +2,28 @@ package srdnet
 
 import (
 	"context"
+	"errors"
 
 	"github.com/efa-go/verbs/efa"
 )
 
 const pollBatch = 32
 
+// ending is news that the peer has left a connection.
+type ending struct {
+	conn *conn
+	err  error
+}
+
 // receiveLoop is the endpoint's goroutine. It copies each message out and posts its buffer
 // again at once, so that a slow reader cannot delay other connections.
 func (e *endpoint) receiveLoop() {
-	wcs, wrs := make([]efa.WC, pollBatch), make([]efa.RecvWR, 0, pollBatch)
+	wcs := make([]efa.WC, pollBatch)
 	for running := true; running; {
 		n, err := e.dev.cq.Wait(context.Background(), wcs)
 		e.mu.Lock()
 		if err == nil && !e.stopped {
-			err = e.complete(wcs[:n], wrs)
+			err = e.complete(wcs, n)
 		}
 		if err != nil {
 			e.stop(err)
@@ -26,8 +33,39 @@ func (e *endpoint) receiveLoop() {
 	}
 }
 
-// complete handles completions, with wrs as scratch space. It fails only if the QP has failed.
-func (e *endpoint) complete(wcs []efa.WC, wrs []efa.RecvWR) error {
+// complete handles the first n of wcs. It fails only if the QP has failed.
+//
+// Completions come in no order, so the news that a peer has left can pass the last bytes that it
+// delivered. The CQ is therefore emptied before such a connection ends. That takes a bounded time,
+// as nothing is posted meanwhile.
+func (e *endpoint) complete(wcs []efa.WC, n int) (err error) {
+	for n > 0 {
+		if err := e.completeEach(wcs[:n]); err != nil {
+			return err
+		}
+		if len(e.endings) == 0 {
+			break
+		}
+		if n, err = e.dev.cq.Poll(wcs); err != nil {
+			return err
+		}
+	}
+	for _, end := range e.endings {
+		if end.conn.dialing() && errors.Is(end.err, errPeerGone) {
+			end.err = errNoEndpoint
+		}
+		end.conn.fail(end.err)
+	}
+	e.endings = nil
+	if len(e.reposts) == 0 {
+		return nil
+	}
+	err = e.dev.qp.PostRecv(e.reposts...)
+	e.reposts = e.reposts[:0]
+	return err
+}
+
+func (e *endpoint) completeEach(wcs []efa.WC) error {
 	for i := range wcs {
 		wc := &wcs[i]
 		if !wc.IsRecv() {
@@ -41,12 +79,9 @@ func (e *endpoint) complete(wcs []efa.WC, wrs []efa.RecvWR) error {
 		case wc.Status == efa.WCSuccess && wc.Opcode == efa.WCRecv: // and not an RDMA write's immediate
 			e.dispatch(b.bytes[:wc.ByteLen], wc.SrcQPN)
 		}
-		wrs = append(wrs, efa.Recv(wc.ID, b.sge))
+		e.reposts = append(e.reposts, efa.Recv(wc.ID, b.sge))
 	}
-	if len(wrs) == 0 {
-		return nil
-	}
-	return e.dev.qp.PostRecv(wrs...)
+	return nil
 }
 
 func (e *endpoint) dispatch(message []byte, srcQPN uint32) {
@@ -65,35 +100,50 @@ func (e *endpoint) dispatch(message []byte, srcQPN uint32) {
 	case known && h.kind == kindData:
 		c.receive(&h, payload)
 	case known:
-		c.fail(h.reason.err())
+		e.endings = append(e.endings, ending{c, h.reason.err()})
 	case h.kind == kindData:
 		e.refuse(&h, source, reasonNone)
 	}
 }
 
 func (e *endpoint) receiveOpen(h *header, source addr) {
-	switch l := e.listener; {
-	case h.version != wireVersion:
-		e.refuse(h, source, reasonVersion)
-	case uint64(h.to) != e.dev.id.instance:
-		e.refuse(h, source, reasonInstance)
-	case e.accepted[h.from]: // a repeat
-	case l == nil:
-		e.refuse(h, source, reasonNoListener)
-	case l.backlog.len() >= e.cfg.Backlog:
-		e.refuse(h, source, reasonBacklog)
-	case e.openConns >= e.cfg.MaxConns:
-		e.refuse(h, source, reasonMaxConns)
-	default:
-		c, err := e.newConn(source)
-		if err != nil {
-			return // with no address handle there is no way to answer
-		}
-		e.accepted[h.from] = true
-		c.receive(&header{from: h.from, maxMessage: h.maxMessage, limit: h.limit}, nil)
-		l.backlog.push(c)
-		l.arrival.Signal()
+	if e.opens.connected[h.from] {
+		return
 	}
+	if why, ended := e.opens.ended(h.from); ended {
+		e.refuse(h, source, why)
+		return
+	}
+	if why := e.refusal(h); why != reasonNone {
+		e.opens.end(h.from, why)
+		e.refuse(h, source, why)
+		return
+	}
+	c, err := e.newConn(source)
+	if err != nil {
+		return // with no address handle there is no way to answer, until the open is repeated
+	}
+	e.opens.connected[h.from] = true
+	c.receive(&header{from: h.from, maxMessage: h.maxMessage, limit: h.limit}, nil)
+	e.listener.backlog.push(c, &c.backlogLink)
+	e.listener.arrival.Signal()
+}
+
+// refusal is reasonNone for an open that may have a connection.
+func (e *endpoint) refusal(open *header) reason {
+	switch {
+	case open.version != wireVersion:
+		return reasonVersion
+	case uint64(open.to) != e.dev.id.instance:
+		return reasonInstance
+	case e.listener == nil:
+		return reasonNoListener
+	case e.listener.backlog.len >= e.cfg.Backlog:
+		return reasonBacklog
+	case e.openConns >= e.cfg.MaxConns:
+		return reasonMaxConns
+	}
+	return reasonNone
 }
 
 // refuse answers a message with a reset, if its source can be reached.

@@ -32,6 +32,7 @@ type send struct {
 	index      uint64
 	peer       *peer
 	conn       *conn // nil for a reset
+	hasFin     bool
 	firstPost  ticks
 	retryDelay time.Duration
 }
@@ -75,7 +76,7 @@ func (e *endpoint) flush() {
 	}
 	for e.ready.len() > 0 {
 		switch p := e.ready.pop(); {
-		case p.resets.len()+p.ready.len() == 0:
+		case p.resets.len()+p.ready.len == 0:
 			p.scheduled = false
 		case !e.mayTakeBuffer(p):
 			e.blocked.push(p)
@@ -85,7 +86,8 @@ func (e *endpoint) flush() {
 		}
 	}
 	e.ready, e.blocked = e.blocked, e.ready
-	if e.post(); e.postErr != nil {
+	e.post()
+	if e.postErr != nil {
 		e.stop(e.postErr)
 	}
 }
@@ -93,7 +95,8 @@ func (e *endpoint) flush() {
 // sendNext adds p's next message to the batch: a reset, or else one from its next connection.
 func (e *endpoint) sendNext(p *peer) {
 	if p.resets.len() > 0 {
-		r, s := p.resets.pop(), e.takeBuffer(p, nil)
+		r := p.resets.pop()
+		s := e.takeBuffer(p, nil)
 		e.queuedResets--
 		p.resetsInFlight++
 		h := e.header(kindReset, r.to, r.from)
@@ -104,27 +107,30 @@ func (e *endpoint) sendNext(p *peer) {
 		return
 	}
 	c := p.ready.pop()
-	if c.queued = false; !c.hasMessage() { // its Write has ended, as on a deadline
+	if !c.hasMessage() { // its Write has ended, as on a deadline
 		return
 	}
 	s := e.takeBuffer(p, c)
-	c.inFlight++
-	s.sge.Length = uint32(c.nextMessage(s.bytes))
+	c.nextMessage(s)
 	e.addToBatch(s)
-	c.update() // c has a send in flight, so this cannot close an address handle that the batch uses
+	c.update() // sending does not end c, so this cannot close an address handle that the batch uses
 }
 
 func (e *endpoint) takeBuffer(p *peer, c *conn) *send {
 	s := e.free[len(e.free)-1]
 	e.free = e.free[:len(e.free)-1]
-	s.peer, s.conn, s.firstPost, s.retryDelay = p, c, e.now, firstRetryDelay
+	s.peer = p
+	s.conn = c
+	s.firstPost = e.now
+	s.retryDelay = firstRetryDelay
 	p.inFlight++
 	return s
 }
 
 func (e *endpoint) addToBatch(s *send) {
 	to := efa.Dest{AH: s.peer.handle.ah, QPN: s.peer.id.qpn, QKey: s.peer.id.qkey()}
-	if e.batch = append(e.batch, efa.Send(s.index, to, s.sge)); len(e.batch) == postBatch {
+	e.batch = append(e.batch, efa.Send(s.index, to, s.sge))
+	if len(e.batch) == postBatch {
 		e.post()
 	}
 }
@@ -143,13 +149,17 @@ func (e *endpoint) sendCompleted(wc *efa.WC) {
 	s := &e.sends[wc.ID]
 	c := s.conn
 	err := wc.Err()
-	switch s.peer.sendErr = err; {
-	case err == nil || !s.wanted():
+	s.peer.sendErr = err
+	switch {
+	case err == nil:
+		s.peer.arrivals++
+		if c != nil && c.err == nil {
+			c.arrived(s)
+		}
+	case !s.wanted():
 	case wc.Status == efa.WCRemInvRdReqErr: // no such QP
-		if c != nil && c.dialing() {
-			c.fail(errNoEndpoint)
-		} else if c != nil {
-			c.fail(errPeerGone)
+		if c != nil {
+			e.endings = append(e.endings, ending{c, errPeerGone})
 		}
 	case e.now-s.firstPost >= timeoutTicks:
 		if c != nil {
@@ -178,7 +188,8 @@ func (e *endpoint) retry(s *send) {
 
 func (e *endpoint) freeBuffer(s *send) {
 	p, c := s.peer, s.conn
-	s.peer, s.conn = nil, nil
+	s.peer = nil
+	s.conn = nil
 	e.free = append(e.free, s)
 	p.inFlight--
 	if c == nil {

@@ -6,7 +6,25 @@ import (
 	"github.com/efa-go/verbs/efa"
 )
 
-// docs/streams.md specifies this format. Peers of other releases depend on it.
+// Each message is one SRD send: a header, whose integers are big-endian, and then the payload. An
+// Endpoint sends from the QP of its address, and its qkey is the low 31 bits of its instance.
+//
+//   - Open. The dialer sends an open with no payload, and repeats it until it has an answer. The
+//     listener answers with data, which may be empty, or with a reset. It ignores a repeat whose
+//     connection it has, and answers one that it has refused or ended with a reset.
+//   - Data. A send's completion is its acknowledgement. A failed send is repeated as it was, so
+//     messages may come twice as well as in any order. The highest limit so far counts.
+//   - End. A closed side forgets the connection on flagFinAck, with a reset if it dropped unread
+//     bytes. Unknown flags are ignored.
+//   - Reset. It ends the connection that to and from name. A dialer that has had no answer matches
+//     it by to alone. What has arrived can still be read. Data for no connection gets a reset,
+//     with to and from swapped.
+//   - Broken rules. Bytes past the limit or past the end, two different ends, or over maxGaps gaps
+//     reset the connection. A message that is too short or of an unknown kind, and data of another
+//     version, is dropped.
+//
+// Later versions keep version, kind, reason, to, from, gid and instance where they are. So an open
+// of an unknown version gets a reset with reasonVersion, and a reset of any version is obeyed.
 const (
 	wireVersion = 1
 	headerSize  = 64
@@ -49,18 +67,21 @@ type header struct {
 	kind       kind
 	flags      flags
 	reason     reason
-	maxMessage uint16 // the longest message that the sender can receive
-	urlPort    uint16 // of the sender's address
-	to, from   connID // an open has the listener's instance in place of to
-	offset     uint64 // of the payload in the sender's stream
-	limit      uint64 // the offset up to which the sender takes the other stream
-	gid        efa.GID
+	maxMessage uint16  // the longest message that the sender can receive
+	urlPort    uint16  // of the sender's address: 1 on the side that accepts, and more on the side that dials
+	to, from   connID  // an open has the listener's instance in place of to
+	offset     uint64  // of the payload in the sender's stream
+	limit      uint64  // the offset up to which the sender takes the other stream
+	gid        efa.GID // the sender's, as is instance
 	instance   uint64
 }
 
 func (h *header) encode(message []byte) {
 	b := message[:headerSize]
-	b[0], b[1], b[2], b[3] = h.version, byte(h.kind), byte(h.flags), byte(h.reason)
+	b[0] = h.version
+	b[1] = byte(h.kind)
+	b[2] = byte(h.flags)
+	b[3] = byte(h.reason)
 	binary.BigEndian.PutUint16(b[4:], h.maxMessage)
 	binary.BigEndian.PutUint16(b[6:], h.urlPort)
 	binary.BigEndian.PutUint64(b[8:], uint64(h.to))

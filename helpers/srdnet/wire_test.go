@@ -20,8 +20,8 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// These tests speak version 1 of the wire format as docs/streams.md gives it, and share no
-// code with the package. They hold later releases to it.
+// These tests speak version 1 of the wire format as wire.go's comment gives it, and share no
+// code with the package.
 
 type wireHeader struct {
 	Version, Kind, Flags, Reason uint8
@@ -63,6 +63,10 @@ func newWirePeer(t *testing.T, cfg srdnet.Config) *wirePeer {
 		require.NoError(t, w.QP.PostRecv(efa.Recv(uint64(id), w.SGE(id*wireBuffer, wireBuffer))))
 	}
 	return w
+}
+
+func (w *wirePeer) address() string {
+	return fmt.Sprintf("%x-%x-%016x.srd:1", w.GID[:], w.QP.Num(), efatest.QKey)
 }
 
 func (w *wirePeer) header(kind uint8, to, from uint64) wireHeader {
@@ -114,10 +118,7 @@ func (w *wirePeer) open() (stream, wireHeader) {
 	id := rand.Uint64() | 1
 	w.send(w.header(kindOpen, w.instance, id), "")
 	answer, _ := w.next(func(h wireHeader) bool { return h.To == id })
-	c := w.server.accept(w.t)
-	// Before c is closed, or the Endpoint would wait for this peer to acknowledge the end.
-	w.t.Cleanup(func() { require.NoError(w.t, w.server.Close()) })
-	return c, w.header(kindData, answer.From, id)
+	return w.server.accept(w.t), w.header(kindData, answer.From, id)
 }
 
 func (h wireHeader) at(offset uint64, flags uint8) wireHeader {
@@ -187,6 +188,77 @@ func TestEarlyRepeatedAndOverlappingMessagesMakeOneStream(t *testing.T) {
 	require.Equal(t, "the second", string(got[:efatest.Must(c.Read(got))(t)]))
 }
 
+// sync returns once the Endpoint has handled all that was sent before.
+func (w *wirePeer) sync() {
+	id := rand.Uint64() | 1
+	w.send(w.header(kindData, 9, id), "")
+	w.next(func(h wireHeader) bool { return h.To == id })
+}
+
+// requireNoneWaits requires that the next connection is the first that Accept returns.
+func (w *wirePeer) requireNoneWaits() {
+	w.sync()
+	c, data := w.open()
+	w.send(data.at(0, flagFin), "alive")
+	require.Equal(w.t, "alive", string(efatest.Must(io.ReadAll(c))(w.t)))
+}
+
+func TestALateRepeatOfAnOpenMakesNoConnection(t *testing.T) {
+	w := newWirePeer(t, srdnet.Config{Backlog: 1})
+	repeat := func(id uint64, reason uint8) {
+		w.send(w.header(kindOpen, w.instance, id), "")
+		answer, _ := w.next(func(h wireHeader) bool { return h.To == id })
+		require.Equal(t, [2]uint8{kindReset, reason}, [2]uint8{answer.Kind, answer.Reason})
+		w.requireNoneWaits()
+	}
+	c, data := w.open()
+	w.send(w.header(kindReset, data.To, data.From), "")
+	requireOpError(t, readError(c), "read", syscall.ECONNRESET)
+	repeat(data.From, 0)
+
+	require.NoError(t, w.server.listener.Close())
+	w.send(w.header(kindOpen, w.instance, 5), "")
+	w.next(isReset)
+	w.server.listener = efatest.Own(w.server.Listen())(t)
+	repeat(5, 1)
+}
+
+func TestAConnectionThatDiesBeforeAcceptIsDroppedUnlessItHasBytes(t *testing.T) {
+	w := newWirePeer(t, srdnet.Config{Backlog: 1, MaxConns: 2})
+	openAndLeave := func(id uint64, text string) {
+		w.send(w.header(kindOpen, w.instance, id), "")
+		answer, _ := w.next(func(h wireHeader) bool { return h.To == id })
+		require.EqualValues(t, kindData, answer.Kind)
+		w.send(w.header(kindData, answer.From, id), text)
+		w.send(w.header(kindReset, answer.From, id), "")
+		w.sync()
+	}
+	for id := range uint64(3) {
+		openAndLeave(id+1, "")
+	}
+	w.requireNoneWaits()
+
+	openAndLeave(4, "last words")
+	got, err := io.ReadAll(w.server.accept(t))
+	require.Equal(t, "last words", string(got))
+	requireOpError(t, err, "read", syscall.ECONNRESET)
+}
+
+// The Endpoint finds the reset in its CQ ahead of the bytes.
+func TestAResetDoesNotCutOffBytesThatTheCardHas(t *testing.T) {
+	w := newWirePeer(t, srdnet.Config{})
+	c, data := w.open()
+	const messages = 100 // more than one poll takes
+	resume := srdnet.Freeze(w.server.Endpoint)
+	w.send(w.header(kindReset, data.To, data.From), "")
+	for i := range uint64(messages) {
+		w.send(data.at(i, 0), "x")
+	}
+	w.send(data.at(messages, flagFin), "")
+	resume()
+	require.Len(t, efatest.Must(io.ReadAll(c))(t), messages)
+}
+
 func TestAMessageThatBreaksTheRulesResetsOnlyItsConnection(t *testing.T) {
 	w := newWirePeer(t, srdnet.Config{})
 	a, b := connect(t, open(t, srdnet.Config{}), w.server)
@@ -249,12 +321,14 @@ func TestTrafficForAnotherEndpointOrVersionIsReset(t *testing.T) {
 
 func TestADialSaysWhyAnotherReleaseRefusedIt(t *testing.T) {
 	w := newWirePeer(t, srdnet.Config{})
+	seen := map[uint64]bool{}
 	for reason, cause := range map[uint8]string{4: "a new address", 5: "does not speak version 1", 200: "reason 200"} {
 		dialed := start(func() error {
-			_, err := w.server.DialContext(t.Context(), "srd", fmt.Sprintf("%x-%x-%016x.srd:1", w.GID[:], w.QP.Num(), efatest.QKey))
+			_, err := w.server.DialContext(t.Context(), "srd", w.address())
 			return err
 		})
-		h, _ := w.next(anyMessage)
+		h, _ := w.next(func(h wireHeader) bool { return !seen[h.From] })
+		seen[h.From] = true
 		require.Equal(t, []uint64{kindOpen, efatest.QKey, wireWindow}, []uint64{uint64(h.Kind), h.To, h.Limit})
 		w.send(wireHeader{Version: 2, Kind: kindReset, Reason: reason, To: h.From}, "")
 		err := dialed()
