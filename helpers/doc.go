@@ -2,7 +2,7 @@
 //
 //   - Memory: [Alloc] and [RegSlice] return registered memory.
 //   - Endpoints: [Connect] and [Exchange] swap QP addresses over a net.Conn.
-//   - Rendezvous: [AllGather] collects a value from each rank of a job, through a [Store].
+//   - Groups: [OpenGroup] joins the ranks of a job, and [AllGather] collects a value from each.
 //   - Transfers: a [Transport] moves memory of any size over several devices. [WriteWRs] and
 //     [ReadWRs] cut a range into requests for a QP of your own.
 //

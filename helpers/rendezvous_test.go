@@ -2,13 +2,13 @@ package helpers_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
+	"log"
+	"math/big"
+	"net/netip"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,154 +17,79 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// memoryStore is a job's keys inside one process, as a log of every Put.
-type memoryStore struct {
-	mu      sync.Mutex
-	log     [][2]string
-	values  map[string]string
-	owners  map[string]*memoryHandle
-	changed chan struct{}
-}
-
-// memoryHandle is a rank's helpers.Store.
-type memoryHandle struct {
-	*memoryStore
-	// idle, if set, is called when a Watch has nothing more to visit.
-	idle func()
-}
-
-func newMemoryStore() *memoryStore {
-	return &memoryStore{values: map[string]string{}, owners: map[string]*memoryHandle{}, changed: make(chan struct{})}
-}
-
-func (s *memoryStore) groups(size int) (all []helpers.Group) {
-	for rank := range size {
-		all = append(all, helpers.Group{Store: &memoryHandle{memoryStore: s}, Rank: rank, Size: size})
+// A launcher would give each process its Rank and Size, and the config could stay empty.
+func ExampleAllGather() {
+	ctx := context.Background()
+	group, err := helpers.OpenGroup(ctx, helpers.GroupConfig{Rank: 0, Size: 1})
+	if err != nil {
+		log.Fatal(err)
 	}
-	return all
+	defer group.Close()
+
+	type hello struct{ Host string }
+	all, err := helpers.AllGather(ctx, group, hello{fmt.Sprint("node", group.Rank)})
+	fmt.Println(all, err)
+	// Output: [{node0}] <nil>
 }
 
-func (h *memoryHandle) Put(_ context.Context, key string, value []byte) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if owner := h.owners[key]; owner != nil && owner != h {
-		return fs.ErrExist
-	}
-	h.log, h.values[key], h.owners[key] = append(h.log, [2]string{key, string(value)}), string(value), h
-	close(h.changed)
-	h.changed = make(chan struct{})
-	return nil
-}
-
-func (h *memoryHandle) Watch(ctx context.Context, visit func(string, []byte) bool) error {
-	h.mu.Lock()
-	present, seen := maps.Clone(h.values), len(h.log)
-	h.mu.Unlock()
-	for key, value := range present {
-		if !visit(key, []byte(value)) {
-			return nil
-		}
-	}
-	for ctx.Err() == nil {
-		h.mu.Lock()
-		news, changed := h.log[seen:], h.changed
-		h.mu.Unlock()
-		for _, put := range news {
-			if seen++; !visit(put[0], []byte(put[1])) {
-				return nil
-			}
-		}
-		if len(news) == 0 && h.idle != nil {
-			h.idle()
-		}
-		if len(news) == 0 {
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-	}
-	return ctx.Err()
-}
-
-// gatherAlone runs one rank until it has seen all that the store holds, and gives up.
-func gatherAlone(g helpers.Group) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	g.Store.(*memoryHandle).idle = cancel
-	_, err := helpers.AllGather(ctx, g, "alone")
+func gatherError[T any](t *testing.T, g helpers.Group, value T) error {
+	_, err := helpers.AllGather(efatest.Context(t), g, value)
 	return err
 }
 
-func gatherRounds(t *testing.T, groups []helpers.Group, label string, rounds int) {
-	ctx := efatest.Context(t)
-	var ranks sync.WaitGroup
-	for _, g := range groups {
-		ranks.Go(func() {
-			for round := range rounds {
-				all, err := helpers.AllGather(ctx, g, fmt.Sprint(label, round, g.Rank))
-				assert.NoError(t, err)
-				assert.Len(t, all, g.Size)
-				for rank, got := range all {
-					assert.Equal(t, fmt.Sprint(label, round, rank), got)
-				}
-			}
-		})
+func TestAllGatherRefusesWhatJSONWouldChange(t *testing.T) {
+	type hidden struct{ rkey uint32 }
+	type mixed struct {
+		Name  string
+		Inner []*hidden
 	}
-	ranks.Wait()
-}
-
-func TestAllGatherRoundAfterRound(t *testing.T) {
-	for _, size := range []int{1, 2, 16} {
-		gatherRounds(t, newMemoryStore().groups(size), "value", 10)
+	type embedding struct {
+		helpers.EndpointInfo
+		Rank int
 	}
-}
-
-func TestAllGatherIgnoresAWholeEarlierRun(t *testing.T) {
-	store := newMemoryStore()
-	gatherRounds(t, store.groups(4), "stale", 1)
-	for rank, want := range []string{"missing 3 of 4 ranks: 1-3;", "missing 2 of 4 ranks: 2-3;", "missing 1 of 4 ranks: 3;", "rank 0 did not confirm"} {
-		clear(store.owners) // the processes are dead, and their keys are left
-		require.ErrorContains(t, gatherAlone(store.groups(4)[rank]), want)
-	}
-	for _, size := range []int{4, 3, 5} {
-		clear(store.owners)
-		gatherRounds(t, store.groups(size), fmt.Sprint("fresh", size), 1)
-	}
-}
-
-func TestAllGatherNamesWhatIsWrong(t *testing.T) {
-	store := newMemoryStore()
-	for _, rank := range []int{2, 3, 8} {
-		require.ErrorIs(t, gatherAlone(store.groups(10)[rank]), context.Canceled)
-	}
-	require.ErrorContains(t, gatherAlone(store.groups(10)[5]), "missing 6 of 10 ranks: 0-1, 4, 6-7, 9;")
-
-	err := gatherAlone(store.groups(10)[5])
-	require.ErrorIs(t, err, fs.ErrExist)
-	require.ErrorContains(t, err, "another process has rank 5")
-	require.ErrorContains(t, gatherAlone(store.groups(3)[1]), "the entry of rank 2 has a Size of 10, not 3")
-
-	for want, entry := range map[string]string{
-		`"\x1b[31m", which AllGather did not write`: "\x1b[31m",
-		"has version 2, not 1":                      `{"version":2,"size":2,"nonce":"n","value":0}`,
+	g := openGroups(t, 1)[0]
+	for want, err := range map[string]error{
+		"change string;":                    gatherError(t, g, "\xff\x01id"),
+		"hidden.rkey;":                      gatherError(t, g, hidden{7}),
+		"mixed.Inner[1].rkey;":              gatherError(t, g, mixed{"a", []*hidden{{}, {7}}}),
+		"embedding.Rank;":                   gatherError(t, g, embedding{Rank: 1}),
+		`map[string]int["\xff"];`:           gatherError(t, g, map[string]int{"\xff": 1}),
+		`map[string]interface {}["count"];`: gatherError(t, g, map[string]any{"count": 1}),
+		"cannot be read back":               gatherError[fmt.Stringer](t, g, time.Second),
+		"unsupported type":                  gatherError(t, g, func() {}),
+		"the limit is 65536":                gatherError(t, g, strings.Repeat("x", 64<<10-1)),
 	} {
-		groups := newMemoryStore().groups(2)
-		require.NoError(t, groups[0].Store.Put(t.Context(), "rank/0", []byte(entry)))
-		assert.ErrorContains(t, gatherAlone(groups[1]), want)
+		assert.ErrorContains(t, err, want)
 	}
+	require.NoError(t, gatherError(t, g, 0), "a refused value must leave the group usable")
 }
 
-func TestAllGatherOfDifferentTypes(t *testing.T) {
-	ctx, groups := efatest.Context(t), newMemoryStore().groups(2)
-	other := background(func() error { _, err := helpers.AllGather(ctx, groups[1], "text"); return err })
-	_, err := helpers.AllGather(ctx, groups[0], 1)
-	require.ErrorContains(t, err, "the value of rank 1 is no int")
-	require.ErrorContains(t, <-other, "the value of rank 0 is no string")
+func TestAllGatherTakesWhatJSONKeeps(t *testing.T) {
+	type base struct{ ID uint64 }
+	type value struct {
+		base
+		When     time.Time
+		Address  netip.AddrPort
+		Big      *big.Int
+		Endpoint helpers.EndpointInfo
+		Region   helpers.RemoteRegion
+		Raw      []byte
+		Empty    []int  `json:",omitempty"`
+		Local    func() `json:"-"`
+		Any      any
+		unset    int
+	}
+	mine := value{
+		base: base{1<<64 - 1}, When: time.Now(), Address: netip.MustParseAddrPort("[::1]:1"), Big: big.NewInt(5),
+		Raw: []byte("\xff"), Empty: []int{}, Local: func() {}, Any: "<text>", unset: 0,
+	}
+	got := efatest.Must(helpers.AllGather(efatest.Context(t), openGroups(t, 1)[0], mine))(t)[0]
+	require.True(t, got.When.Equal(mine.When))
+	require.Equal(t, []any{mine.ID, mine.Raw, mine.Any}, []any{got.ID, got.Raw, got.Any})
 }
 
 func TestAllGatherRefusals(t *testing.T) {
-	ctx, g := efatest.Context(t), newMemoryStore().groups(1)[0]
+	g := openGroups(t, 1)[0]
 	for want, bad := range map[string]helpers.Group{
 		"has no Store":  {Size: 1},
 		"Size is 0":     {Store: g.Store},
@@ -172,20 +97,22 @@ func TestAllGatherRefusals(t *testing.T) {
 		"Rank is -1":    {Store: g.Store, Rank: -1, Size: 1},
 		"Rank is 1":     {Store: g.Store, Rank: 1, Size: 1},
 	} {
-		_, err := helpers.AllGather(ctx, bad, 0)
-		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, gatherError(t, bad, 0), want)
 	}
 	var noContext context.Context
-	_, contextErr := helpers.AllGather(noContext, g, 0)
-	_, typeErr := helpers.AllGather(ctx, g, func() {})
-	_, sizeErr := helpers.AllGather(ctx, g, strings.Repeat("x", 64<<10-1))
-	assert.ErrorContains(t, contextErr, "the context is nil")
-	assert.ErrorContains(t, typeErr, "unsupported type")
-	assert.ErrorContains(t, sizeErr, "the limit is 65536")
+	_, err := helpers.AllGather(noContext, g, 0)
+	assert.ErrorContains(t, err, "the context is nil")
+}
 
-	largest := strings.Repeat("x", 64<<10-2)
-	groups := newMemoryStore().groups(2)
-	other := background(func() error { _, err := helpers.AllGather(ctx, groups[1], largest); return err })
-	_, err := helpers.AllGather(ctx, groups[0], largest)
-	require.NoError(t, errors.Join(err, <-other))
+func TestAllGatherNamesARankThatDisagrees(t *testing.T) {
+	for want, state := range map[string]string{
+		"rank 1 runs another version":  `{"version":1,"size":2}`,
+		"rank 1 has a Size of 3":       `{"version":2,"size":3}`,
+		"is in another kind of call":   `{"version":2,"size":2,"call":1,"pattern":"all-to-all","phase":"entered"}`,
+		`gave up call 1: red \x1b[31m`: `{"version":2,"size":2,"call":1,"phase":"failed","error":"red \u001b[31m"}`,
+	} {
+		groups := openGroups(t, 2)
+		require.NoError(t, groups[1].Store.Put(t.Context(), "rank/1/gather", []byte(state)))
+		assert.ErrorContains(t, gatherError(t, groups[0], 0), want)
+	}
 }

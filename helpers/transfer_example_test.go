@@ -87,20 +87,3 @@ func sendLayers(ctx context.Context, link *helpers.Link, dst helpers.RemoteRegio
 	}
 	return settled, err
 }
-
-// Each rank is a goroutine here. Processes would each get a Store from package etcdstore.
-func ExampleAllGather() {
-	type hello struct{ Host string }
-	results := make(chan []hello)
-	for _, group := range newMemoryStore().groups(3) {
-		go func() {
-			all, err := helpers.AllGather(context.Background(), group, hello{fmt.Sprint("node", group.Rank)})
-			if err != nil {
-				log.Fatal(err)
-			}
-			results <- all
-		}()
-	}
-	fmt.Println(<-results, <-results, <-results)
-	// Output: [{node0} {node1} {node2}] [{node0} {node1} {node2}] [{node0} {node1} {node2}]
-}

@@ -20,6 +20,7 @@ import (
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
+	"github.com/efa-go/verbs/internal/test/grouptest"
 )
 
 func TestOpenTransportRefusals(t *testing.T) {
@@ -187,7 +188,7 @@ func TestBothSidesLearnThatOneCannotMakeItsHandles(t *testing.T) {
 	}
 	ctx, poor, rich := efatest.Context(t), openHost(t, trickle, []string{"efa_0"}), openHost(t, trickle, []string{"efa_1", "efa_2"})
 	left, right := net.Pipe()
-	stores := newMemoryStore().groups(2)
+	stores := openGroups(t, 2)
 	for _, meet := range []func(*host) error{
 		func(h *host) error {
 			_, err := h.Connect(ctx, map[*host]net.Conn{poor: left, rich: right}[h])
@@ -206,7 +207,7 @@ func TestJoinLinksEveryRankToEveryOther(t *testing.T) {
 	const share = 1024
 	ctx, devices := efatest.Context(t), [][]string{nearDevices, farDevices[:1], farDevices[1:]}
 	var ranks sync.WaitGroup
-	for rank, g := range newMemoryStore().groups(len(devices)) {
+	for rank, g := range openGroups(t, len(devices)) {
 		h := openHost(t, trickle, devices[rank])
 		h.register(t, make([]byte, share), efa.AccessLocalWrite)
 		offered := efatest.Own(h.Register(efatest.Pattern(byte(rank), share), efa.AccessRemoteRead))(t)
@@ -230,12 +231,11 @@ func TestJoinLinksEveryRankToEveryOther(t *testing.T) {
 func TestClosingATransportEndsConnectAndJoin(t *testing.T) {
 	ctx, h := efatest.Context(t), openHost(t, trickle, nearDevices[:1])
 	conn, stranger := net.Pipe()
-	g, watching := newMemoryStore().groups(2)[0], make(chan struct{})
-	g.Store.(*memoryHandle).idle = sync.OnceFunc(func() { close(watching) })
+	g := openGroups(t, 2)[0]
 	connected := background(func() error { return errorOf(h.Connect(ctx, conn)) })
 	joined := background(func() error { return errorOf(h.Join(ctx, g)) })
 	efatest.Must(stranger.Read(make([]byte, 1)))(t)
-	<-watching
+	grouptest.AwaitCall(t, g, 0)
 
 	require.NoError(t, h.Close())
 	require.ErrorIs(t, <-connected, efa.ErrClosed)

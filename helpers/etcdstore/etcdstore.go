@@ -1,5 +1,5 @@
-// Package etcdstore keeps a job's rendezvous in etcd, as a [helpers.Store]. It is a
-// module of its own, so that only its importers depend on gRPC.
+// Package etcdstore keeps a job's keys in etcd, as a [helpers.Store] that outlives any rank.
+// It is a module of its own, so that only its importers depend on gRPC.
 //
 // Every key lies under efa/JOB/ and is tied to a lease of the process that put it, so a
 // job leaves nothing behind, however it ends.
@@ -17,8 +17,6 @@ import (
 	"sync"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
@@ -31,7 +29,7 @@ type Config struct {
 	// same time. It has 1 to 256 bytes, and spaces around it do not count.
 	Job string
 	// TTL is how long the keys of a killed process outlive it, and so the longest that
-	// they hold up a restart. It is from 3 seconds to an hour, 10 seconds by default, and
+	// they hold up a restart or that it goes unnoticed. It is from 3 seconds to an hour, 10 seconds by default, and
 	// is rounded up to whole seconds.
 	TTL time.Duration
 }
@@ -39,11 +37,9 @@ type Config struct {
 const (
 	maxJobLength = 256
 	defaultTTL   = 10 * time.Second
-	// Under minTTL a renewal might not show in the whole seconds that etcd reports.
+	// A lease is renewed after a third of its time, which etcd counts in whole seconds.
 	minTTL = 3 * time.Second
 	maxTTL = time.Hour
-
-	leasePollInterval = 100 * time.Millisecond
 )
 
 var (
@@ -58,6 +54,11 @@ type Store struct {
 	prefix  string
 	session *concurrency.Session
 	revoke  sync.Once
+
+	mu     sync.Mutex
+	counts map[string]uint64
+	// known has the leases that were alive after Open, or have no key left.
+	known map[clientv3.LeaseID]bool
 }
 
 var _ helpers.Store = (*Store)(nil)
@@ -83,22 +84,40 @@ func Open(ctx context.Context, client *clientv3.Client, cfg Config) (*Store, err
 	if err != nil {
 		return nil, fmt.Errorf("etcdstore: renew the lease: %w", err)
 	}
-	return &Store{client: client, prefix: "efa/" + url.PathEscape(job) + "/", session: session}, nil
+	s := &Store{
+		client:  client,
+		prefix:  "efa/" + url.PathEscape(job) + "/",
+		session: session,
+		counts:  map[string]uint64{},
+		known:   map[clientv3.LeaseID]bool{clientv3.NoLease: true, lease.ID: true},
+	}
+	go s.answerPings()
+	return s, nil
 }
 
-// Put sets a key of the job. If another process holds it, Put waits to learn whether
-// that one lives: it gives an error that matches fs.ErrExist when the other lease is
-// renewed, which takes about a third of its TTL, and takes the key when it runs out.
+// Put sets a key of the job. If another process holds it, Put asks whether that one lives. The
+// error matches fs.ErrExist if it answers, and otherwise Put takes the key when its lease runs out.
 func (s *Store) Put(ctx context.Context, key string, value []byte) error {
 	return s.whileLeased(ctx, fmt.Sprintf("put %.80q", key), func(ctx context.Context) error {
-		for {
+		switch {
+		case len(key) > helpers.MaxKeySize || len(value) > helpers.MaxValueSize:
+			return fmt.Errorf("the key has %d bytes and the value %d, and the limits are %d and %d",
+				len(key), len(value), helpers.MaxKeySize, helpers.MaxValueSize)
+		case strings.HasPrefix(key, pingPrefix):
+			return fmt.Errorf("keys that begin with %q are the Store's own", pingPrefix)
+		}
+		for pinged := clientv3.NoLease; ; {
 			holder, err := s.tryPut(ctx, s.prefix+key, string(value))
-			if err != nil || holder == s.session.Lease() {
+			switch {
+			case err != nil || holder == s.session.Lease():
 				return err
+			case holder == pinged:
+				return errTaken{}
 			}
-			if err := s.awaitExpiry(ctx, holder); err != nil {
-				return fmt.Errorf("another process holds it: %w", err)
+			if err := s.ping(ctx, holder); err != nil {
+				return fmt.Errorf("another process holds it, and does not answer: %w", err)
 			}
+			pinged = holder
 		}
 	})
 }
@@ -106,110 +125,42 @@ func (s *Store) Put(ctx context.Context, key string, value []byte) error {
 // tryPut sets key unless another lease has it, and returns the lease that has it now.
 func (s *Store) tryPut(ctx context.Context, key, value string) (clientv3.LeaseID, error) {
 	mine := s.session.Lease()
-	heldBy := func(lease clientv3.LeaseID) []clientv3.Cmp {
-		return []clientv3.Cmp{clientv3.Compare(clientv3.LeaseValue(key), "=", lease)}
+	lease := clientv3.LeaseValue(key)
+	resp, err := s.client.Txn(ctx).
+		If(clientv3.Compare(lease, "!=", clientv3.NoLease), clientv3.Compare(lease, "!=", mine)).
+		Then(clientv3.OpGet(key)).
+		Else(clientv3.OpPut(key, value, clientv3.WithLease(mine))).
+		Commit()
+	if err != nil || !resp.Succeeded {
+		return mine, err
 	}
-	put := []clientv3.Op{clientv3.OpPut(key, value, clientv3.WithLease(mine))}
-	resp, err := s.client.Txn(ctx).Then(
-		clientv3.OpTxn(heldBy(clientv3.NoLease), put, []clientv3.Op{clientv3.OpTxn(heldBy(mine), put, nil)}),
-		clientv3.OpGet(key),
-	).Commit()
-	if err != nil {
-		return clientv3.NoLease, err
-	}
-	return clientv3.LeaseID(resp.Responses[1].GetResponseRange().Kvs[0].Lease), nil
+	return clientv3.LeaseID(resp.Responses[0].GetResponseRange().Kvs[0].Lease), nil
 }
 
-// awaitExpiry returns nil once a lease has run out, and fs.ErrExist if it is renewed.
-func (s *Store) awaitExpiry(ctx context.Context, lease clientv3.LeaseID) error {
-	for lowest := int64(math.MaxInt64); lowest >= 0; {
-		left, err := s.client.TimeToLive(ctx, lease)
-		if err != nil {
-			return err
-		}
-		if left.TTL > lowest {
-			return errRenewed{}
-		}
-		lowest = left.TTL
-		select {
-		case <-time.After(leasePollInterval):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
+// errTaken is fs.ErrExist in words that suit a key.
+type errTaken struct{}
 
-// errRenewed is fs.ErrExist in words that suit a key.
-type errRenewed struct{}
+func (errTaken) Error() string { return "another live process holds it" }
+func (errTaken) Unwrap() error { return fs.ErrExist }
 
-func (errRenewed) Error() string { return "its lease is being renewed" }
-func (errRenewed) Unwrap() error { return fs.ErrExist }
-
-// Watch calls visit for each key of the job, and then for each later Put in order,
-// until visit returns false, ctx ends or the Store is closed.
-//
-// If etcd compacts history that Watch has not yet had, as after a lost connection, it
-// goes on from the oldest state that etcd still has. It then misses only the values that
-// had been replaced or deleted by then.
-func (s *Store) Watch(ctx context.Context, visit func(key string, value []byte) (more bool)) error {
-	if visit == nil {
-		return errNil
-	}
-	return s.whileLeased(ctx, "watch", func(ctx context.Context) error {
-		w := watcher{Store: s, visit: visit}
-		err := w.list(ctx, latest)
-		for !w.done && (err == nil || errors.Is(err, rpctypes.ErrCompacted)) {
-			err = w.stream(ctx)
-		}
+// Delete removes a key of the job, if this Store put it.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	return s.whileLeased(ctx, fmt.Sprintf("delete %.80q", key), func(ctx context.Context) error {
+		isMine := clientv3.Compare(clientv3.LeaseValue(s.prefix+key), "=", s.session.Lease())
+		_, err := s.client.Txn(ctx).If(isMine).Then(clientv3.OpDelete(s.prefix + key)).Commit()
 		return err
 	})
 }
 
-// latest is how etcd names its newest revision.
-const latest = 0
-
-// watcher is one call of Watch.
-type watcher struct {
-	*Store
-	visit func(key string, value []byte) (more bool)
-	next  int64 // the first revision that has not been visited
-	done  bool
-}
-
-func (w *watcher) see(kv *mvccpb.KeyValue) {
-	w.done = w.done || !w.visit(string(kv.Key[len(w.prefix):]), kv.Value)
-	w.next = kv.ModRevision + 1
-}
-
-// list visits the keys, as they stood at a revision, that have been put since the last visit.
-func (w *watcher) list(ctx context.Context, revision int64) error {
-	keys, err := w.client.Get(ctx, w.prefix, clientv3.WithPrefix(), clientv3.WithRev(revision),
-		clientv3.WithMinModRev(w.next), clientv3.WithSort(clientv3.SortByModRevision, clientv3.SortAscend))
-	if err != nil {
-		return err
+// Next returns how often it has been called with name, from 1.
+func (s *Store) Next(name string) uint64 {
+	if s == nil || s.session == nil {
+		return 0
 	}
-	for _, kv := range keys.Kvs {
-		w.see(kv)
-	}
-	w.next = cmp.Or(revision, keys.Header.Revision) + 1
-	return nil
-}
-
-// stream visits each later Put, until the end or a gap in the history, which it lists.
-func (w *watcher) stream(ctx context.Context) error {
-	for batch := range w.client.Watch(ctx, w.prefix, clientv3.WithPrefix(), clientv3.WithRev(w.next), clientv3.WithFilterDelete()) {
-		if batch.CompactRevision != 0 {
-			return w.list(ctx, batch.CompactRevision)
-		}
-		for _, event := range batch.Events {
-			w.see(event.Kv)
-		}
-		if err := batch.Err(); err != nil || w.done {
-			return err
-		}
-	}
-	return cmp.Or(ctx.Err(), errClosed)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counts[name]++
+	return s.counts[name]
 }
 
 // whileLeased runs f under a context that also ends with the lease.

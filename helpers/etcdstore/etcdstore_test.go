@@ -3,6 +3,8 @@ package etcdstore_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -23,6 +25,7 @@ import (
 	"github.com/efa-go/verbs/helpers/etcdstore"
 	"github.com/efa-go/verbs/helpers/etcdstore/internal/etcdtest"
 	"github.com/efa-go/verbs/internal/test/efatest"
+	"github.com/efa-go/verbs/internal/test/grouptest"
 )
 
 func TestMain(m *testing.M) { efasim.Main(m, efasim.Config{}) }
@@ -120,17 +123,21 @@ func TestARestartedJobReadsNothingStale(t *testing.T) {
 	address, ctx := etcdtest.Start(t), efatest.Context(t)
 	cfg := etcdstore.Config{Job: "job", TTL: shortTTL}
 
-	// Ranks 0 and 2 of a first run announce themselves, and die with their leases standing.
+	// Ranks 0 and 2 of a first run announce themselves, and die with their leases standing. That of
+	// rank 2 lasts longer, so the new rank 0 finds its value.
 	doomed, client := etcdtest.Client(t, address), etcdtest.Client(t, address)
 	var first sync.WaitGroup
 	for _, rank := range []int{0, 2} {
 		g := helpers.Group{Store: open(t, doomed, cfg), Rank: rank, Size: 3}
+		cfg.TTL += time.Second
 		first.Go(func() {
 			_, err := helpers.AllGather(ctx, g, "stale")
 			assert.Error(t, err)
 		})
 	}
-	require.Eventually(t, func() bool { return len(keys(t, client)) == 2 }, efatest.Patience, time.Millisecond)
+	observer := helpers.Group{Store: open(t, client, etcdstore.Config{Job: cfg.Job})}
+	grouptest.AwaitCall(t, observer, 0)
+	grouptest.AwaitCall(t, observer, 2)
 	_ = doomed.Close() // it reports its own cancellation
 	first.Wait()
 
@@ -146,30 +153,64 @@ func TestARestartedJobReadsNothingStale(t *testing.T) {
 	second.Wait()
 }
 
-func TestTwoProcessesWithOneRank(t *testing.T) {
+func TestTheStoreSuite(t *testing.T) {
 	t.Parallel()
-	client, cfg := etcdtest.Client(t, etcdtest.Start(t)), etcdstore.Config{Job: "job", TTL: 6 * time.Second}
-	ctx, cancel := context.WithCancel(efatest.Context(t))
-	errs := make(chan error)
-	for range 2 {
-		g := helpers.Group{Store: open(t, client, cfg), Rank: 1, Size: 2}
-		go func() {
-			_, err := helpers.AllGather(ctx, g, 0)
-			errs <- err
-		}()
-	}
-	err := <-errs
-	cancel()
-	assert.ErrorIs(t, err, fs.ErrExist)
-	assert.ErrorContains(t, err, "another process has rank 1")
-	assert.ErrorIs(t, <-errs, context.Canceled)
+	address := etcdtest.Start(t)
+	grouptest.Run(t, func(t *testing.T, size int) grouptest.Job {
+		job := rand.Text()
+		return grouptest.Job{Addr: address, Open: func(rank int, addr string) (helpers.Group, error) {
+			cfg := etcdstore.Config{Job: job, TTL: time.Minute}
+			if addr != address { // the test will cut this rank off
+				cfg.TTL = shortTTL
+			}
+			store, err := etcdstore.Open(efatest.Context(t), etcdtest.Client(t, addr), cfg)
+			return helpers.Group{Store: store, Rank: rank, Size: size}, err
+		}}
+	})
 }
 
-func TestATimeOutNamesTheMissingRanks(t *testing.T) {
+// compacting is a rank whose every step finds that etcd has forgotten all before it.
+type compacting struct {
+	helpers.Store
+	compact func()
+}
+
+func (c compacting) Watch(ctx context.Context, prefix string, visit func(helpers.Event) bool) error {
+	return c.Store.Watch(ctx, prefix, func(e helpers.Event) bool {
+		c.compact()
+		return visit(e)
+	})
+}
+
+func TestCompactionsMixNoCalls(t *testing.T) {
+	t.Parallel()
+	client, ctx := etcdtest.Client(t, etcdtest.Start(t)), efatest.Context(t)
+	compact := func() {
+		put, err := client.Put(ctx, "other", "")
+		if assert.NoError(t, err) {
+			_, _ = client.Compact(ctx, put.Header.Revision) // another rank may have gone further
+		}
+	}
+	var ranks sync.WaitGroup
+	for rank := range 3 {
+		store := open(t, client, etcdstore.Config{Job: "job", TTL: time.Minute})
+		ranks.Go(func() {
+			defer store.Close()
+			for call := range 5 {
+				got, err := helpers.AllGather(ctx, helpers.Group{Store: compacting{store, compact}, Rank: rank, Size: 3}, 10*call+rank)
+				assert.NoError(t, err)
+				assert.Equal(t, []int{10 * call, 10*call + 1, 10*call + 2}, got)
+			}
+		})
+	}
+	ranks.Wait()
+}
+
+func TestATimeOutNamesAMissingRankZero(t *testing.T) {
 	t.Parallel()
 	client := etcdtest.Client(t, etcdtest.Start(t))
 	g := helpers.Group{Store: open(t, client, etcdstore.Config{Job: "job"}), Rank: 1, Size: 5}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 
 	_, err := helpers.AllGather(ctx, g, 0)
@@ -184,17 +225,6 @@ func TestJobsKeepApartAndLeaveNothing(t *testing.T) {
 	require.NoError(t, outer.Put(ctx, "z", []byte("1")))
 	require.Equal(t, []string{"efa/a%2Fb/key", "efa/a/z"}, keys(t, client))
 
-	var seen []string
-	require.NoError(t, outer.Watch(ctx, func(key string, value []byte) bool {
-		if seen = append(seen, key+"="+string(value)); len(seen) == 1 {
-			require.NoError(t, outer.Put(ctx, "z", []byte("2")))
-			require.NoError(t, inner.Put(ctx, "key", []byte("again")))
-			require.NoError(t, outer.Put(ctx, "z", []byte("3")))
-		}
-		return len(seen) < 3
-	}))
-	require.Equal(t, []string{"z=1", "z=2", "z=3"}, seen)
-
 	require.NoError(t, outer.Close())
 	require.Equal(t, []string{"efa/a%2Fb/key"}, keys(t, client))
 }
@@ -203,7 +233,7 @@ func TestCloseEndsEveryCall(t *testing.T) {
 	store, ctx := open(t, etcdtest.Client(t, etcdtest.Start(t)), etcdstore.Config{Job: "job"}), efatest.Context(t)
 	require.NoError(t, store.Put(ctx, "key", nil))
 
-	require.ErrorIs(t, store.Watch(ctx, func(string, []byte) bool { return store.Close() == nil }), fs.ErrClosed)
+	require.ErrorIs(t, store.Watch(ctx, "", func(helpers.Event) bool { return store.Close() == nil }), fs.ErrClosed)
 	for _, closed := range []*etcdstore.Store{store, nil, {}} {
 		require.ErrorIs(t, closed.Put(ctx, "key", nil), fs.ErrClosed)
 		require.NoError(t, closed.Close())
@@ -241,20 +271,20 @@ func TestAWatchSurvivesCompactions(t *testing.T) {
 	compact := func() {
 		efatest.Must(client.Compact(ctx, efatest.Must(client.Get(ctx, "none"))(t).Header.Revision))(t)
 	}
-	put("old", "first")
+	put("kept", "deleted", "replaced")
 	var seen []string
-	require.NoError(t, store.Watch(ctx, func(key string, _ []byte) bool {
-		switch seen = append(seen, key); key {
-		case "first": // between the listing and the stream
-			put("z", "y", "x")
+	require.NoError(t, store.Watch(ctx, "", func(e helpers.Event) bool {
+		seen = append(seen, [...]string{"+", "-", "listed"}[e.Kind]+e.Key)
+		if e.Kind == helpers.Listed { // between the listing and the stream
+			require.NoError(t, errors.Join(store.Delete(ctx, "deleted"), store.Delete(ctx, "replaced")))
+			put("replaced", "twice", "twice")
 			compact()
-			put("twice", "twice")
-		case "x": // and again, while it catches up
-			put("w")
-			compact()
-			put("last")
 		}
-		return key != "last"
+		if e.Key == "twice" { // and again, while it catches up
+			put("next", "last")
+			compact()
+		}
+		return e.Key != "last"
 	}))
-	require.Equal(t, []string{"old", "first", "z", "y", "x", "twice", "w", "last"}, seen)
+	require.Equal(t, []string{"+kept", "+deleted", "+replaced", "listed", "-deleted", "-replaced", "+replaced", "+twice", "+next", "+last"}, seen)
 }

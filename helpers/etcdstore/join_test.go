@@ -13,7 +13,7 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// join is the snippet of docs/transfers.md.
+// join is the snippet of docs/groups.md.
 func join(ctx context.Context, t *helpers.Transport, client *clientv3.Client, job string, rank, size int) ([]*helpers.Link, error) {
 	store, err := etcdstore.Open(ctx, client, etcdstore.Config{Job: job})
 	if err != nil {

@@ -1,0 +1,156 @@
+package helpers
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// frameQueue holds frames for one reader. Adding never blocks, so that a slow rank or a slow
+// watcher holds up no other.
+type frameQueue struct {
+	mu     sync.Mutex
+	frames []frame
+	// ready has a token if there may be frames.
+	ready chan struct{}
+}
+
+func newFrameQueue() *frameQueue { return &frameQueue{ready: make(chan struct{}, 1)} }
+
+// add returns how many frames wait.
+func (q *frameQueue) add(f frame) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.frames = append(q.frames, f)
+	select {
+	case q.ready <- struct{}{}:
+	default:
+	}
+	return len(q.frames)
+}
+
+func (q *frameQueue) takeAll() []frame {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	frames := q.frames
+	q.frames = nil
+	return frames
+}
+
+const (
+	heartbeatsPerTimeout = 5
+	// maxBacklog is how many frames may wait for a peer that does not read.
+	maxBacklog = 1 << 20
+)
+
+// groupConn is the connection between rank 0 and another rank, at either end.
+type groupConn struct {
+	conn   *tls.Conn
+	outbox *frameQueue
+	// heard is set by each read, and silent once the peer has missed its heartbeats.
+	heard, silent atomic.Bool
+	// closed is done once the socket is closed.
+	closed context.Context
+	close  func()
+}
+
+func newGroupConn(conn *tls.Conn) *groupConn {
+	closed, cancel := context.WithCancel(context.Background())
+	return &groupConn{conn: conn, outbox: newFrameQueue(), closed: closed, close: func() {
+		_ = conn.NetConn().Close() // TLS's own Close could block, and frameBye does its job
+		cancel()
+	}}
+}
+
+func (c *groupConn) Read(p []byte) (int, error) {
+	n, err := c.conn.Read(p)
+	c.heard.Store(true)
+	return n, err
+}
+
+func (c *groupConn) send(f frame) {
+	if c.outbox.add(f) > maxBacklog {
+		c.close()
+	}
+}
+
+// sayBye returns when the peer has read everything and hung up, or after timeout.
+func (c *groupConn) sayBye(why leftError, timeout time.Duration) {
+	c.send(leftFrame(frameBye, "", why))
+	select {
+	case <-c.closed.Done():
+	case <-time.After(timeout):
+		c.close()
+	}
+}
+
+// serve passes each frame of peer to handle. It closes c, and returns how the peer left.
+func (c *groupConn) serve(peer int, timeout time.Duration, handle func(frame) error) leftError {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	defer c.close()
+	tasks.Go(c.write)
+	silence := leftf("rank %d was silent for %v, and counts as frozen or cut off", peer, timeout)
+	silence.silent = true
+	tasks.Go(func() { c.beat(timeout, silence) })
+	for {
+		f, err := readFrame(c)
+		if err == nil && f.kind == frameBye {
+			return f.departure()
+		}
+		if err == nil && f.kind != frameHeartbeat {
+			err = handle(f)
+		}
+		switch {
+		case err == nil:
+		case c.silent.Load():
+			return silence
+		case errors.Is(err, errBadFrame):
+			return leftf("rank %d was dropped: %v", peer, err)
+		default:
+			return leftf("rank %d has died, or the connection to it was lost; see its output", peer)
+		}
+	}
+}
+
+// write leaves a broken connection to the reader, which may still find the peer's reason in it.
+func (c *groupConn) write() {
+	buffer := bufio.NewWriter(c.conn)
+	for {
+		select {
+		case <-c.outbox.ready:
+		case <-c.closed.Done():
+			return
+		}
+		for _, f := range c.outbox.takeAll() {
+			_ = f.writeTo(buffer) // Flush returns the same error
+		}
+		if buffer.Flush() != nil {
+			return
+		}
+	}
+}
+
+// beat sends heartbeats, and closes c if the peer sends nothing for timeout. It counts ticks and
+// does not read the clock, so that a process that was itself paused does not blame its peer.
+func (c *groupConn) beat(timeout time.Duration, silence leftError) {
+	ticks := time.Tick(timeout / heartbeatsPerTimeout)
+	for missed := 0; missed < heartbeatsPerTimeout; {
+		select {
+		case <-ticks:
+		case <-c.closed.Done():
+			return
+		}
+		c.send(frame{kind: frameHeartbeat})
+		missed++
+		if c.heard.Swap(false) {
+			missed = 0
+		}
+	}
+	c.silent.Store(true)
+	c.sayBye(silence, 50*time.Millisecond) // for the peer to find if it comes back to life
+}

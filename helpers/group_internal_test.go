@@ -1,0 +1,123 @@
+package helpers
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestAllToAllGivesEachRankItsOwn(t *testing.T) {
+	const size = 18 // so that the last call's entries are more than one value of the store
+	entry := func(call, from, to int) []byte {
+		return bytes.Repeat([]byte{byte(from), byte(to)}, []int{0, from + to, maxGatherSize / 2}[call])
+	}
+	var ranks sync.WaitGroup
+	address := "127.0.0.1:0"
+	for rank := range size {
+		g, err := OpenGroup(t.Context(), GroupConfig{Rank: rank, Size: size, Rendezvous: address, Key: []byte("secret")})
+		require.NoError(t, err)
+		address = g.Addr().String()
+		ranks.Go(func() {
+			defer g.Close()
+			assert.NoError(t, g.enter(t.Context()))
+			for call := range 3 {
+				var out, want [][]byte
+				for peer := range size {
+					out = append(out, entry(call, rank, peer))
+					want = append(want, entry(call, peer, rank))
+				}
+				in, err := g.allToAll(t.Context(), out)
+				assert.NoError(t, err)
+				assert.True(t, slices.EqualFunc(want, in, bytes.Equal))
+			}
+		})
+	}
+	ranks.Wait()
+}
+
+func TestGroupRefusesAnotherVersion(t *testing.T) {
+	h := &groupHost{groupSettings: groupSettings{size: 2}}
+	_, err := h.checkHello(frame{kind: frameHello, value: []byte(`{"version":3,"rank":1,"size":2}`)})
+	require.ErrorContains(t, err, "run one version of efa on all hosts")
+}
+
+func TestGroupLimitsARanksBytes(t *testing.T) {
+	table, value := newGroupTable(), make([]byte, MaxValueSize)
+	member := table.admit(1, func(frame) {})
+	put := func(key int) error {
+		return table.put(member, frame{key: strconv.Itoa(key), value: value}).failure()
+	}
+	for key := range 256 {
+		require.NoError(t, put(key))
+	}
+	require.ErrorContains(t, put(256), "256 MiB")
+	require.NoError(t, put(0))
+}
+
+// FuzzGroupFrames gives rank 0 any stream from two ranks.
+func FuzzGroupFrames(f *testing.F) {
+	var seed bytes.Buffer
+	for _, next := range []frame{
+		{kind: frameHello, value: []byte(`{"version":2,"rank":1,"size":3}`)},
+		{kind: frameWatch, id: 1, key: "a"},
+		{kind: framePut, id: 2, key: "ab", value: []byte("value")},
+		{kind: framePut, id: 3, key: "rank/01/here"},
+		{kind: frameDelete, id: 4, key: "ab"},
+		{kind: frameUnwatch, id: 1},
+	} {
+		require.NoError(f, next.writeTo(&seed))
+	}
+	f.Add(seed.Bytes())
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		h := &groupHost{groupSettings: groupSettings{size: 3}, table: newGroupTable()}
+		members := []*groupMember{h.table.admit(1, func(frame) {}), h.table.admit(2, func(frame) {})}
+		var again bytes.Buffer
+		for reader := bytes.NewReader(stream); ; {
+			next, err := readFrame(reader)
+			if err != nil {
+				break
+			}
+			require.NoError(t, next.writeTo(&again))
+			require.NotContains(t, fmt.Sprint(next.failure(), next.departure()), "\x1b")
+			if hello, err := h.checkHello(next); err == nil {
+				require.Contains(t, []int{0, 1, 2}, hello.Rank)
+			}
+			_ = h.table.handle(members[next.id%2], next)
+			require.Equal(t, slices.Sorted(maps.Keys(h.table.entries)), h.table.keys)
+		}
+		require.True(t, bytes.HasPrefix(stream, again.Bytes()))
+		for _, m := range members {
+			h.table.remove(m, leftf("left"))
+		}
+		require.Equal(t, []string{presenceKey(1), presenceKey(2)}, h.table.keys)
+		require.Empty(t, h.table.watches)
+	})
+}
+
+// FuzzGatherValues gives a call any key and value of another rank.
+func FuzzGatherValues(f *testing.F) {
+	f.Add("rank/1/gather", []byte(`{"version":2,"size":3,"call":1,"pattern":"gather","phase":"failed","error":"why"}`))
+	f.Add("rank/-1/gather", encodeList([][]byte{nil, []byte("a"), []byte("bc")}))
+	f.Fuzz(func(t *testing.T, key string, value []byte) {
+		x := &exchange{Group: Group{Size: 3}, state: callState{Version: groupVersion, Size: 3, Call: 1, Pattern: patternGather}}
+		w := x.newWaiter([]int{1, 2}, phaseEntered)
+		w.see(Event{Kind: KeySet, Key: key, Value: value})
+		require.NotEmpty(t, w.pending, "one key spoke for two ranks")
+		for _, err := range w.failures {
+			require.False(t, strings.ContainsAny(err.Error(), "\x1b\n"))
+			require.Less(t, len(err.Error()), 5*maxPeerText)
+		}
+		if list, ok := decodeList(value, 3); ok {
+			again, _ := decodeList(encodeList(list), 3)
+			require.Equal(t, list, again)
+		}
+	})
+}
