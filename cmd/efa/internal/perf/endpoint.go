@@ -51,7 +51,9 @@ type endpoint struct {
 	remote efa.Remote
 	// receives is how many are kept posted.
 	receives int
-	opened   []io.Closer
+	// flushed is a GPU's buffer as flushCard reads it, once that has run.
+	flushed *helpers.Region
+	opened  []io.Closer
 }
 
 // address is what the peer needs to know of an endpoint.

@@ -139,6 +139,11 @@ func (s *session) runStep(run *sizeRun, next step, peerDone func() (message, err
 				return err
 			}
 		}
+		if f.checks() && f.Op == Write && f.role == responder {
+			if err := f.flushCard(f.pair.ctx); err != nil {
+				return err
+			}
+		}
 		return f.verify()
 	})
 }
