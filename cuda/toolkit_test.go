@@ -71,7 +71,7 @@ func evaluate(t *testing.T, header, statement string, expressions []string) map[
 	return values
 }
 
-const standInSources = "../internal/test/cudatest/testdata"
+const standInSources = "../internal/cudasim/c"
 
 // declared reads abi.go: each constant's value by its C name, and each function's symbol.
 func declared(t *testing.T) (constants, symbols map[string]string) {

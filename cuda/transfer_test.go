@@ -40,7 +40,7 @@ func register(t *testing.T, n *efatest.Node, buf cuda.Buffer) *efa.MR {
 
 var chunks = helpers.ChunkConfig{Size: 50_000}
 
-// write copies with RDMA writes, or with reads where there are no writes.
+// write copies with RDMA writes and then says so in a message, or with reads where there are no writes.
 func (l *link) write(to, from *efa.MR) {
 	l.t.Helper()
 	if l.src.QP.SendOps()&efa.SendOpRDMAWrite == 0 {
@@ -48,6 +48,7 @@ func (l *link) write(to, from *efa.MR) {
 		return
 	}
 	post(l.t, l.src, efatest.Must(helpers.WriteWRs(from, l.toDst, to.Remote(), chunks))(l.t))
+	l.send(l.dst.Register(make([]byte, 1)), l.src.Register(make([]byte, 1)))
 }
 
 func (l *link) read(to, from *efa.MR) {

@@ -66,6 +66,7 @@ func TestATransportMovesGPUMemoryOverSeveralDevices(t *testing.T) {
 		}
 		require.NoError(t, err)
 		require.NoError(t, b.link.Wait(ctx, 1))
+		require.NoError(t, b.region.Flush(ctx))
 		requireBytes(t, want, contents(t, b.buf))
 	})
 }

@@ -30,7 +30,9 @@ type Config struct {
 	// Devices are named efa_0, efa_1 and so on. Each reaches every other, and itself.
 	Devices []Profile
 
-	// GPUs are PCI functions that sysfs shows beside the devices. They do nothing.
+	// GPUs are where sysfs shows GPUs beside the devices. With any, the fabric's processes
+	// get a stand-in for libcuda.so.1, on which package cuda works. It runs no kernels, and is
+	// compiled with cc on first use; without cc there is a warning, and CUDA finds no driver.
 	GPUs []PCIPlace
 
 	// Seed decides how delivery and completions are shuffled. Zero takes it from

@@ -78,6 +78,9 @@ func start(cfg Config, announceSeed bool) (*Fabric, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := f.loadLibcuda(); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
 	restore, end := setenv(f.variables()), f.end
 	f.end = sync.OnceValue(func() error {
 		process.Lock()
@@ -105,18 +108,32 @@ func launch(cfg Config, dir string, announceSeed bool) (*Fabric, error) {
 	if err != nil {
 		return nil, fmt.Errorf("efasim: %w", err)
 	}
-	if resolved.Dir = dir; announceSeed {
+	resolved.Dir = dir
+	if announceSeed {
 		resolved.CrashMessage = seedAdvice(resolved.Seed)
 	}
 	c, err := spawn(resolved, cfg.Trace)
 	if err != nil {
 		return nil, fmt.Errorf("efasim: starting the device process: %w", err)
 	}
+	if err := installGPUs(dir, resolved.GPUs); err != nil {
+		// A program that only reads the PCI tree needs no compiler.
+		fmt.Fprintln(os.Stderr, "efasim: warning: the GPUs are in sysfs, but have no driver:", err)
+	}
 	return &Fabric{dir: dir, connect: func() (controller, error) { return c, nil }, end: sync.OnceValue(c.Close)}, nil
 }
 
 func (f *Fabric) variables() map[string]string {
-	return map[string]string{spec.EnvFabric: f.dir, spec.EnvSysfs: filepath.Join(f.dir, spec.SysfsDir)}
+	variables := map[string]string{spec.EnvFabric: f.dir, spec.EnvSysfs: filepath.Join(f.dir, spec.SysfsDir)}
+	if f.hasGPUs() {
+		variables[envLibraryPath] = prepended(filepath.Dir(libcudaPath(f.dir)), envLibraryPath)
+	}
+	return variables
+}
+
+// prepended is the list in an environment variable, with another entry in front.
+func prepended(entry, variable string) string {
+	return strings.TrimSuffix(entry+":"+os.Getenv(variable), ":")
 }
 
 // setenv sets variables, and returns a function that puts back what was there.
@@ -157,7 +174,7 @@ func (f *Fabric) Environ() ([]string, error) {
 		return nil, fmt.Errorf("efasim: %w", err)
 	}
 	variables := f.variables()
-	variables[envPreload] = strings.TrimSuffix(library+":"+os.Getenv(envPreload), ":")
+	variables[envPreload] = prepended(library, envPreload)
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return variables[name] != ""

@@ -12,6 +12,6 @@ import (
 
 func spawn(cfg spec.Config, trace io.Writer) (controller, error) { return host.Spawn(cfg, trace) }
 func dial(dir string) (controller, error)                        { return host.Dial(dir) }
-func preloadLibrary(spare string) (string, error)                { return shim.Library(spare) }
+func preloadLibrary(spare string) (string, error)                { return shim.Library.Cached(spare) }
 func devicesListed() bool                                        { return shim.Scanned() }
 func detach()                                                    { shim.Detach() }

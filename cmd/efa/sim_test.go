@@ -82,3 +82,8 @@ func TestSimForwardsSignalsAndCleansUp(t *testing.T) {
 		assert.Empty(t, left)
 	}
 }
+
+func TestSimGivesAHostsGPUsADriver(t *testing.T) {
+	got := runEFA(t, "sim", "--host", "p5.48xlarge", "--", os.Args[0], "bw", "--gpus", "7", "--op", "read", "--verify", "--size", "8k", "--duration", "1ms")
+	assert.Regexp(t, `(?s)GPU memory.*efa_31.*Verified`, got.succeeded(t))
+}

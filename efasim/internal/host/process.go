@@ -84,22 +84,26 @@ func (p *process) fastCopy(call func(int, []unix.Iovec, []unix.RemoteIovec, uint
 	return n == len(buf)
 }
 
-func (p *process) Mapped(addr, length uint64, write bool) bool {
+func (p *process) Mapped(addr, length uint64, write bool) (file string, ok bool) {
 	if _, err := p.maps.Seek(0, io.SeekStart); err != nil || length > math.MaxUint64-addr {
-		return false
+		return "", false
 	}
 	end := addr + length
 	for lines := bufio.NewScanner(p.maps); addr < end && lines.Scan(); {
-		low, high, perms := parseMapping(lines.Bytes())
+		low, high, rest := parseMapping(lines.Bytes())
 		if high <= addr {
 			continue
 		}
-		if low > addr || len(perms) < 2 || !write && perms[0] != 'r' || write && perms[1] != 'w' {
-			return false
+		if low > addr || len(rest) < 2 || !write && rest[0] != 'r' || write && rest[1] != 'w' {
+			return "", false
+		}
+		file = ""
+		if start := bytes.IndexByte(rest, '/'); start >= 0 {
+			file = string(rest[start:])
 		}
 		addr = high
 	}
-	return addr >= end
+	return file, addr >= end
 }
 
 func (p *process) HugePages(addr, length uint64) bool {
@@ -116,12 +120,13 @@ func (p *process) HugePages(addr, length uint64) bool {
 	return false
 }
 
-func parseMapping(line []byte) (low, high uint64, perms []byte) {
+// parseMapping splits a line of a memory map. The rest starts with the permissions.
+func parseMapping(line []byte) (low, high uint64, rest []byte) {
 	first, rest, _ := bytes.Cut(line, []byte("-"))
-	second, perms, _ := bytes.Cut(rest, []byte(" "))
+	second, rest, _ := bytes.Cut(rest, []byte(" "))
 	low, _ = strconv.ParseUint(string(first), 16, 64)
 	high, _ = strconv.ParseUint(string(second), 16, 64)
-	return low, high, perms
+	return low, high, rest
 }
 
 func (p *process) Capable(capability int) bool {

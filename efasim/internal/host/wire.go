@@ -15,9 +15,10 @@ import (
 
 // The shim's operations. Each request is one packet, and so is its reply.
 const (
-	opHello = iota // carries the client's memory and its memory map
-	opOpen         // of device file number Target; the reply carries the file
-	opIoctl        // at Addr, on the device file whose inode is Target
+	opHello    = iota // carries the client's memory and its memory map
+	opOpen            // of device file number Target; the reply carries the file
+	opIoctl           // at Addr, on the device file whose inode is Target
+	opFlushGPU        // CUDA's flush of the GPU whose ordinal is Target
 )
 
 const maxFiles = 2
@@ -80,6 +81,8 @@ func (s *server) answer(l *link) bool {
 			defer unix.Close(file.FD)
 			reply.Store, rights = file.Addr, unix.UnixRights(file.FD)
 		}
+	case req.Op == opFlushGPU && l.proc != nil:
+		l.client.FlushGPU(int(req.Target))
 	default:
 		err = syscall.EINVAL
 	}

@@ -43,6 +43,7 @@ func (r *request) finish(status ring.Status) progress {
 // the responder acknowledged, so it goes before the sender's side, except in a
 // CQ that they share, where a program must expect either order.
 func (q *qp) completeArrival(r *request, c ring.Completion) {
+	q.pushGPUWrites(q.dev) // the completion follows them over PCIe
 	rank := mix(r.ackRandom())
 	if q.rq.cq.cq != r.qp.sq.cq.cq {
 		rank %= max(1, r.ackRandom())

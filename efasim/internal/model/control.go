@@ -24,6 +24,9 @@ func (f *Fabric) Control(req spec.Request) (reply spec.Reply) {
 		f.paused = false
 	case spec.OpDrain:
 		reply.Value = uint64(f.drain())
+	case spec.OpHoldGPU:
+		f.gpuHold = req.Delay
+		f.tick()
 	case spec.OpObjects:
 		reply.Objects = f.objects()
 	case spec.OpChanged:

@@ -210,7 +210,7 @@ func (r *request) movePiece(remote window) ring.Status {
 		if err := remote.read(piece, offset); err != nil {
 			return remoteStatus(err, ring.BadRKey)
 		}
-		return when(r.qp.pd.walk(r.SGEs(), verbs.AccessLocalWrite, piece, offset, window.write) != nil, ring.BadLKey)
+		return when(r.qp.pd.walk(r.SGEs(), verbs.AccessLocalWrite, piece, offset, window.writeThrough) != nil, ring.BadLKey)
 	case !r.readSource(piece, offset):
 		return ring.BadLKey
 	}

@@ -22,8 +22,9 @@ var ErrGone = errors.New("the process is gone")
 type Process interface {
 	abi.Memory
 	PID() int
-	// Mapped reports whether all of a range can be read, or else written if asked.
-	Mapped(addr, length uint64, write bool) bool
+	// Mapped reports whether all of a range can be read, or else written if asked. It also
+	// names the file, if any, in which the range ends.
+	Mapped(addr, length uint64, write bool) (file string, ok bool)
 	// HugePages reports whether a range lies in one mapping that asked for huge pages.
 	HugePages(addr, length uint64) bool
 	// Capable reports whether the process has a capability, such as CAP_IPC_LOCK.

@@ -64,7 +64,8 @@ func (c *command) counterPlace(id abi.Attr) (window, *os.File, error) {
 	case buf.Type == abi.BufferDMABuf:
 		file, err := c.dmabuf(buf.FD, buf.Addr, buf.Length)
 		return window{mem: file, base: buf.Addr}, file, err
-	case !c.client.proc.Mapped(buf.Addr, buf.Length, true):
+	}
+	if _, mapped := c.client.proc.Mapped(buf.Addr, buf.Length, true); !mapped {
 		return window{}, nil, syscall.EFAULT
 	}
 	return window{mem: c.client.proc, base: buf.Addr}, nil, nil

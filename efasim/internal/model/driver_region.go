@@ -3,6 +3,7 @@
 package model
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"syscall"
@@ -75,6 +76,14 @@ func (c *command) regMR() error {
 	if err := c.checkPinning(&config); err != nil {
 		return err
 	}
+	file, mapped := proc.Mapped(config.Base&^(pageSize-1), config.Pages()*pageSize, config.Access&verbs.AccessLocalWrite != 0)
+	if !mapped {
+		return syscall.EFAULT
+	}
+	if m, ok := c.asGPUMemory(proc, file); ok {
+		m.origin = 0 // the process's addresses are the GPU's
+		config.Memory = m
+	}
 	// The driver picks one page size for the whole of a region.
 	if offset := req.Addr % hugePageSize; offset == req.IOVA%hugePageSize {
 		config.InHugePages = func() bool {
@@ -90,7 +99,7 @@ func (c *command) regMR() error {
 	return nil
 }
 
-// checkPinning refuses memory that the kernel would not pin.
+// checkPinning refuses a range that the kernel would not try to pin.
 func (c *command) checkPinning(config *RegionConfig) error {
 	end := config.Base + config.Length
 	switch limit := c.lockLimit(); {
@@ -102,8 +111,6 @@ func (c *command) checkPinning(config *RegionConfig) error {
 		return syscall.EINVAL
 	case c.client.locked+config.Pages() > limit/pageSize:
 		return syscall.ENOMEM
-	case !c.client.proc.Mapped(config.Base&^(pageSize-1), config.Pages()*pageSize, config.Access&verbs.AccessLocalWrite != 0):
-		return syscall.EFAULT
 	}
 	return nil
 }
@@ -137,6 +144,10 @@ func (c *command) regDMABuf() error {
 		return err
 	}
 	config.Memory = file
+	name, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd())) // a file with no name is no GPU's
+	if m, ok := c.asGPUMemory(file, name); ok {
+		config.Memory = m
+	}
 	key, err := c.register(p, config)
 	if err != nil {
 		file.Close()

@@ -29,6 +29,9 @@ type Fabric struct {
 	suspects  []*cq // CQs that may have overflowed
 	overflows []spec.Overflow
 
+	gpuWrites []*gpuWrite // oldest first
+	gpuHold   time.Duration
+
 	paused bool
 	start  time.Time
 	now    time.Duration // since start, as of this step
@@ -52,7 +55,7 @@ type Fabric struct {
 
 // New returns an idle fabric. It calls watch with each event pipe that it makes.
 func New(cfg spec.Config, trace io.Writer, watch func(fd int)) *Fabric {
-	f := &Fabric{cfg: cfg, watch: watch, pipes: map[int]*eventPipe{}, start: time.Now(), buf: make([]byte, pieceSize)}
+	f := &Fabric{cfg: cfg, watch: watch, pipes: map[int]*eventPipe{}, start: time.Now(), gpuHold: defaultGPUHold, buf: make([]byte, pieceSize)}
 	if cfg.Trace {
 		f.trace = trace
 	}
@@ -65,9 +68,9 @@ func New(cfg spec.Config, trace io.Writer, watch func(fd int)) *Fabric {
 // Paused reports whether the devices have been told to move no data.
 func (f *Fabric) Paused() bool { return f.paused }
 
-// HasQueues reports whether any doorbell exists. Without one, only a command
+// HasQueues reports whether any doorbell exists, or any write is held. Otherwise only a command
 // can make work.
-func (f *Fabric) HasQueues() bool { return len(f.qps)+len(f.unannounced) > 0 }
+func (f *Fabric) HasQueues() bool { return len(f.qps)+len(f.unannounced)+len(f.gpuWrites) > 0 }
 
 // Step does a bounded amount of work. It reports whether there was any, and
 // whether some is due within microseconds.
@@ -103,7 +106,10 @@ func (f *Fabric) drain() int {
 	return n
 }
 
-func (f *Fabric) tick() { f.now = time.Since(f.start) }
+func (f *Fabric) tick() {
+	f.now = time.Since(f.start)
+	f.landOldGPUWrites()
+}
 
 func (f *Fabric) tracef(d *device, format string, args ...any) {
 	if f.trace != nil {

@@ -59,8 +59,8 @@ func (*fakeProcess) PID() int                   { return 1 }
 func (*fakeProcess) Capable(int) bool           { return false }
 func (*fakeProcess) LockLimit() uint64          { return 1 << 20 }
 func (*fakeProcess) HugePages(_, _ uint64) bool { return false }
-func (*fakeProcess) Mapped(addr, length uint64, _ bool) bool {
-	return addr <= memorySize && length <= memorySize-addr
+func (*fakeProcess) Mapped(addr, length uint64, _ bool) (string, bool) {
+	return "", addr <= memorySize && length <= memorySize-addr
 }
 
 type arg struct {

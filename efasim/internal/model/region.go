@@ -29,6 +29,15 @@ func (w window) write(p []byte, offset uint64) error {
 	return err
 }
 
+// writeThrough is write for data that does not linger in the card, since a completion follows it.
+func (w window) writeThrough(p []byte, offset uint64) error {
+	err := w.write(p, offset)
+	if m, ok := w.mem.(*gpuMemory); ok {
+		m.push()
+	}
+	return err
+}
+
 // RegionConfig describes an MR.
 type RegionConfig struct {
 	Memory       abi.Memory
@@ -115,6 +124,10 @@ func (c *Card) Deregister(key uint32) error {
 }
 
 func (c *Card) freeRegion(r *region) {
+	if m, ok := r.Memory.(*gpuMemory); ok {
+		m.push()
+		c.flushGPU(m.gpu)
+	}
 	delete(c.dev.regions, r.key)
 	c.dev.keySlots.release(r.slot)
 	c.dev.pages -= r.Pages()

@@ -33,11 +33,12 @@
 #include "shim.h"
 
 #define VERBS_IOCTL 0xc0181b01u
+#define FLUSH_GPU_IOCTL 0xefa51301u /* from the stand-in for libcuda, on no file */
 #define MAX_FILES 2
 #define GRACE_SECONDS 2
 
 /* The protocol. wire.go describes it, and is its other end. */
-enum { OP_HELLO, OP_OPEN, OP_IOCTL };
+enum { OP_HELLO, OP_OPEN, OP_IOCTL, OP_FLUSH_GPU };
 struct request {
 	uint32_t op, files;
 	uint64_t target, addr, lock_limit;
@@ -245,6 +246,15 @@ static int verbs_ioctl(int fd, void *header)
 	return err;
 }
 
+static int flush_gpu(uintptr_t ordinal)
+{
+	struct request req = {.op = OP_FLUSH_GPU, .target = ordinal};
+	struct reply rep;
+	int file;
+
+	return conn < 0 ? 0 : exchange(conn, &req, &rep, &file);
+}
+
 int ioctl(int fd, unsigned long request, ...)
 {
 	static int (*next)(int, unsigned long, ...);
@@ -254,14 +264,15 @@ int ioctl(int fd, unsigned long request, ...)
 	va_start(args, request);
 	void *arg = va_arg(args, void *);
 	va_end(args);
-	if ((uint32_t)request != VERBS_IOCTL || !(joined || fabric())) {
+	int flush = fd < 0 && (uint32_t)request == FLUSH_GPU_IOCTL;
+	if (((uint32_t)request != VERBS_IOCTL && !flush) || !(joined || fabric())) {
 		if (!next)
 			next = dlsym(RTLD_NEXT, "ioctl");
 		return next(fd, request, arg);
 	}
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
 	pthread_mutex_lock(&lock);
-	int err = verbs_ioctl(fd, arg);
+	int err = flush ? flush_gpu((uintptr_t)arg) : verbs_ioctl(fd, arg);
 	pthread_mutex_unlock(&lock);
 	pthread_setcancelstate(cancel, NULL);
 	if (err)

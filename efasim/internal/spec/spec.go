@@ -90,6 +90,7 @@ const (
 	OpLimit
 	OpRetransmit
 	OpOverflows
+	OpHoldGPU
 )
 
 // Request is a control operation with its arguments.

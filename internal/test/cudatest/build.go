@@ -1,29 +1,22 @@
-// Package cudatest lets tests of GPU code run with no GPU. It builds a stand-in for
-// NVIDIA's libcuda.so.1, with two GPUs whose memory the EFA emulator can reach.
+// Package cudatest builds the stand-in for NVIDIA's libcuda.so.1 in ways that efasim does not:
+// as an old driver, with faults, and with two GPUs on a fabric that has none.
 //
 // A test of another program gives it [Environ]. A test in this process calls [Load]
 // before the first use of package cuda.
 package cudatest
 
 import (
-	"cmp"
-	"embed"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/internal/cudasim"
 )
 
 // Soname is the driver library's name.
-const Soname = "libcuda.so.1"
-
-//go:embed testdata
-var sources embed.FS
+var Soname = cudasim.Library.Soname
 
 // Build compiles the stand-in, and returns the folder to put in LD_LIBRARY_PATH. The
 // flags go to the compiler: -DDRIVER=11020 plays the driver of CUDA 11.2.
@@ -47,19 +40,5 @@ func Environ(env []string, dir string) []string {
 }
 
 func buildStandIn(dir string, flags []string) error {
-	if err := os.CopyFS(dir, sources); err != nil {
-		return err
-	}
-	return compile(dir, Soname, flags, "testdata/device.c", "testdata/memory.c", "-pthread")
-}
-
-func compile(dir, library string, flags []string, inputs ...string) error {
-	cc := strings.Fields(cmp.Or(os.Getenv("CC"), "cc"))
-	cmd := exec.Command(cc[0], slices.Concat(cc[1:], flags,
-		[]string{"-shared", "-fPIC", "-Wl,-soname," + library, "-o", filepath.Join(dir, library)}, inputs)...)
-	cmd.Dir = dir
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("compile %s: %w\n%s", library, err, out)
-	}
-	return nil
+	return cudasim.Library.Build(dir, append(slices.Clip(flags), `-DDEFAULT_GPUS="0000:CA:00.0 0000:CB:00.0"`)...)
 }

@@ -1,6 +1,7 @@
 package cudatest
 
 import (
+	"embed"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -9,8 +10,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/internal/clib"
 	"github.com/efa-go/verbs/internal/dl"
 )
+
+//go:embed testdata
+var sources embed.FS
+
+// otherlib is built in the stand-in's folder, whose header it includes.
+var otherlib = clib.Library{Soname: "libotherlib.so", Sources: sources, Args: []string{"-Ic", "testdata/otherlib.c", Soname}}
 
 // Driver is a libcuda.so.1 that this process has loaded.
 type Driver struct {
@@ -34,8 +42,7 @@ func load(standIn bool, flags []string) (*Driver, error) {
 	if err := buildStandIn(dir, flags); err != nil {
 		return nil, err
 	}
-	const otherlib = "libotherlib.so"
-	if err := compile(dir, otherlib, flags, "testdata/otherlib.c", Soname); err != nil {
+	if err := otherlib.Build(dir, flags...); err != nil {
 		return nil, err
 	}
 	d := new(Driver)
@@ -44,7 +51,7 @@ func load(standIn bool, flags []string) (*Driver, error) {
 			return nil, err
 		}
 	}
-	d.otherlib, err = dl.Open(filepath.Join(dir, otherlib))
+	d.otherlib, err = dl.Open(filepath.Join(dir, otherlib.Soname))
 	return d, err
 }
 

@@ -1,11 +1,18 @@
 // The stand-in's GPUs, contexts and errors, and its controls.
 #include "standin.h"
 
+#include <limits.h>
+#include <sys/ioctl.h>
+
+#define FLUSH_GPU_IOCTL 0xefa51301u // which efasim's shim takes
+
 struct state state;
+int gpus;
 pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool started;
-static struct CUctx_st primary[GPUS] = {{.gpu = 0}, {.gpu = 1}};
+static char addresses[MAX_GPUS][32];
+static struct CUctx_st primary[MAX_GPUS];
 static __thread CUcontext stack[16];
 static __thread size_t depth;
 static char failing[64];
@@ -14,7 +21,7 @@ static CUresult failure;
 // A CUdevice is a handle, so here it differs from the ordinal.
 enum { FIRST_HANDLE = 40 };
 int ordinal_of(CUdevice dev) { return dev - FIRST_HANDLE; }
-bool is_gpu(CUdevice dev) { return ordinal_of(dev) >= 0 && ordinal_of(dev) < GPUS; }
+bool is_gpu(CUdevice dev) { return ordinal_of(dev) >= 0 && ordinal_of(dev) < gpus; }
 
 CUcontext current(void) { return depth && stack[depth - 1]->retained ? stack[depth - 1] : NULL; }
 
@@ -73,24 +80,60 @@ static CUresult describe(CUresult code, const char **name, const char **text) {
 CUresult cuGetErrorName(CUresult code, const char **name) { return describe(code, name, &(const char *){0}); }
 CUresult cuGetErrorString(CUresult code, const char **text) { return describe(code, &(const char *){0}, text); }
 
+// open_gpu_list returns a file of PCI addresses, or NULL.
+static FILE *open_gpu_list(void) {
+	static char fallback[] = DEFAULT_GPUS " ";
+	char path[PATH_MAX];
+	const char *fabric = getenv("EFASIM_FABRIC");
+	FILE *list = NULL;
+	if (fabric && snprintf(path, sizeof path, "%s/gpus", fabric) < (int)sizeof path)
+		list = fopen(path, "re");
+	return list ? list : fmemopen(fallback, strlen(fallback), "r");
+}
+
+// find_gpus numbers the GPUs that CUDA_VISIBLE_DEVICES names, up to its first entry that is no GPU's index.
+static void find_gpus(void) {
+	char all[MAX_GPUS][sizeof *addresses];
+	int count = 0;
+	FILE *list = open_gpu_list();
+	while (list && count < MAX_GPUS && fscanf(list, "%31s", all[count]) == 1)
+		count++;
+	if (list)
+		fclose(list);
+	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+	for (gpus = 0; gpus < count; gpus++) {
+		long index = gpus;
+		if (visible) {
+			char *end;
+			index = strtol(visible, &end, 10);
+			if (end == visible || index < 0 || index >= count)
+				break;
+			visible = end + strspn(end, " ,");
+		}
+		strcpy(addresses[gpus], all[index]);
+		primary[gpus].gpu = gpus;
+	}
+}
+
 CUresult cuInit(unsigned flags) {
 	LOCK;
-	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 	REQUIRE(!flags, INVALID_VALUE);
-	REQUIRE(!visible || *visible, NO_DEVICE);
+	find_gpus();
+	REQUIRE(gpus, NO_DEVICE);
 	started = true;
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int *count) {
 	ENTER;
-	*count = GPUS;
+	find_gpus(); // the process may have started another fabric
+	*count = gpus;
 	return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *dev, int ordinal) {
 	ENTER;
-	REQUIRE(ordinal >= 0 && ordinal < GPUS, INVALID_DEVICE);
+	REQUIRE(ordinal >= 0 && ordinal < gpus, INVALID_DEVICE);
 	*dev = FIRST_HANDLE + ordinal;
 	return CUDA_SUCCESS;
 }
@@ -105,7 +148,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice dev) {
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice dev) {
 	ENTER;
 	REQUIRE(is_gpu(dev), INVALID_DEVICE);
-	snprintf(id, size, "0000:%02X:00.0", 0xCA + ordinal_of(dev));
+	snprintf(id, size, "%s", addresses[ordinal_of(dev)]);
 	return CUDA_SUCCESS;
 }
 
@@ -150,7 +193,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
 
 CUresult cuCtxPushCurrent(CUcontext ctx) {
 	ENTER;
-	REQUIRE((ctx == &primary[0] || ctx == &primary[1]) && ctx->retained, INVALID_CONTEXT);
+	REQUIRE(ctx >= primary && ctx < primary + MAX_GPUS && ctx->retained, INVALID_CONTEXT);
 	REQUIRE(depth < sizeof stack / sizeof *stack, OUT_OF_MEMORY);
 	stack[depth++] = ctx;
 	state.pushed++;
@@ -183,6 +226,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 	else
 		return CUDA_ERROR_INVALID_VALUE;
 	state.flushed_gpu = current()->gpu;
+	ioctl(-1, FLUSH_GPU_IOCTL, state.flushed_gpu); // fails only outside a fabric, where no write is held
 	return CUDA_SUCCESS;
 }
 #endif

@@ -1,4 +1,5 @@
-// The stand-in's memory. It lies in memfds, which the emulator takes as dma-bufs.
+// The stand-in's memory. It lies in memfds, which the emulator takes as dma-bufs, and
+// knows by their names as a GPU's.
 //
 // Each block is mapped twice: at its device address, which the emulator reaches only
 // while peer memory is on, and at a shadow address for the driver's own copies.
@@ -87,7 +88,10 @@ void apply_peer_memory(void) {
 
 // back puts a new memfd with the given contents, or none, under a range, and returns it.
 static int back(struct block *b, CUdeviceptr start, size_t size, const char *contents) {
-	int fd = memfd_create("stand-in-gpu", MFD_CLOEXEC);
+	char name[64] = "stand-in-host";
+	if (b->kind == DEVICE || b->kind == RESERVED)
+		snprintf(name, sizeof name, "efasim-gpu-%d-%llx", b->gpu, start);
+	int fd = memfd_create(name, MFD_CLOEXEC);
 	if (fd < 0)
 		return -1;
 	bool ok = !ftruncate(fd, size);
@@ -162,6 +166,7 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, enum kind kind) {
 	REQUIRE(size <= CAPACITY, OUT_OF_MEMORY);
 	struct block *b = reserve(kind, size, MISALIGNMENT);
 	REQUIRE(b, OUT_OF_MEMORY);
+	b->gpu = current()->gpu;
 	int fd = back(b, b->base, b->length, NULL);
 	if (fd < 0) {
 		destroy(b);
@@ -171,7 +176,6 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, enum kind kind) {
 	close(fd);
 	memset(b->shadow, GARBAGE, b->length);
 	b->ctx = current();
-	b->gpu = b->ctx->gpu;
 	b->mapped = b->usable = size;
 	*ptr = b->start;
 	return CUDA_SUCCESS;
@@ -214,7 +218,7 @@ CUresult cuMemFreeHost(void *host) {
 	return release((CUdeviceptr)host, HOST, HOST);
 }
 
-static bool on_gpu(CUmemLocation at) { return at.type == CU_MEM_LOCATION_TYPE_DEVICE && at.id >= 0 && at.id < GPUS; }
+static bool on_gpu(CUmemLocation at) { return at.type == CU_MEM_LOCATION_TYPE_DEVICE && at.id >= 0 && at.id < gpus; }
 
 CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags flags) {
 	ENTER;
@@ -262,10 +266,10 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 	struct block *b = find(ptr);
 	REQUIRE(b && b->kind == RESERVED && size == s->size && size <= b->size - b->mapped && !offset && !flags, INVALID_VALUE);
 	REQUIRE(ptr == b->start + b->mapped && (!b->mapped || b->gpu == s->gpu), NOT_SUPPORTED);
+	b->gpu = s->gpu;
 	int fd = back(b, ptr, size, NULL);
 	REQUIRE(fd >= 0, OUT_OF_MEMORY);
 	close(fd);
-	b->gpu = s->gpu;
 	b->mapped += size;
 	return CUDA_SUCCESS;
 }

@@ -1,4 +1,4 @@
-// A stand-in for libcuda.so.1, with two GPUs and no kernels. It refuses what NVIDIA
+// A stand-in for libcuda.so.1, with the fabric's GPUs and no kernels. It refuses what NVIDIA
 // documents as wrong, and takes the least helpful reading of what it leaves open.
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -14,7 +14,12 @@
 #define DRIVER 13000
 #endif
 
-enum { GPUS = 2 };
+// DEFAULT_GPUS lists the PCI addresses of the GPUs to show where no fabric has any.
+#ifndef DEFAULT_GPUS
+#define DEFAULT_GPUS ""
+#endif
+
+enum { MAX_GPUS = 64 };
 
 struct CUctx_st {
 	int gpu, retained;
@@ -28,6 +33,7 @@ struct state {
 
 #pragma GCC visibility push(hidden)
 extern struct state state;
+extern int gpus;
 extern pthread_mutex_t lock;
 CUresult enter(const char *function);
 CUcontext current(void);
