@@ -1,10 +1,14 @@
 package cuda
 
-import "unsafe"
+import (
+	"errors"
+	"unsafe"
+)
 
 // CopyToGPU copies all of src to the start of dst, which must be at least as long
 // (cuMemcpyHtoD). The bytes are in the GPU's memory when it returns, so a request may
-// send them at once. It runs on CUDA's default stream, after the work queued there.
+// send them at once. It runs on CUDA's default stream, after the work queued there and
+// after the data that has arrived through an EFA device.
 func CopyToGPU(dst Buffer, src []byte) error {
 	return failed("copy to GPU", copyBytes(dst, len(src), func(ptr uintptr) error {
 		return awaitWrite(cuMemcpyHtoD.call(ptr, uintptr(unsafe.Pointer(&src[0])), uintptr(len(src))))
@@ -12,8 +16,7 @@ func CopyToGPU(dst Buffer, src []byte) error {
 }
 
 // CopyFromGPU fills dst from the start of src, which must be at least as long
-// (cuMemcpyDtoH), on the same stream as [CopyToGPU]. If the bytes came through an EFA
-// device, call [FlushWrites] first.
+// (cuMemcpyDtoH), in the same order as [CopyToGPU]. It needs no [FlushWrites].
 func CopyFromGPU(dst []byte, src Buffer) error {
 	return failed("copy from GPU", copyBytes(src, len(dst), func(ptr uintptr) error {
 		return cuMemcpyDtoH.call(uintptr(unsafe.Pointer(&dst[0])), ptr, uintptr(len(dst)))
@@ -28,6 +31,10 @@ func copyBytes(buf Buffer, length int, move func(ptr uintptr) error) error {
 		}
 		if length == 0 {
 			return nil
+		}
+		// Where there is no flush, the start of a copy is all the ordering that CUDA offers.
+		if err := s.flush(FlushOwner); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return err
 		}
 		return s.run(func() error { return move(s.ptr) })
 	})

@@ -26,14 +26,6 @@ func holdGPUWrites(t *testing.T) {
 	t.Cleanup(func() { require.NoError(t, efasim.Current().HoldGPUWrites(10*time.Millisecond)) })
 }
 
-// unflushed is what CUDA sees in buf now.
-func unflushed(t *testing.T, buf cuda.Buffer) []byte {
-	t.Helper()
-	data := make([]byte, buf.Len())
-	require.NoError(t, cuda.CopyFromGPU(data, buf))
-	return data
-}
-
 // eachEmulatedRoute runs f on the stand-in by each route that registers memory.
 func eachEmulatedRoute(t *testing.T, f func(*testing.T)) {
 	eachRoute(t, func(t *testing.T) {
@@ -97,9 +89,10 @@ func TestAWriteNeedsItsCardsFlushAndThenCUDAs(t *testing.T) {
 		requireBytes(t, w.fresh[10:20], readThrough(t, w.dst, slice(t, w.buf, 10, 10)))
 		requireBytes(t, w.fresh, readThrough(t, w.src, w.buf))
 		require.NoError(t, cuda.FlushWrites(otherGPU, cuda.FlushOwner))
-		requireBytes(t, w.old, unflushed(t, w.buf))
+		requireBytes(t, w.old, unflushed(t, 1, w.buf))
 
-		requireBytes(t, w.fresh, contents(t, w.buf))
+		require.NoError(t, cuda.FlushWrites(w.buf, cuda.FlushOwner))
+		requireBytes(t, w.fresh, unflushed(t, 1, w.buf))
 	})
 }
 
@@ -109,7 +102,9 @@ func TestAHeldWriteLandsInTime(t *testing.T) {
 	}
 	w := newHeldWrite(t)
 	require.NoError(t, efasim.Current().HoldGPUWrites(50*time.Millisecond))
-	require.Eventually(t, func() bool { return bytes.Equal(w.fresh, unflushed(t, w.buf)) }, efatest.Patience, time.Millisecond)
+	for ctx := efatest.Context(t); !bytes.Equal(w.fresh, unflushed(t, 1, w.buf)); time.Sleep(5 * time.Millisecond) {
+		require.NoError(t, ctx.Err())
+	}
 	assert.ErrorContains(t, efasim.Current().HoldGPUWrites(-1), "from 0 to a year")
 }
 
@@ -117,7 +112,7 @@ func TestAHeldWriteLandsBeforeItsMRCloses(t *testing.T) {
 	eachEmulatedRoute(t, func(t *testing.T) {
 		w := newHeldWrite(t)
 		require.NoError(t, w.mr.Close())
-		requireBytes(t, w.fresh, unflushed(t, w.buf))
+		requireBytes(t, w.fresh, unflushed(t, 1, w.buf))
 	})
 }
 
@@ -128,8 +123,19 @@ func TestReadsAndReceivesNeedOnlyCUDAsFlush(t *testing.T) {
 			l, buf, fresh := newLink(t), alloc(t, 0, 1000), efatest.Pattern(2, 1000)
 			old := fill(t, buf, 1)
 			move(l, register(t, l.dst, buf), l.src.Register(fresh))
-			requireBytes(t, old, unflushed(t, buf))
+			requireBytes(t, old, unflushed(t, 0, buf))
 			requireBytes(t, fresh, contents(t, buf))
 		}
 	})
+}
+
+func TestDataThatHasArrivedDoesNotUndoALaterCopy(t *testing.T) {
+	if !onStandIn(t) {
+		return
+	}
+	holdGPUWrites(t)
+	l, buf := newLink(t), alloc(t, 0, 1000)
+	l.read(register(t, l.dst, buf), l.src.Register(efatest.Pattern(1, 1000)))
+	want := fill(t, buf, 2)
+	requireBytes(t, want, contents(t, buf))
 }

@@ -42,7 +42,7 @@ func Example() {
 	wcs := make([]efa.WC, 1)
 	must(cq.Wait(context.Background(), wcs))
 	check(wcs[0].Err())
-	check(cuda.FlushWrites(dst, cuda.FlushOwner))
+	check(cuda.FlushWrites(dst, cuda.FlushOwner)) // for kernels; CopyFromGPU does so itself
 
 	arrived := make([]byte, dst.Len())
 	check(cuda.CopyFromGPU(arrived, dst))

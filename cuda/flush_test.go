@@ -63,6 +63,15 @@ func TestFlushRunsOnTheBuffersGPU(t *testing.T) {
 	}
 }
 
+func TestCopiesWorkWhereThereIsNoFlush(t *testing.T) {
+	if !onStandIn(t) {
+		return
+	}
+	driver.Set(t, cudatest.NoHostFlush, 1)
+	mem := alloc(t, 0, 100)
+	requireBytes(t, fill(t, mem, 1), contents(t, mem))
+}
+
 func TestFlushScopes(t *testing.T) {
 	mem := alloc(t, 0, 1)
 	assert.Equal(t, "owner all devices", fmt.Sprint(cuda.FlushOwner, cuda.FlushAllDevices))

@@ -156,9 +156,14 @@ func fill(t *testing.T, buf cuda.Buffer, seed byte) []byte {
 func contents(t *testing.T, buf cuda.Buffer) []byte {
 	t.Helper()
 	data := make([]byte, buf.Len())
-	require.NoError(t, cuda.FlushWrites(buf, cuda.FlushOwner))
 	require.NoError(t, cuda.CopyFromGPU(data, buf))
 	return data
+}
+
+// unflushed is what a kernel would see now in a buffer on that GPU.
+func unflushed(t *testing.T, gpu int, buf cuda.Buffer) []byte {
+	t.Helper()
+	return driver.Read(t, gpu, buf.DevicePointer(), buf.Len())
 }
 
 // requireBytes is require.Equal with a short message.

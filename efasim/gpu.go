@@ -22,7 +22,7 @@ const envLibraryPath = "LD_LIBRARY_PATH"
 //
 // A flush has two steps. The data leaves the device when that device reads the GPU's memory,
 // as for helpers.Region.Flush, or completes a receive or a read into that memory. Then
-// cuda.FlushWrites shows it to CUDA. Closing the MR does both.
+// cuda.FlushWrites, or a copy of package cuda, shows it to CUDA. Closing the MR does both.
 func (f *Fabric) HoldGPUWrites(d time.Duration) error {
 	if d < 0 || d > year {
 		return fmt.Errorf("efasim: a hold of %v: it must be from 0 to a year", d)

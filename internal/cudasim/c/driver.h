@@ -92,6 +92,7 @@ CUresult cuPointerGetAttributes(unsigned, CUpointer_attribute *, void **, CUdevi
 CUresult cuMemAlloc(CUdeviceptr *, size_t);
 CUresult cuMemAllocManaged(CUdeviceptr *, size_t, unsigned);
 CUresult cuMemAllocHost(void **, size_t);
+CUresult cuMemcpyDtoH(void *, CUdeviceptr, size_t);
 CUresult cuMemFree(CUdeviceptr);
 CUresult cuMemFreeHost(void *);
 CUresult cuMemGetAllocationGranularity(size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags);

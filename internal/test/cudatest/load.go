@@ -30,7 +30,7 @@ type Driver struct {
 func Load(flags ...string) (*Driver, error) { return load(true, flags) }
 
 // LoadSystem is like Load for the libcuda.so.1 that the dynamic linker finds. The result
-// has no controls: only Alloc, Enter, Current and SyncsMemops work.
+// has no controls: only Alloc, Enter, Current, Read and SyncsMemops work.
 func LoadSystem() (*Driver, error) { return load(false, nil) }
 
 func load(standIn bool, flags []string) (*Driver, error) {
@@ -127,6 +127,14 @@ func (d *Driver) Current(t testing.TB) (ctx uintptr) {
 	t.Helper()
 	d.call(t, "otherlib_current", uintptr(unsafe.Pointer(&ctx)))
 	return ctx
+}
+
+// Read returns a GPU's memory as another library's kernel would find it, with no flush.
+func (d *Driver) Read(t testing.TB, gpu int, ptr uintptr, length int) []byte {
+	t.Helper()
+	data := make([]byte, length)
+	d.Enter(t, gpu, func() { d.call(t, "otherlib_read", uintptr(unsafe.Pointer(&data[0])), ptr, uintptr(length)) })
+	return data
 }
 
 // SyncsMemops reports whether the allocation at ptr has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.

@@ -31,6 +31,8 @@ CUresult otherlib_pop(void) {
 
 CUresult otherlib_current(CUcontext *ctx) { return cuCtxGetCurrent(ctx); }
 
+CUresult otherlib_read(void *host, CUdeviceptr ptr, size_t size) { return cuMemcpyDtoH(host, ptr, size); }
+
 CUresult otherlib_sync_memops(CUdeviceptr ptr, unsigned *on) {
 	return cuPointerGetAttributes(1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_SYNC_MEMOPS}, (void *[]){on}, ptr);
 }
