@@ -162,7 +162,8 @@ func (cq *CQ) open(verb cqVerb) error {
 	if err := cq.createOnChannel(verb, &desc); err != nil {
 		return atLimit(opCreateCQ, err, cq.ctx.attr.MaxCQ, "CQ")
 	}
-	cq.config.Entries, desc.Raw = int(cq.raw.CQE), cq.raw
+	cq.config.Entries = int(cq.raw.CQE)
+	desc.Raw = cq.raw
 	if cq.config.Direct {
 		desc.Ring = new(verbs.EFACQAttr)
 		if err := verbs.EFAQueryCQ(cq.raw, desc.Ring, sizeOf(desc.Ring)); err != nil {
@@ -181,7 +182,8 @@ func (cq *CQ) open(verb cqVerb) error {
 	if cq.own != nil && (featureChannels.inLibrary() || cq.queue.Arm() == nil) {
 		cq.beforeSleep = cq.armAndPoll
 	}
-	cq.alive, cq.pollable = true, cq.config.DMABuf == nil || cq.config.DMABuf.Mapping != nil
+	cq.alive = true
+	cq.pollable = cq.config.DMABuf == nil || cq.config.DMABuf.Mapping != nil
 	cq.ctx.cqs.add(cq.raw, cq)
 	return nil
 }
@@ -285,7 +287,9 @@ func (cq *CQ) Close() error {
 // destroy frees the CQ. It also works after open failed midway, and after its own failure.
 func (cq *CQ) destroy() error {
 	cq.mu.Lock()
-	cq.alive, cq.pollable, cq.backlog = false, false, nil
+	cq.alive = false
+	cq.pollable = false
+	cq.backlog = nil
 	cq.mu.Unlock()
 
 	if cq.own != nil {
@@ -293,6 +297,9 @@ func (cq *CQ) destroy() error {
 	}
 	if cq.raw != nil {
 		cq.ctx.cqs.remove(cq.raw)
+		if featureChannels.inLibrary() && !featureDoorbellUnmap.inLibrary() {
+			hand.AlignDoorbell(cq.raw)
+		}
 		err := verbs.DestroyCQ(cq.raw)
 		if cq.ctx.unlessLost(err) != nil {
 			return err

@@ -24,6 +24,7 @@ var (
 	featureDataOrder      = feature{name: "a query of data order", release: 46}
 	featureDestroyRetry   = feature{name: "a second try to destroy a QP or a CQ", release: 48}
 	featureServiceLevel   = feature{name: "a service level", release: 55}
+	featureDoorbellUnmap  = feature{name: "unmapping a CQ's doorbell", release: 56}
 	featureIdleSubCQs     = feature{name: "polling of idle sub-CQs", release: 59}
 	featureDirect         = feature{name: "the direct path", release: 60}
 	featureSingleThreaded = feature{name: "a CQ without libefa's lock", release: 60}

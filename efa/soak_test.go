@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -74,6 +75,21 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	t.Logf("%d cycles: from %+v and %d heap objects to %+v and %d", cycles, before, heapBefore, after, heapAfter)
 	require.Equal(t, before, after)
 	require.Less(t, heapAfter-heapBefore, max(cycles/2, 100))
+}
+
+// Before release 56, libefa by itself unmaps only a doorbell that starts a page, as the first CQ's does.
+func TestClosedCQsLeaveNoMappings(t *testing.T) {
+	mappings := func() int { return strings.Count(readText(t, "/proc/self/maps"), " /") }
+	newest(t).eachPath(func(t *testing.T, r rig) {
+		dev := r.open(0)
+		before := mappings()
+		cqs := numbered(0, 8, func(i uint64) *efa.CQ { return efatest.Must(r.createCQ(dev, efa.CQConfig{Entries: 1 << (2 * i)}))(t) })
+		require.Greater(t, mappings(), before)
+		for _, cq := range cqs {
+			require.NoError(t, cq.Close())
+		}
+		require.Equal(t, before, mappings())
+	})
 }
 
 func TestWaitersHoldNoThreads(t *testing.T) {
