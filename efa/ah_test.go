@@ -8,6 +8,7 @@ import (
 
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
@@ -59,6 +60,13 @@ func TestHandlesForOneGIDShareOneOfTheDevices(t *testing.T) {
 	a.Complete(1)
 	b.Complete(1)
 	exchangeOne(t, a, a.QP, b, b.QP, twin)
+}
+
+func TestWithACardThatRefusesASecondAH(t *testing.T) {
+	if efatest.OwnFabric(t, efasim.Config{RefuseSecondAH: true, Devices: platformProfiles()}) {
+		t.Run("shared", TestHandlesForOneGIDShareOneOfTheDevices)
+		t.Run("reused", TestAHNumbersAreSharedAndReused)
+	}
 }
 
 func TestAnUnreadReceiveNeverNamesTheNextHandlesPeer(t *testing.T) {

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
@@ -50,6 +52,27 @@ func TestDeviceAttributes(t *testing.T) {
 		gid := efatest.Must(dev.QueryGID(1, 0))(t)
 		require.Equal(t, []uint64{0xfe80 << 48, dev.Device().GUID}, []uint64{gid.SubnetPrefix(), gid.InterfaceID()})
 	})
+}
+
+func TestLinkRates(t *testing.T) {
+	rates := []int{25, 50, 100, 170, 200, 400, 800, 1600}
+	devices := efatest.Profiles(slices.Repeat([]string{"p6"}, len(rates))...)
+	for i, gbps := range rates {
+		devices[i].LinkGbps = gbps
+	}
+	if !efatest.OwnFabric(t, efasim.Config{Devices: devices}) {
+		return
+	}
+	var got []float64
+	for i := range rates {
+		dev := efatest.Own(efa.Open(fmt.Sprint("efa_", i)))(t)
+		got = append(got, efatest.Must(dev.QueryPort(1))(t).LinkGbps)
+	}
+	want := []float64{25, 50, 100, 120, 200, 400, 800, 1600}
+	if efatest.Release(t) < 49 {
+		want[len(want)-1] = 800
+	}
+	require.Equal(t, want, got)
 }
 
 func TestPortsAndGIDsOutOfRange(t *testing.T) {

@@ -201,3 +201,25 @@ func TestRegisteredMemoryLivesUntilClose(t *testing.T) {
 	require.True(t, buf.Value() == nil && owner.Value() == nil, "a closed region holds on to its memory")
 	runtime.KeepAlive([]*efa.MR{mr, raw})
 }
+
+func TestARegionThatAReceiveNamesStaysOpen(t *testing.T) {
+	efatest.Fabric(t) // which errno hardware gives is not documented
+	newest(t).eachPath(func(t *testing.T, r rig) {
+		a, b, toB := r.pair(efatest.Config{})
+		inbox := b.Register(make([]byte, 5))
+		require.NoError(t, b.QP.PostRecv(efa.Recv(1, inbox.All())))
+		refused(t, inbox.Close(), syscall.EINVAL, "a posted receive names", "close that receive's QP")
+		require.False(t, inbox.Closed())
+		require.NoError(t, inbox.Control(func(*verbs.MR) error { return nil }))
+
+		require.NoError(t, a.QP.PostSend(efa.Send(2, toB, a.SGE(0, copy(a.Buf, "hello")))))
+		b.Complete(1)
+		require.Equal(t, "hello", string(inbox.Bytes()))
+
+		require.NoError(t, b.QP.PostRecv(efa.Recv(3, efatest.Must(inbox.SGE(0, 1))(t))))
+		require.Error(t, inbox.Close())
+		require.NoError(t, b.QP.Close())
+		require.NoError(t, inbox.Close())
+		require.True(t, inbox.Closed())
+	})
+}

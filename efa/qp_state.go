@@ -86,7 +86,7 @@ func (a QPAttr) String() string { return describe(a) }
 // PrepareConfig holds the settings that a QP gets on its way to RTS.
 type PrepareConfig struct {
 	// QKey is what senders must put in Dest.QKey. By default it is drawn at random, so that
-	// the QP takes no request that was meant for an earlier one of its number; [QP.Query]
+	// the QP takes no message that was meant for an earlier one of its number; [QP.Query]
 	// tells it. From 0x80000000 on it needs CAP_NET_RAW.
 	QKey uint32
 	// ZeroQKey asks for a qkey of 0. QKey must then be unset.
