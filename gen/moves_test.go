@@ -54,6 +54,12 @@ func TestASymbolWhoseDefaultVersionMovesStillRunsOnBothReleases(t *testing.T) {
 	assert.Contains(t, s.refusal(), `Moved["ibv_open_brush"] names "IBVERBS_1.1", which is no earlier version`)
 }
 
+func TestAMoveIsSeenWithNoManifest(t *testing.T) {
+	s := newSmall(t)
+	s.installMoved("2.0", "IBVERBS_2.0", "IBVERBS_1.1")
+	assert.Contains(t, s.asked(), `Moved "ibv_open_brush": {To: "IBVERBS_2.0", Keep: "IBVERBS_1.1"},`)
+}
+
 func TestAMoveThatCannotBeBridgedIsABreak(t *testing.T) {
 	for name, install := range map[string]func(*small){
 		"the old version is gone": func(s *small) {

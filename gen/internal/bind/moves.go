@@ -9,20 +9,34 @@ import (
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-// bindMove stops at a function that would call something else than it did in the last run,
-// since earlier releases may lack that, until a rule says what to do.
+// bindMove stops at a function that would call something else than it did before, which
+// earlier releases may lack, until a rule says what to do.
 func (b *binder) bindMove(fn *api.Func) {
 	move, ruled := lookup(b, "Moved", b.rules.Moved, fn.C.Name)
 	if ruled && move.To == fn.Target() {
 		b.keepVersion(fn, move.Keep)
 		return
 	}
-	old, existed := b.before[fn.Name]
+	old, existed := b.earlier(fn)
 	if existed && old.MovesTo(fn.Target()) {
 		b.askMove(fn, old)
 	} else if ruled {
 		b.stale(Stale{"Moved", fn.C.Name, move.To, "is not what that function calls"})
 	}
+}
+
+// earlier returns what a function was in the last run. For one that the run did not have, an
+// older version in the library shows what it was on earlier releases.
+func (b *binder) earlier(fn *api.Func) (manifest.Entry, bool) {
+	if old, ok := b.before[fn.Name]; ok || fn.Symbol == nil {
+		return old, ok
+	}
+	for _, version := range fn.Symbol.Older {
+		if b.rules.Versions[version] < fn.Since {
+			return manifest.Entry{Kind: manifest.Extern, Contract: manifest.Signature(fn), Note: version}, true
+		}
+	}
+	return manifest.Entry{}, false
 }
 
 // keepVersion makes an extern call an earlier version of its symbol.
