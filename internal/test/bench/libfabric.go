@@ -63,11 +63,11 @@ func openLibfabric(fabric string, threadDomain bool) func(string, workload) (loo
 		defer C.free(unsafe.Pointer(cFabric))
 		domain := C.CString(device + "-rdm")
 		defer C.free(unsafe.Pointer(domain))
-		var raw *C.struct_endpoint
-		if err := errorFrom(C.endpoint_open(&raw, cFabric, domain, w.inC(threadDomain), scatteredInC())); err != nil {
+		raw := new(*C.struct_endpoint)
+		if err := errorFrom(C.endpoint_open(raw, cFabric, domain, w.inC(threadDomain), scatteredInC())); err != nil {
 			return nil, err
 		}
-		l := libfabricLoop{raw}
+		l := libfabricLoop{*raw}
 		return l, l.warmUp()
 	}
 }
