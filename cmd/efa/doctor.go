@@ -20,7 +20,8 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check that EFA works on this host, and say how to mend it",
 		Long: `Check rdma-core, access to the devices, the driver and the locked-memory limit.
-Then move and compare bytes through each device, with each of its operations.
+Then move and compare bytes through each device, with each of its operations,
+and check that a fence keeps late RDMA writes out of memory.
 
 The status is 1 if a check fails or does not finish. A warning, as for a device
 that is only out of QPs, leaves it 0. The JSON has each check of each device,
@@ -32,6 +33,7 @@ and is all that a report about hardware needs.`,
 	o := doctor.Options{Devices: []string{inventory.All}, Timeout: 10 * time.Second}
 	addShortFlag(cmd, &o.Devices, "device", "d", adding(parseNames), "`names` of the devices to check")
 	cmd.Flags().BoolVar(&o.Direct, "direct", false, "check the direct path too")
+	cmd.Flags().BoolVar(&o.NoFence, "no-fence", false, "leave out the checks of fences, which add to the devices' error counters")
 	addFlag(cmd, &o.Timeout, "timeout", parseTime, "`time` that all checks together may take")
 	return new(common).attach(cmd, func(ctx context.Context, out *output) error {
 		report := doctor.Examine(ctx, o)

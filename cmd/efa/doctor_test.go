@@ -24,10 +24,11 @@ func examine(t *testing.T, env []string, flags ...string) (doctor.Report, outcom
 	return report, o
 }
 
-// having names the checks of a device, or of the host, that have a status.
+// having names the checks of a device, or of the host, that have a status. It leaves out
+// those of fences, which have tests of their own.
 func having(r doctor.Report, device string, status doctor.Status) (names []string) {
 	for _, c := range r.Checks {
-		if c.Device == device && c.Status == status {
+		if c.Device == device && c.Status == status && !slices.Contains(fenceChecks, c.Name) {
 			names = append(names, c.Name)
 		}
 	}
@@ -56,7 +57,7 @@ func TestDoctorChecksTheDirectPath(t *testing.T) {
 		return
 	}
 	require.Len(t, having(report, "efa_1", doctor.OK), 10)
-	require.True(t, report.Checks[len(report.Checks)-1].Direct)
+	require.True(t, report.Checks[len(report.Checks)-1-len(fenceChecks)].Direct)
 }
 
 func TestDoctorFailsWithNoLibrary(t *testing.T) {

@@ -52,6 +52,8 @@ type Options struct {
 	// Devices is as for inventory.Resolve.
 	Devices []string
 	Direct  bool
+	// NoFence leaves out the checks that make writes fail on purpose.
+	NoFence bool
 	Timeout time.Duration
 }
 
@@ -122,7 +124,10 @@ func (e *examination) run(ctx context.Context) {
 	e.add(checkDriver(devices[0]), checkLockedMemory(devices[0], e.report.Host.LockedMemory))
 	var group sync.WaitGroup // so that a device that hangs costs the others no time
 	for _, d := range devices {
-		group.Go(func() { e.moveData(ctx, d) })
+		group.Go(func() {
+			e.moveData(ctx, d)
+			e.checkFences(ctx, d)
+		})
 	}
 	group.Wait()
 }
