@@ -6,10 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,22 +15,16 @@ import (
 	"golang.org/x/term"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/check"
-	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
-	"github.com/efa-go/verbs/internal/launcher"
 )
-
-const rendezvousPort = "7472"
 
 // clusterCheck is one rank's run of efa check.
 type clusterCheck struct {
 	common
-	config     check.Config
-	rank, size string
-	devices    []string
-	launcher   launcher.Name
+	rankFlags
+	config check.Config
 }
 
 func newCheckCommand() *cobra.Command {
@@ -54,15 +45,13 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
   mpirun --hostfile hosts -N 1 efa check --rendezvous FIRST-HOST
   efa check --rank 1 --size 2 --rendezvous 10.0.0.1:7472`,
 	}
-	k := &clusterCheck{devices: []string{inventory.All}}
+	k := &clusterCheck{}
 	c, flags := &k.config, cmd.Flags()
-	c.Rounds, c.MinPercentOfMedian = 3, 70
-	c.Duration, c.Timeout, c.Wait = 500*time.Millisecond, 10*time.Second, time.Minute
-	flags.StringVar(&k.rank, "rank", "", "this host's `number`, from 0 (default the launcher's)")
-	flags.StringVar(&k.size, "size", "", "`number` of ranks (default the launcher's)")
-	addFlag(cmd, &c.Rendezvous, "rendezvous", parseRendezvous, "rank 0's `host:port` (default the launcher's host, port "+rendezvousPort+")")
-	flags.StringVar(&c.Job, "job", "", "`name` that all ranks share (default the launcher's)")
-	addShortFlag(cmd, &k.devices, "device", "d", adding(parseNames), "`names` of this rank's cards")
+	c.Rounds = 3
+	c.MinPercentOfMedian = 70
+	c.Duration = 500 * time.Millisecond
+	c.Timeout = 10 * time.Second
+	k.addRankFlags(cmd)
 	addFlag(cmd, &c.Rounds, "rounds", upTo(check.MaxRounds), "`number` of rounds")
 	flags.BoolVar(&c.AllPairs, "all-pairs", false, "run rounds until every rank has met every other")
 	addFlag(cmd, &c.MinBandwidth, "min-bandwidth", parseThreshold, "suspect a card below this `rate`, as in 80Gbit/s")
@@ -71,54 +60,30 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 	addFlag(cmd, &c.Duration, "duration", parseTime, "`time` for each direction of a round")
 	addFlag(cmd, &c.Size, "message-size", parseMessageSize, "`size` of a request (default 512k, or 8k for sends)")
 	addFlag(cmd, &c.Depth, "depth", upTo(perf.MaxDepth), "`number` of requests in flight (default 16, or 256 sends)")
-	addFlag(cmd, &c.Wait, "wait", parseTime, "`time` that the ranks have to meet")
 	addFlag(cmd, &c.Timeout, "timeout", parseTime, "`time` that a card or a rank may be silent")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if c.AllPairs && flags.Changed("rounds") {
 			return errors.New("--all-pairs decides the number of rounds; give it or --rounds")
 		}
-		return k.findPlace(os.Getenv)
+		group, err := k.groupConfig(k.sim)
+		if _, notNumber := strconv.Atoi(k.size); err != nil && k.size != "" && notNumber != nil {
+			return fmt.Errorf("%w; here --size counts ranks, and a request's size is --message-size", err)
+		}
+		c.Rank, c.Ranks, c.Job, c.Rendezvous, c.Wait = group.Rank, group.Size, group.Job, group.Rendezvous, k.wait
+		return err
 	}
 	k.attach(cmd, k.run).Args = refuseArguments("if it is rank 0's address, put it after --rendezvous")
 	return cmd
-}
-
-// findPlace takes from the launcher what the flags left open.
-func (k *clusterCheck) findPlace(getenv launcher.Getenv) (err error) {
-	c, place := &k.config, launcher.Place{Size: 1}
-	if k.rank != "" || k.size != "" || c.Rendezvous != "" || launcher.Present(getenv) {
-		if place, err = launcher.Find(k.rank, k.size, getenv); err != nil && k.size != "" && k.rank == "" {
-			return fmt.Errorf("%w; here --size counts ranks, and a request's size is --message-size", err)
-		} else if err != nil {
-			return err
-		}
-	}
-	c.Rank, c.Ranks, c.Job, k.launcher = place.Rank, place.Size, cmp.Or(strings.TrimSpace(c.Job), place.Job), place.Launcher
-	if c.Ranks == 1 {
-		return nil
-	}
-	if k.sim {
-		return errors.New("no other rank can reach the devices of --sim; drop it, and start the launcher under efa sim")
-	}
-	host, port, _ := net.SplitHostPort(c.Rendezvous) // it is valid or empty
-	if host = cmp.Or(host, place.Host); host == "" && k.launcher == launcher.Slurm {
-		return fmt.Errorf("this Slurm job has %d tasks; start the check with srun, or for this host only give --rank 0 --size 1", c.Ranks)
-	} else if host == "" {
-		return errors.New("the ranks need a place to meet; give all of them rank 0's address, as --rendezvous HOST:PORT")
-	}
-	c.Rendezvous = net.JoinHostPort(host, cmp.Or(port, rendezvousPort))
-	return nil
 }
 
 func (k *clusterCheck) run(ctx context.Context, out *output) error {
 	c, printer := k.config, &checkPrinter{out: out}
 	c.Host, c.Meter, c.Observer = out.Hostname, check.NewMeter(k.devices), printer
 	verdict, err := check.Run(ctx, c)
-	if err := cmp.Or(err, printer.err); err != nil {
+	if err := cmp.Or(k.explainSize(err), printer.err); err != nil {
 		return err
 	}
-	// The other launchers put all ranks' output together, where rank 0's is enough.
-	if c.Rank > 0 && (k.launcher == "" || k.launcher == launcher.Kubernetes) {
+	if c.Rank > 0 && !k.place.Launcher.MergesOutput() {
 		fmt.Fprintf(out.stderr, "%s (rank 0 has the report)\n", verdict.Summary)
 	}
 	if !verdict.Passed {
@@ -163,24 +128,6 @@ func terminalColumns(w io.Writer) int {
 		}
 	}
 	return 0
-}
-
-var hostName = regexp.MustCompile(`^[\w.-]*$`)
-
-// parseRendezvous takes a host, a port or both, and leaves the other empty.
-func parseRendezvous(text string) (string, error) {
-	host, port, err := net.SplitHostPort(text)
-	if _, notNumber := strconv.Atoi(text); notNumber == nil {
-		host, port = "", text
-	} else if err != nil {
-		host, port = strings.Trim(text, "[]"), ""
-	}
-	_, notIP := netip.ParseAddr(host)
-	number, err := strconv.ParseUint(cmp.Or(port, rendezvousPort), 10, 16)
-	if err != nil || number == 0 || host+port == "" || notIP != nil && !hostName.MatchString(host) {
-		return "", errors.New("give rank 0's host and a port, as in 10.0.0.1:7472, gpu-1 or [fd00::1]:7472")
-	}
-	return net.JoinHostPort(host, port), nil
 }
 
 func parseThreshold(text string) (check.Rate, error) {

@@ -137,7 +137,9 @@ func TestARendezvousIsAHostAPortOrBoth(t *testing.T) {
 		"": "", "a:0": "", "a:b": "", "a:70000": "", "tcp://a:80": "", "a b": "",
 	} {
 		got, err := parseRendezvous(text)
-		assert.Equal(t, want, got, text)
 		assert.Equal(t, want == "", err != nil, text)
+		if err == nil {
+			assert.Equal(t, want, got.String(), text)
+		}
 	}
 }

@@ -77,11 +77,11 @@ func parseRange(text string) ([]Bytes, error) {
 	if len(ends) > 2 || first == "" || last == "" {
 		return nil, fmt.Errorf("%.40q is neither a size nor a range; write 4k, or 4k-1M", text)
 	}
-	low, err := parseOne(first)
+	low, err := ParseOne(first, Max)
 	if err != nil {
 		return nil, err
 	}
-	high, err := parseOne(last)
+	high, err := ParseOne(last, Max)
 	if err != nil {
 		return nil, err
 	}
@@ -95,10 +95,11 @@ func parseRange(text string) ([]Bytes, error) {
 	return append(sizes, high), nil
 }
 
-func parseOne(text string) (Bytes, error) {
+// ParseOne reads a single size of up to limit.
+func ParseOne(text string, limit Bytes) (Bytes, error) {
 	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
 	if parts == nil {
-		return 0, fmt.Errorf("%.40q is not a size; write 4096, 4k, 4KiB or 1M, up to %v, with commas between sizes", text, Max)
+		return 0, fmt.Errorf("%.40q is not a size; write 4096, 4k, 4KiB or 1M, up to %v, with commas between sizes", text, limit)
 	}
 	number, unit := parts[1], parts[2]
 	if parts[3] == "b" {
@@ -108,8 +109,8 @@ func parseOne(text string) (Bytes, error) {
 	value, _ := new(big.Rat).SetString(number) // the syntax has been checked
 	value.Mul(value, big.NewRat(int64(units[unit]), 1))
 	switch {
-	case value.Sign() == 0 || value.Cmp(big.NewRat(int64(Max), 1)) > 0:
-		return 0, fmt.Errorf("%.40q is out of range; a size is from 1 B to %v", text, Max)
+	case value.Sign() == 0 || value.Cmp(big.NewRat(int64(limit), 1)) > 0:
+		return 0, fmt.Errorf("%.40q is out of range; a size is from 1 B to %v", text, limit)
 	case !value.IsInt():
 		return 0, fmt.Errorf("%.40q is not a whole number of bytes", text)
 	}
