@@ -102,6 +102,7 @@ var intended = []struct {
 }{
 	{"the link's speed", 44, `p6 PortAttr\.ActiveSpeed(Ex)?`, "32", "64"},
 	{"the link's width", 44, `p6 PortAttr\.ActiveWidth`, "2", "4"},
+	{"the link's rate", 44, `p6 sysfs ports/1/rate`, `100 Gb/sec \(4X EDR\)`, `400 Gb/sec \(8X HDR\)`},
 	{"the network's counters", 44, `\w+ counter (retrans_\w+|unresponsive_remote_events|impaired_remote_conn_events)`, "", "0"},
 	{"CQs in a dma-buf", 65, `\w+ can CQ_WITH_EXT_MEM_DMABUF`, "", "yes"},
 	{"service levels", 65, `\w+ create a QP with a service level`, "EINVAL", "ok .*"},

@@ -51,7 +51,7 @@ func (d *device) sysfsFile(name string) string {
 func (d *device) sysfs() {
 	for _, name := range []string{
 		"node_type", "node_guid", "device/vendor", "device/device", "device/class", "device/driver/module/version",
-		"ports/1/gids/0", "ports/1/pkeys/0", "ports/1/state", "ports/1/phys_state", "ports/1/link_layer",
+		"ports/1/gids/0", "ports/1/pkeys/0", "ports/1/state", "ports/1/phys_state", "ports/1/link_layer", "ports/1/rate",
 	} {
 		d.note(d.sysfsFile(name), "sysfs %s", name)
 	}

@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"math"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -64,6 +65,14 @@ func (d *device) memory() {
 	for _, iova := range []uint64{0, 1, 1 << 40, math.MaxUint64 - page + 1} {
 		d.call(madeMR(verbs.RegMRIOVA(d.pd, addr, 2*page, iova, write)), "register at iova %#x", iova)
 	}
+
+	keys := map[uint32]bool{}
+	for range 40 {
+		mr := must(d.register(mem[:page], write))
+		keys[mr.RKey] = true
+		check(verbs.DeregMR(mr))
+	}
+	d.note(strconv.Itoa(len(keys)), "keys of 40 MRs, one after another")
 
 	held := must(d.register(mem[:lockLimit-page], write))
 	var attr verbs.EFAMRAttr

@@ -110,6 +110,7 @@ func (d *device) traffic() {
 		step("write with a wrong rkey", 1, a.mr.LKey, func(ex *verbs.QPEx) error { return verbs.WRRDMAWrite(ex, b.mr.RKey+1, remote) })
 	}
 	b.receive(1)
+	d.call(verbs.DeregMR(b.mr), "deregister an MR that a receive names")
 	check(verbs.ModifyQP(b.qp, attrFor(0, verbs.QPStateErr), verbs.QPAttrState))
 	d.note(await(d.cq, 1), "flush a receive")
 	step("send to a QP in ERR", 1, a.mr.LKey, verbs.WRSend)
