@@ -155,9 +155,13 @@ func TestASlotComesBackUnderAnotherNumber(t *testing.T) {
 	b.asyncEvent(verbs.EventSQDrained)
 }
 
-func portCounters(device string) map[string]int {
+func countersOf(device string) map[string]int { return countersIn(os.Getenv("SYSFS_PATH"), device) }
+
+// countersIn reads the counters of a device and of its port from a sysfs tree.
+func countersIn(root, device string) map[string]int {
 	counters := map[string]int{}
-	for _, file := range must(filepath.Glob(os.Getenv("SYSFS_PATH") + "/class/infiniband/" + device + "/ports/1/hw_counters/*")) {
+	dir := root + "/class/infiniband/" + device
+	for _, file := range slices.Concat(must(filepath.Glob(dir+"/hw_counters/*")), must(filepath.Glob(dir+"/ports/1/hw_counters/*"))) {
 		counters[filepath.Base(file)] = must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(file))))))
 	}
 	return counters
@@ -169,7 +173,7 @@ func TestHardwareCountersFollowTheTraffic(t *testing.T) {
 	}
 	f := fabric(t)
 	a, b, toB := pair(t)
-	require.Len(t, portCounters(a.name), 23)
+	require.Len(t, countersOf(a.name), 22+12+1, "the port's, the device's and lifespan")
 	require.NoError(t, f.Retransmit(b.name, 2))
 	works(a, b, toB)
 	a.post(read(1, toB, b.at(0), a.sge(0, 4*page)))
@@ -177,12 +181,12 @@ func TestHardwareCountersFollowTheTraffic(t *testing.T) {
 	a.post(read(2, toB, remote{}, a.sge(0, 8)))
 	a.ends(2, efasim.BadRKey)
 
-	require.Eventually(t, func() bool { return portCounters(a.name)["rdma_read_wr_err"] == 1 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return countersOf(a.name)["rdma_read_wr_err"] == 1 }, patience, time.Millisecond)
 	f.Drain()
-	assert.Subset(t, portCounters(a.name), map[string]int{
+	assert.Subset(t, countersOf(a.name), map[string]int{
 		"send_wrs": 1, "send_bytes": 64, "tx_bytes": 64, "rdma_read_wrs": 1, "rdma_read_bytes": 4 * page, "rx_pkts": 2, "retrans_pkts": 0,
 	})
-	assert.Subset(t, portCounters(b.name), map[string]int{
+	assert.Subset(t, countersOf(b.name), map[string]int{
 		"recv_wrs": 1, "recv_bytes": 64, "rx_bytes": 64, "rdma_read_resp_bytes": 4 * page, "tx_bytes": 4 * page, "retrans_pkts": 1,
 	})
 }
