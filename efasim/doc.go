@@ -12,6 +12,9 @@
 // other program joins through [Fabric.Environ]. Until a fabric is started or
 // inherited, importing the package changes nothing.
 //
+// A fabric is served by a second copy of the program, which this package takes over
+// as it is initialized. The init functions of other packages may run there first.
+//
 // Its stand-in for the driver is checked against Linux's own, but its card has
 // not been compared with hardware. Its timing says nothing about EFA's.
 // docs/emulator.md lists what is modelled and what is a guess.

@@ -1,8 +1,23 @@
 //go:build linux
 
 // Package host is the device process: it puts a model.Fabric behind a folder of
-// sockets and a sysfs tree. The process is the program that asked for it,
-// started again, which this package's init takes over.
+// sockets and a sysfs tree.
+//
+//	 client process                                      device process
+//	+-----------------------------------+               +------------------------+
+//	| program -> libibverbs, libefa     |               | host: sockets, sysfs   |
+//	|              |        |           |  unix socket  |                        |
+//	|              |      shim ---------+-------------->| model: driver, card,   |
+//	|              v                    |     memfd     |        network         |
+//	|        rings, doorbells <---------+-------------->|                        |
+//	|        registered memory <--------+---------------+ /proc/PID/mem          |
+//	+-----------------------------------+               +------------------------+
+//
+// The process is the program that asked for it, started again, which this package's init
+// takes over.
+//
+// A client hands over a descriptor for its memory. So the sockets are in a folder of mode
+// 0700, and every byte of payload is checked against a registered region.
 package host
 
 import (
