@@ -165,13 +165,14 @@ type host struct {
 	pd   *verbs.PD
 	gid  verbs.GID
 	attr verbs.EFADeviceAttr
+	ahs  map[verbs.GID]*verbs.AH // one for each, since a card may refuse a second
 }
 
 func newHost(t testing.TB, index int) *host {
 	if index > devB {
 		fabric(t)
 	}
-	h := &host{t: t}
+	h := &host{t: t, ahs: map[verbs.GID]*verbs.AH{}}
 	h.ctx = keep(t, verbs.CloseDevice)(openDevice(index))
 	h.name = must(verbs.GetDeviceName(h.ctx.Device))
 	h.pd = keep(t, verbs.DeallocPD)(verbs.AllocPD(h.ctx))
@@ -380,7 +381,10 @@ type remote struct {
 }
 
 func (h *host) resolve(peer *node) dest {
-	return dest{keep(h.t, verbs.DestroyAH)(h.tryAH(peer.gid)), peer.qp.QPNum, testQKey}
+	if h.ahs[peer.gid] == nil {
+		h.ahs[peer.gid] = keep(h.t, verbs.DestroyAH)(h.tryAH(peer.gid))
+	}
+	return dest{h.ahs[peer.gid], peer.qp.QPNum, testQKey}
 }
 
 // pair returns two nodes that have resolved each other, and the way from a to b.

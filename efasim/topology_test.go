@@ -178,3 +178,17 @@ func TestHugePagesStretchThePageBudget(t *testing.T) {
 	}
 	assert.ErrorIs(t, errOf(h.tryRegister(mem[:3*hugePage+1], 0)), syscall.ENOMEM, "one small page makes all of them small")
 }
+
+func TestGPUsAreInSysfsWithoutACompiler(t *testing.T) {
+	if inChild() {
+		t.Setenv("XDG_CACHE_HOME", t.TempDir())
+		t.Setenv("PATH", "")
+		f := must(efasim.StartDetached(must(efasim.HostNamed("p4d"))))
+		require.NoError(t, f.Close())
+		return
+	}
+	fabric(t)
+	out, err := self(t, "test", os.Environ()).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Regexp(t, "warning: the GPUs are in sysfs, but have no driver: .*install gcc", string(out))
+}
