@@ -2,7 +2,6 @@
 # releases of rdma-core get them from conda-forge, with micromamba, mamba or conda.
 
 GOTEST ?= go test
-VERSION ?= $(shell git describe --always --dirty)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 PINNED := $(shell cat headers/VERSION)
 
@@ -41,10 +40,8 @@ bench: libraries
 	@echo
 	taskset -c 0 bin/bench -python /usr/bin/python3 $(BENCHFLAGS)
 
-# The archive holds the last commit.
 dist:
-	go build -trimpath -ldflags "-X main.version=$(VERSION)" -o dist/efa ./cmd/efa
-	git archive --prefix=efa-go/ -o dist/efa-go-$(VERSION).tar.gz HEAD
+	scripts/dist
 
 # BASE=<commit> compares with another commit than the last release.
 apidiff:

@@ -35,15 +35,11 @@ func TestVersionWorksWithNoLibrary(t *testing.T) {
 	require.Contains(t, s.LoadError, "rdma-core is not installed")
 }
 
-func TestAReleaseBuildSetsTheVersion(t *testing.T) {
-	version = "v1.2.3"
-	defer func() { version = "" }()
-	var out strings.Builder
-	root := newRootCommand()
-	root.SetOut(&out)
-	root.SetArgs([]string{"version"})
-	require.NoError(t, root.Execute())
-	require.Regexp(t, `^efa +v1\.2\.3 `, out.String())
+func TestTheVersionIsTheChangelogs(t *testing.T) {
+	changelog := efatest.Must(os.ReadFile("../../CHANGELOG.md"))(t)
+	newest := regexp.MustCompile(`(?m)^## (\S+)`).FindSubmatch(changelog)
+	s := decode[inventory.Software](t, runEFA(t, "version", "--json").succeeded(t))
+	require.Equal(t, string(newest[1]), s.Version)
 }
 
 func TestDevicesListsEach(t *testing.T) {

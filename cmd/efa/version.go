@@ -9,8 +9,8 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 )
 
-// version is set by a release build, with -ldflags "-X main.version=...".
-var version string
+// version is the newest in CHANGELOG.md.
+const version = "0.2.0"
 
 func newVersionCommand() *cobra.Command {
 	return new(common).attach(&cobra.Command{

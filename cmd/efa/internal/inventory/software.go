@@ -1,10 +1,8 @@
 package inventory
 
 import (
-	"cmp"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/efa-go/verbs"
@@ -24,13 +22,10 @@ type Software struct {
 	LoadError     string `json:"rdma_core_error,omitempty"`
 }
 
-// DescribeSoftware takes the version from the build info, unless one is given.
+// DescribeSoftware takes the version of the command.
 func DescribeSoftware(version string) Software {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		version = cmp.Or(version, info.Main.Version)
-	}
 	s := Software{
-		Version: cmp.Or(version, "(devel)"), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 		GeneratedRelease: verbs.GeneratedRelease.String(),
 	}
 	if loaded, err := verbs.LoadedRelease(); err != nil {
