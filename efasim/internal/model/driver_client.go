@@ -176,7 +176,7 @@ func (c *command) getContext() error {
 		return syscall.EINVAL
 	}
 	if c.dev.OpenFails {
-		c.context.close()
+		c.close()
 		return syscall.ENODEV // as from a driver whose admin queue has stopped
 	}
 	var known uint64

@@ -5,7 +5,9 @@
 package shim
 
 /*
-#cgo LDFLAGS: -ldl -lpthread
+// Without -rdynamic the linker exports only the wrappers of functions that its own C library has,
+// and the program finds no device under a newer one.
+#cgo LDFLAGS: -rdynamic -ldl -lpthread
 int efasim_scanned(void);
 void efasim_detach(void);
 */
