@@ -2,6 +2,7 @@ package efa
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -61,14 +62,32 @@ func (ch *CompChannel) FD() int {
 // Next waits until a CQ that [CQ.Notify] armed has an event, acknowledges it, and
 // returns that CQ (ibv_get_cq_event). Call Notify again and then Poll until the CQ is
 // empty, which it may be at once.
-func (ch *CompChannel) Next(ctx context.Context) (cq *CQ, err error) {
-	ch = orClosed(ch)
-	err = ch.res.await(ctx, "wait on completion channel", ch.events, func() (_ bool, err error) {
-		cq, err = ch.take()
-		return cq != nil, err
-	})
+func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
+	w := channelWaiters.Get().(*channelWaiter)
+	w.channel = orClosed(ch)
+	err := w.channel.res.await(ctx, "wait on completion channel", w.channel.events, w.try)
+	cq := w.woken
+	w.channel = nil
+	w.woken = nil
+	channelWaiters.Put(w)
 	return cq, err
 }
+
+// channelWaiter is the state of one Next. It is reused, so that an event allocates nothing.
+type channelWaiter struct {
+	channel *CompChannel
+	woken   *CQ
+	try     func() (bool, error)
+}
+
+var channelWaiters = sync.Pool{New: func() any {
+	w := new(channelWaiter)
+	w.try = func() (_ bool, err error) {
+		w.woken, err = w.channel.take()
+		return w.woken != nil, err
+	}
+	return w
+}}
 
 // take reads one event, and returns nil if there is none.
 func (ch *CompChannel) take() (*CQ, error) {

@@ -49,14 +49,13 @@ func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
 // confirm ends a handshake: each side tells the other in one byte whether it holds its
 // address handles. failure is why this side does not, or nil.
 func confirm(ctx context.Context, op string, conn net.Conn, failure error) error {
-	const ready = 0x06
 	if failure != nil {
 		// Tell the other side, so that it does not wait. failure matters more than an error here.
-		_, _ = swap(ctx, op, conn, []byte{0})
+		_, _ = swap(ctx, op, conn, []byte{byte(unready)})
 		return failure
 	}
-	answer, err := swap(ctx, op, conn, []byte{ready})
-	if err == nil && answer[0] != ready {
+	answer, err := swap(ctx, op, conn, []byte{byte(ready)})
+	if err == nil && readiness(answer[0]) != ready {
 		return invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
 	}
 	return err

@@ -13,9 +13,16 @@ import (
 var (
 	// ErrStopped matches the error of a [Transfer] that was stopped.
 	ErrStopped = engine.ErrStopped
-	// ErrPeerGone matches an error which says that no path reaches a Link's peer. It is
-	// never given for a fault that this host's devices report as their own.
+	// ErrPeerGone matches an error which says that no path reaches a Link's peer, or that its
+	// process does not answer. Once a call has returned it, the Link's leases are closed, and
+	// nothing that the peer had started lands, even if it comes back. It is never given for a
+	// fault that this host's devices report as their own.
 	ErrPeerGone = engine.ErrPeerGone
+	// ErrPeerClosed matches an error which says that the peer has closed its Link or its
+	// Transport. Such an error matches ErrPeerGone too.
+	ErrPeerClosed = engine.ErrPeerClosed
+	// ErrRevoked matches the error of a transfer whose Lease or Region the peer has closed.
+	ErrRevoked = engine.ErrRevoked
 )
 
 // Range is a run of bytes, counted from the start of a transfer, along its segments.
@@ -29,8 +36,8 @@ type TransferError struct {
 	// Arrived lists, in order, the ranges that are known to be in place. Each other
 	// byte of the destination may be old or new.
 	Arrived []Range
-	// Err is the context's error, or matches [efa.ErrClosed] or [ErrStopped], or says why
-	// a request or the paths failed.
+	// Err is the context's error, or matches [efa.ErrClosed], [ErrStopped] or [ErrRevoked], or
+	// says why a request or the paths failed.
 	Err error
 }
 

@@ -27,11 +27,17 @@ var (
 
 const fullAccess = efa.AccessLocalWrite | efa.AccessRemoteRead | efa.AccessRemoteWrite
 
+// usualQPs is what a Transport has on each device: a receiver, a target and a send queue.
+const usualQPs = 3
+
 // trickle makes a megabyte take many round trips, so that a test can step in.
 var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}
 
 // impatient is trickle with a Timeout that a test can sit out.
 var impatient = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024, Timeout: time.Second}
+
+// patient never gives up on a path or a peer.
+var patient = helpers.TransportConfig{Timeout: forever}
 
 // scaled shrinks a size or a count under -short, which is for the race detector and for
 // guests that emulate their CPU.
@@ -129,12 +135,28 @@ func (h *host) newRegion(t testing.TB, buf []byte, access efa.AccessFlags) *help
 func (h *host) totals() (sum helpers.DeviceStats) {
 	for _, d := range h.Stats().Devices {
 		for total, op := range map[*helpers.OpStats]helpers.OpStats{&sum.Writes: d.Writes, &sum.Reads: d.Reads, &sum.Sends: d.Sends} {
-			total.Requests, total.Bytes = total.Requests+op.Requests, total.Bytes+op.Bytes
+			total.Requests += op.Requests
+			total.Bytes += op.Bytes
 		}
-		sum.Probes, sum.Errors, sum.Retries = sum.Probes+d.Probes, sum.Errors+d.Errors, sum.Retries+d.Retries
-		sum.InFlight, sum.Queued = sum.InFlight+d.InFlight, sum.Queued+d.Queued
+		sum.Probes += d.Probes
+		sum.Errors += d.Errors
+		sum.Retries += d.Retries
+		sum.InFlight += d.InFlight
+		sum.Queued += d.Queued
+		sum.Fences += d.Fences
 	}
 	return sum
+}
+
+// hardwareCounts returns one counter of each device.
+func (h *host) hardwareCounts(t testing.TB, name string) (counts []uint64) {
+	t.Helper()
+	for _, device := range efatest.Must(efa.Devices())(t) {
+		if slices.ContainsFunc(h.Stats().Devices, func(d helpers.DeviceStats) bool { return d.Device == device.Name }) {
+			counts = append(counts, efatest.Must(device.HardwareCounters())(t)[name])
+		}
+	}
+	return counts
 }
 
 func connectHosts(t testing.TB, a, b *host) {

@@ -33,9 +33,9 @@ type TransferConfig struct {
 //
 // Chunks go over all paths, in any order, and those of a path that fails go to the
 // others. If all fail, ctx ends or l is closed, the error is a [*TransferError]. Whatever
-// Write returns, the devices no longer touch src. A chunk that timed out or was
-// cancelled may still land in dst later, even after a success: use [Link.StartWrite] and
-// [Transfer.Settled] to learn whether one can.
+// Write returns, the devices no longer touch src. After a success nothing more lands in dst.
+// After a failure nothing does once a later write or notice of l has arrived, or the peer has
+// closed its Lease.
 //
 // A range outside either region, or a region without the access, is refused before
 // anything is posted. If no device can write, the error matches errors.ErrUnsupported.
@@ -44,7 +44,8 @@ func (l *Link) Write(ctx context.Context, dst RemoteRegion, src *Region, cfg Tra
 }
 
 // Read is like Write, and copies the whole of src, the peer's memory, into dst. Whatever
-// it returns, nothing lands in dst afterwards.
+// it returns, nothing lands in dst afterwards, and what has landed in a GPU's memory is
+// visible to CUDA.
 func (l *Link) Read(ctx context.Context, dst *Region, src RemoteRegion, cfg TransferConfig) error {
 	return l.move(ctx, &reading, dst, &src.record, cfg)
 }
@@ -68,7 +69,8 @@ func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wi
 
 // StartWrite starts to write segments of src to dst, as [Link.Write] does one range. It
 // checks every segment, copies the list and returns; with an error, nothing was posted.
-// No segments move no bytes, and still send the tag.
+// No segments move no bytes, and still send the tag. Segments that follow each other in the list
+// and in both regions travel as one.
 //
 // It never blocks, and sets no limit on the transfers under way: the caller bounds them.
 // The end of ctx cancels the transfer, which is then done in about a second at most. One that
@@ -103,17 +105,20 @@ func (l *Link) start(ctx context.Context, d *direction, local *Region, remote *w
 	if err := l.checkRegions(d, local, remote); err != nil {
 		return nil, err
 	}
-	spec := engine.Spec{Op: d.op, Local: &local.state.memory, Offset: cfg.Offset, Remote: *remote, Tag: wire.Tag(cfg.Tag)}
-	if err := measure(d.name, &spec, segments, local.Len(), l.transport.chunkSize); err != nil {
-		return nil, err
+	if cfg.Offset < 0 || cfg.Offset > local.Len() {
+		return nil, invalid(d.name, "bytes from Offset %d on do not fit the local Region's %d", cfg.Offset, local.Len())
 	}
-	spec.Blocking = blocking && spec.Chunks <= 1
+	list, bad := l.transport.engine.Gather(segments, cfg.Offset, local.Len(), remote.Len)
+	if list == nil {
+		return nil, segmentError(d.name, bad, segments[bad], cfg.Offset, local.Len(), remote.Len)
+	}
+	spec := engine.Spec{Op: d.op, Local: local.state.memory, Remote: *remote, Tag: uint64(cfg.Tag), Blocking: blocking && list.Chunks() <= 1}
 	t := &Transfer{direction: d}
 	if cfg.Progress != nil {
 		t.progress = &progress{report: cfg.Progress, moved: make(chan struct{}, 1), reporter: make(chan struct{}, 1)}
 		spec.Moved = t.progress.moved
 	}
-	t.state = l.state.Start(ctx, &spec, segments)
+	t.state = l.state.Start(ctx, &spec, list)
 	return t, nil
 }
 
@@ -127,9 +132,11 @@ func (l *Link) checkRegions(d *direction, local *Region, remote *wire.Region) er
 	case local.state.transport != l.transport:
 		return invalid(d.name, "the Region belongs to another Transport; register the memory with the Link's")
 	case remote.Devices == 0:
-		return invalid(d.name, "the RemoteRegion is empty; get one from Region.Remote at the peer, while its Region is open")
-	case remote.Owner != peer.Transport || remote.Devices != len(peer.Endpoints):
+		return invalid(d.name, "the RemoteRegion is empty; get one from Lease.Remote or Region.Remote at the peer, while that is open")
+	case remote.Owner != peer.Transport || remote.Devices != len(peer.Cards):
 		return invalid(d.name, "the RemoteRegion is not from this Link's peer; use the Link to the Transport that registered it")
+	case remote.Lease != 0 && remote.Link != l.state.Outbound():
+		return invalid(d.name, "the RemoteRegion is from a Lease of another Link; use that Link, or have the peer take a Lease on this one")
 	case remote.Access&d.remote == 0:
 		return invalid(d.name, "the peer's Region does not allow it; register it there with %s", d.remoteFlags)
 	case local.first().Access()&d.local != d.local:
@@ -138,32 +145,18 @@ func (l *Link) checkRegions(d *direction, local *Region, remote *wire.Region) er
 	return nil
 }
 
-// measure checks segments against both regions, and sets the Len and the Chunks of spec.
-func measure(op string, spec *engine.Spec, segments []Segment, localLen, chunkSize int) error {
-	if spec.Offset < 0 || spec.Offset > localLen {
-		return invalid(op, "bytes from Offset %d on do not fit the local Region's %d", spec.Offset, localLen)
+// segmentError says why segment i was refused.
+func segmentError(op string, i int, s Segment, offset, localLen, remoteLen int) error {
+	switch {
+	case s.Local|s.Remote|s.Len < 0:
+		return invalid(op, "segment %d is %+v; none of these may be negative", i, s)
+	case s.Len > localLen-offset-s.Local:
+		return invalid(op, "the %d bytes of segment %d, at %d plus an Offset of %d, do not fit the local Region's %d; "+
+			"take fewer, as with RemoteRegion.Slice", s.Len, i, s.Local, offset, localLen)
+	case s.Len > remoteLen-s.Remote:
+		return invalid(op, "the %d bytes of segment %d, at %d, do not fit the RemoteRegion's %d", s.Len, i, s.Remote, remoteLen)
 	}
-	localRoom, remoteRoom := localLen-spec.Offset, spec.Remote.Len
-	total, chunks := 0, 0
-	for i := range segments {
-		switch s := &segments[i]; {
-		case s.Local|s.Remote|s.Len < 0:
-			return invalid(op, "segment %d is %+v; none of these may be negative", i, *s)
-		case s.Len > localRoom-s.Local:
-			return invalid(op, "the %d bytes of segment %d, at %d plus an Offset of %d, do not fit the local Region's %d; "+
-				"take fewer, as with RemoteRegion.Slice", s.Len, i, s.Local, spec.Offset, localLen)
-		case s.Len > remoteRoom-s.Remote:
-			return invalid(op, "the %d bytes of segment %d, at %d, do not fit the RemoteRegion's %d", s.Len, i, s.Remote, remoteRoom)
-		case s.Len > math.MaxInt-total:
-			return invalid(op, "the segments have more than %d bytes in all; split them among several transfers", math.MaxInt)
-		case s.Len > chunkSize:
-			total, chunks = total+s.Len, chunks+(s.Len-1)/chunkSize+1
-		case s.Len > 0:
-			total, chunks = total+s.Len, chunks+1
-		}
-	}
-	spec.Len, spec.Chunks = total, chunks
-	return nil
+	return invalid(op, "the segments have more than %d bytes in all; split them among several transfers", math.MaxInt)
 }
 
 // Transfer is a write or a read that [Link.StartWrite] or [Link.StartRead] has started.
@@ -253,10 +246,9 @@ func (t *Transfer) Stop() {
 	}
 }
 
-// Settled is false until t is done, and then fixed. True means that, as far as
-// completions tell, none of its bytes can land later, so its place in the destination may
-// be reused. A read always settles. If a write did not, or its writer died, only closing
-// the target Region makes that place safe.
+// Settled is false until t is done, and then fixed. True means that none of its bytes can land
+// later, which holds after every success and every read. A write that failed may be unsettled
+// until the Link's next write or notice arrives, which waits for that by itself.
 func (t *Transfer) Settled() bool {
 	if t.isZero() {
 		return false

@@ -121,9 +121,10 @@ func TestAnInterruptedTransferLeavesTheBufferAlone(t *testing.T) {
 				require.ErrorIs(t, err, c.want)
 				r.requirePartial(t, err)
 				before := slices.Clone(r.dst())
-				require.Zero(t, fabric.Drain(), "requests are still posted")
-				require.True(t, bytes.Equal(before, r.dst()))
-				require.ErrorIs(t, r.far.link.Wait(ended(), 7), context.Canceled)
+				fabric.Drain() // which leaves only the link's own messages to send
+				require.True(t, bytes.Equal(before, r.dst()), "requests were still posted")
+				require.Error(t, r.far.link.Wait(ended(), 7))
+				fabric.Resume()
 			})
 		})
 	}
@@ -247,13 +248,13 @@ func TestAKilledPeerFailsTransfersAndWaits(t *testing.T) {
 	})
 }
 
-func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
+func TestNoticesLeaveASilentPathLongBeforeItTimesOut(t *testing.T) {
 	if !inBackground(t, usualFabric) {
 		return
 	}
 	calls := scaled(1600)
-	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices[:2], farDevices[:2], 1)
-	stall(t, farDevices[0])
+	ctx, r := efatest.Context(t), newRoute(t, false, patient, nearDevices[:2], farDevices[:2], 1)
+	release := stall(t, farDevices[0])
 	errs := make([]error, calls)
 	var all sync.WaitGroup
 	for i := range errs {
@@ -261,7 +262,15 @@ func TestCallsQueuedForASilentPathShareOneTimeOut(t *testing.T) {
 	}
 	all.Wait()
 	require.NoError(t, cmp.Or(errs...))
-	require.ErrorIs(t, r.near.link.Paths()[0].Err, os.ErrDeadlineExceeded)
+
+	release() // the first copies arrive too
+	eventually(t, func() bool { return r.near.totals().InFlight == 0 })
+	require.Greater(t, r.near.totals().Sends.Requests, int64(calls))
+	require.NoError(t, r.near.link.Notify(ctx, 2))
+	for range calls {
+		require.EqualValues(t, 1, efatest.Must(r.far.link.Next(ctx))(t))
+	}
+	require.EqualValues(t, 2, efatest.Must(r.far.link.Next(ctx))(t))
 }
 
 // Each path fails one chunk and then answers its probe. That takes the crossings out of

@@ -110,7 +110,7 @@ func (w *world) meet(i int) {
 		for {
 			if tag, err := r.far.link.Next(context.Background()); err == nil {
 				w.noticed(tag)
-			} else if errors.Is(err, efa.ErrClosed) {
+			} else if errors.Is(err, efa.ErrClosed) || errors.Is(err, helpers.ErrPeerClosed) {
 				return nil
 			}
 		}
@@ -167,7 +167,7 @@ func (w *world) round() {
 	}
 	eventually(t, func() bool {
 		sum := w.near.totals()
-		return sum.InFlight+sum.Queued == 0 && countObjects(t, efasim.KindQP, nearDevices[0]) <= 2
+		return sum.InFlight+sum.Queued == 0 && countObjects(t, efasim.KindQP, nearDevices[0]) <= usualQPs+int(min(w.near.Stats().Devices[0].Fences, 8))
 	})
 }
 
@@ -229,6 +229,9 @@ func (w *world) disturb(m *move) {
 				_ = w.fabric.FailNext(o.Device, o.Num, []efasim.VendorError{efasim.InternalError, efasim.BadRKey}[roll%2]) // it may be gone by now
 			}
 		}
+	case roll < 72:
+		w.outcomes["late writes"] += efatest.Must(w.fabric.LandLateWrites(device))(w.t)
+		err = w.fabric.KeepLateWrites(device)
 	case roll < 85:
 		time.Sleep(brief / 20)
 	}
@@ -275,7 +278,7 @@ func (m *move) finish(t *testing.T) {
 	for _, r := range arrived {
 		assert.True(t, bytes.Equal(m.want[r.Offset:][:r.Len], got[r.Offset:][:r.Len]), "the range %v, after %v", r, err)
 	}
-	assert.True(t, m.write || m.Settled(), "a read always settles")
+	assert.True(t, m.write && err != nil || m.Settled(), "a read always settles, and so does a success")
 	m.whole, m.reused = bytes.Equal(m.want, got), m.Settled()
 	for src, dst := range m.pieces {
 		if m.write { // the emulator fails the run if a request still has it

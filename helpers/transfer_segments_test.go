@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -25,6 +26,16 @@ func scatter(count, size int) (segments []helpers.Segment) {
 		segments = append(segments, helpers.Segment{Local: local * size, Remote: remote * size, Len: size})
 	}
 	return segments
+}
+
+// adjacent counts the segments that start where the one before ends, on both sides.
+func adjacent(segments []helpers.Segment) (n int) {
+	for i, s := range segments[1:] {
+		if before := segments[i]; s.Local == before.Local+before.Len && s.Remote == before.Remote+before.Len {
+			n++
+		}
+	}
+	return n
 }
 
 // expected returns a zeroed destination after segments have moved.
@@ -56,6 +67,7 @@ func TestScatteredPages(t *testing.T) {
 				r := newRoute(t, write, helpers.TransportConfig{Direct: direct, ChunkSize: 100, QueueDepth: 1024}, nearDevices, farDevices, count*size+1000)
 				segments := append(scatter(count, size), helpers.Segment{}, helpers.Segment{Local: count * size, Remote: count * size, Len: 901})
 				want, last := r.expected(segments, offset), 0
+				requests := 10 + count - adjacent(slices.DeleteFunc(slices.Clone(segments), func(s helpers.Segment) bool { return s.Len == 0 }))
 				transfer := efatest.Must(r.tryStart(ctx, segments, helpers.TransferConfig{
 					Offset: offset, Tag: 7, Progress: func(done, _ int) { last = done },
 				}))(t)
@@ -69,7 +81,7 @@ func TestScatteredPages(t *testing.T) {
 				require.Equal(t, count*size+901, last)
 				require.True(t, transfer.Settled())
 				sum := r.near.totals()
-				require.Equal(t, helpers.OpStats{Requests: int64(count + 10), Bytes: int64(count*size + 901)}, map[bool]helpers.OpStats{true: sum.Writes, false: sum.Reads}[write])
+				require.Equal(t, helpers.OpStats{Requests: int64(requests), Bytes: int64(count*size + 901)}, map[bool]helpers.OpStats{true: sum.Writes, false: sum.Reads}[write])
 				require.Equal(t, helpers.OpStats{Requests: 1}, sum.Sends)
 			})
 		})
@@ -168,24 +180,23 @@ func TestProgressRunsInOneWaitAtATime(t *testing.T) {
 	require.Equal(t, 256<<10, reports[len(reports)-1])
 }
 
-// The write succeeds over the other path, and the receiver is told and reuses its memory.
-func TestAChunkLandsLateUnlessTheRegionIsClosed(t *testing.T) {
-	needWrite(t)
-	for _, closed := range []bool{false, true} {
-		ctx, r := efatest.Context(t), newRoute(t, true, trickle, nearDevices[:2], farDevices[:2], 4096)
-		fabric, heal := efatest.Fabric(t), silence(t, 20*time.Millisecond, farDevices[0])
-		require.NoError(t, fabric.KeepLateWrites(farDevices[0]))
-		transfer := r.start(ctx, t, helpers.TransferConfig{Tag: 7})
-		require.NoError(t, cmp.Or(transfer.Wait(), r.far.link.Wait(ctx, 7)))
-		r.requireWhole(t)
-		require.False(t, transfer.Settled())
-
-		if closed {
-			require.NoError(t, r.far.region.Close())
+func TestAdjacentPagesTravelAsOne(t *testing.T) {
+	const runs, run, size = 50, 16, 64
+	bothWays(t, func(t *testing.T, write bool) {
+		r := newRoute(t, write, helpers.TransportConfig{}, nearDevices, farDevices, 2*runs*run*size)
+		var pages []helpers.Segment
+		for _, first := range scatter(runs, 2*run*size) {
+			for page := range run {
+				pages = append(pages, helpers.Segment{Local: first.Local + page*size, Remote: first.Remote + page*size, Len: size}, helpers.Segment{})
+			}
 		}
-		clear(r.dst())
-		heal()
-		efatest.Must(fabric.LandLateWrites(farDevices[0]))(t)
-		require.Equal(t, closed, bytes.Equal(make([]byte, 4096), r.dst()))
-	}
+		last := pages[len(pages)-2]
+		pages = append(pages, helpers.Segment{Local: last.Local + size, Remote: last.Remote + 2*size, Len: size}) // adjacent on one side only
+
+		require.NoError(t, efatest.Must(r.tryStart(efatest.Context(t), pages, helpers.TransferConfig{}))(t).Wait())
+
+		require.True(t, bytes.Equal(r.expected(pages, 0), r.dst()))
+		sum := r.near.totals()
+		require.EqualValues(t, runs+1, sum.Reads.Requests+sum.Writes.Requests)
+	})
 }

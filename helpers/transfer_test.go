@@ -124,7 +124,7 @@ func TestManyTransfersAtOnceShareOneQP(t *testing.T) {
 		eventually(t, func() bool { sum := r.near.totals(); return sum.InFlight+sum.Queued >= count*size/trickle.ChunkSize })
 		fabric.Resume()
 		all.Wait()
-		require.Equal(t, 2, countObjects(t, efasim.KindQP, "efa_0"))
+		require.Equal(t, usualQPs, countObjects(t, efasim.KindQP, "efa_0"))
 	})
 }
 
@@ -143,9 +143,9 @@ func TestAShortTransferDoesNotWaitForALongOne(t *testing.T) {
 	require.ErrorIs(t, <-long, context.Canceled)
 }
 
-func TestTransfersNeedOnlyTwoQPs(t *testing.T) {
+func TestTransfersNeedOnlyThreeQPs(t *testing.T) {
 	profiles := efatest.Profiles("p5", "p5")
-	profiles[0].MaxQP = 2
+	profiles[0].MaxQP = usualQPs
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
 		return
 	}

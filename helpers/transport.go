@@ -31,11 +31,13 @@ type TransportConfig struct {
 	// QueueDepth is the most requests that a Link keeps posted on one path, 128 by default.
 	QueueDepth int
 	// Timeout is how long a path may complete nothing before it is down and its chunks go
-	// to the others, 30 seconds by default. That time adds up across transfers.
+	// to the others, and how long a peer's process may leave its heartbeats unanswered. It
+	// is 30 seconds by default, and adds up across calls.
 	Timeout time.Duration
 	// Direct posts and polls without libefa. See [efa.CQExConfig].
 	Direct bool
-	// Logger, if set, gets a line when a path goes down or comes back, and when a peer is gone.
+	// Logger, if set, gets a line when a path goes down or comes back, when a device is
+	// fenced, and when a peer is gone.
 	Logger *slog.Logger
 }
 
@@ -51,8 +53,8 @@ const (
 // Transport moves memory of any size between hosts, over several devices at once. It
 // owns the devices' PDs, QPs and CQs, and its Links.
 //
-// Call Register to get a [Region], and Connect or Join to get a [Link] to each peer. Then
-// send the peers [Region.Remote]. docs/transfers.md has the guarantees.
+// Call Register or Alloc to get a [Region], and Connect, Join or Offer to get a [Link] to each
+// peer. Then lend a peer memory with [Link.Lease]. docs/transfers.md has the guarantees.
 type Transport struct {
 	_     [0]sync.Mutex // so that go vet flags a copy
 	state *transport
@@ -62,7 +64,6 @@ type transport struct {
 	id        wire.TransportID
 	devices   []*efa.Context
 	engine    *engine.Engine
-	chunkSize int
 	maxMRSize int // the least of the devices' limits
 
 	closing sync.Mutex // makes a second Close wait for the first
@@ -75,8 +76,8 @@ type transport struct {
 	regions int
 }
 
-// OpenTransport opens the devices, and takes two QPs on each. While requests wait on
-// peers that have gone silent, it may take up to seven more.
+// OpenTransport opens the devices, and takes three QPs on each. After faults it may take
+// up to 16 more.
 func OpenTransport(cfg TransportConfig) (*Transport, error) {
 	names, err := transportDevices(cfg.Devices)
 	if err != nil {
@@ -120,38 +121,36 @@ func (t *transport) open(names []string, cfg TransportConfig) error {
 			return errorf("%s on %s: %w", opOpenTransport, dev.Name(), err)
 		}
 		t.maxMRSize = int(min(uint64(t.maxMRSize), attr.MaxMRSize))
-		maxChunk, maxDepth = min(maxChunk, cmp.Or(efaAttr.MaxRDMASize, maxChunk)), min(maxDepth, efaAttr.MaxSQWR)
+		maxChunk = min(maxChunk, cmp.Or(efaAttr.MaxRDMASize, maxChunk))
+		maxDepth = min(maxDepth, efaAttr.MaxSQWR)
 	}
-	resolved, err := cfg.resolve(maxChunk, maxDepth)
-	if err != nil {
+	var err error
+	if t.engine, err = cfg.newEngine(maxChunk, maxDepth); err != nil {
 		return err
 	}
-	t.chunkSize = resolved.ChunkSize
-	if t.engine, err = engine.Open(t.devices, resolved); err != nil {
+	if err := t.engine.Open(t.devices); err != nil {
 		return errorf("%s %w", opOpenTransport, err)
 	}
 	return nil
 }
 
-// resolve fills in the defaults, and checks the values against the devices' limits.
-func (cfg TransportConfig) resolve(maxChunk, maxDepth int) (engine.Config, error) {
+// newEngine fills in the defaults, and checks the values against the devices' limits.
+func (cfg TransportConfig) newEngine(maxChunk, maxDepth int) (*engine.Engine, error) {
 	const op = opOpenTransport
-	r := engine.Config{
-		ChunkSize:  cmp.Or(cfg.ChunkSize, min(defaultChunkSize, maxChunk, cmp.Or(cfg.MaxInFlight, maxChunk))),
-		QueueDepth: cmp.Or(cfg.QueueDepth, min(defaultQueueDepth, maxDepth)),
-		Timeout:    cmp.Or(cfg.Timeout, defaultTimeout),
-		Direct:     cfg.Direct, Logger: cfg.Logger,
-	}
+	r := &engine.Engine{Direct: cfg.Direct, Logger: cfg.Logger}
+	r.ChunkSize = cmp.Or(cfg.ChunkSize, min(defaultChunkSize, maxChunk, cmp.Or(cfg.MaxInFlight, maxChunk)))
+	r.QueueDepth = cmp.Or(cfg.QueueDepth, min(defaultQueueDepth, maxDepth))
+	r.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	r.MaxInFlight = cmp.Or(cfg.MaxInFlight, max(defaultMaxInFlight, 2*r.ChunkSize, r.ChunkSize))
 	switch {
 	case cfg.MaxInFlight < 0 || cfg.Timeout < 0:
-		return r, invalid(op, "MaxInFlight is %d and Timeout %v; neither may be negative, and 0 is the default", cfg.MaxInFlight, cfg.Timeout)
+		return nil, invalid(op, "MaxInFlight is %d and Timeout %v; neither may be negative, and 0 is the default", cfg.MaxInFlight, cfg.Timeout)
 	case r.QueueDepth < 0 || r.QueueDepth > maxDepth:
-		return r, invalid(op, "QueueDepth is %d; use 1 to %d, the devices' limit", r.QueueDepth, maxDepth)
+		return nil, invalid(op, "QueueDepth is %d; use 1 to %d, the devices' limit", r.QueueDepth, maxDepth)
 	case r.ChunkSize < 0 || r.ChunkSize > maxChunk:
-		return r, invalid(op, "ChunkSize is %d; use 1 to %d, the devices' limit", r.ChunkSize, maxChunk)
+		return nil, invalid(op, "ChunkSize is %d; use 1 to %d, the devices' limit", r.ChunkSize, maxChunk)
 	case r.MaxInFlight < r.ChunkSize:
-		return r, invalid(op, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", r.MaxInFlight, r.ChunkSize)
+		return nil, invalid(op, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", r.MaxInFlight, r.ChunkSize)
 	}
 	return r, nil
 }

@@ -3,12 +3,9 @@ package helpers
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net"
 	"slices"
 
-	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/helpers/internal/engine"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
@@ -34,24 +31,64 @@ func untilClosed[T any](ctx context.Context, t *Transport, op string, f func(con
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.lifetime, cancel)()
-	if result, err = f(ctx); errors.Is(err, context.Canceled) && s.lifetime.Err() != nil {
+	result, err = f(ctx)
+	if errors.Is(err, context.Canceled) && s.lifetime.Err() != nil {
 		err = closed(op, "Transport")
 	}
 	return result, err
 }
 
+// connect has both sides make an offer, and each finish its own with the other's.
 func (t *transport) connect(ctx context.Context, conn net.Conn) (*Link, error) {
 	const op = opConnect
-	local := t.newAddress()
-	record, err := swapAddresses(ctx, op, conn, local.Encode())
+	offer := t.offer()
+	record, err := swapAddresses(ctx, op, conn, offer.Address.Encode())
 	if err != nil {
 		return nil, err
 	}
-	link, err := t.link(op, local.Session, record)
-	if err = confirm(ctx, op, conn, err); err != nil {
+	link, linkErr := t.linkTo(op, offer, record)
+	ours := readinessOf(linkErr, link)
+	answer, err := swap(ctx, op, conn, []byte{byte(ours)})
+	switch {
+	case linkErr != nil:
+		return nil, linkErr
+	case err != nil:
 		return nil, errors.Join(err, link.Close())
 	}
+	theirs := readiness(answer[0])
+	if !theirs.hasLinks() {
+		err := invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
+		return nil, errors.Join(err, link.state.Discard())
+	}
+	link.open(ours, theirs)
 	return link, nil
+}
+
+// readiness ends a handshake in which both sides made an offer.
+type readiness uint8
+
+const (
+	unready readiness = 0
+	ready   readiness = 6
+	// readyOnceGreeted says that the side's offer lacked news of closed regions. Its peers
+	// must not start before its greeting, which follows that news.
+	readyOnceGreeted readiness = 7
+)
+
+func readinessOf(err error, links ...*Link) readiness {
+	switch {
+	case err != nil:
+		return unready
+	case slices.ContainsFunc(links, func(l *Link) bool { return l.state.Outdated() }):
+		return readyOnceGreeted
+	}
+	return ready
+}
+
+func (r readiness) hasLinks() bool { return r == ready || r == readyOnceGreeted }
+
+func (l *Link) open(ours, theirs readiness) {
+	l.state.Open(ours == readyOnceGreeted, theirs == readyOnceGreeted)
 }
 
 // swapAddresses sends record and returns the peer's. The headers go first, and give the
@@ -72,27 +109,4 @@ func swapAddresses(ctx context.Context, op string, conn net.Conn, record []byte)
 		return nil, err
 	}
 	return slices.Concat(header, rest)[:size], nil
-}
-
-// newAddress describes t for one call of Connect or Join.
-func (t *transport) newAddress() wire.Address {
-	return wire.Address{Transport: t.id, Session: wire.SessionID(rand.Uint64()), Endpoints: t.engine.Endpoints()}
-}
-
-// link makes a Link to the peer whose address is in record.
-func (t *transport) link(op string, session wire.SessionID, record []byte) (*Link, error) {
-	peer, err := wire.DecodeAddress(record)
-	if err != nil {
-		return nil, err
-	}
-	state, err := t.engine.Link(session, peer)
-	switch {
-	case errors.Is(err, efa.ErrClosed):
-		return nil, closed(op, "Transport")
-	case errors.Is(err, engine.ErrDuplicate):
-		return nil, invalid(op, "the peer sent the record of an earlier Connect or Join; each Link needs a new call")
-	case err != nil:
-		return nil, err
-	}
-	return &Link{transport: t, state: state}, nil
 }

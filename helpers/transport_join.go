@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/efa-go/verbs/helpers/internal/engine"
 )
 
 const opJoin = "join group"
@@ -17,27 +19,35 @@ func (t *Transport) Join(ctx context.Context, g Group) ([]*Link, error) {
 
 func (t *transport) join(ctx context.Context, g Group) ([]*Link, error) {
 	const op = opJoin
-	local := t.newAddress()
-	records, err := AllGather(ctx, g, local.Encode())
+	offer := t.offer()
+	records, err := AllGather(ctx, g, offer.Address.Encode())
 	if err != nil {
 		return nil, err
 	}
-	links := make([]*Link, len(records))
+	var links []*Link
 	for rank, record := range records {
-		if links[rank], err = t.link(op, local.Session, record); err != nil {
-			err = errorf("%s: rank %d: %w", op, rank, err)
+		link, linkErr := t.linkTo(op, offer, record)
+		if linkErr != nil {
+			err = errorf("%s: rank %d: %w", op, rank, linkErr)
 			break
 		}
+		links = append(links, link)
 	}
-	ready, gatherErr := AllGather(ctx, g, err == nil)
-	if rank := slices.Index(ready, false); err == nil && rank >= 0 {
+	all, gatherErr := AllGather(ctx, g, readinessOf(err, links...))
+	if rank := slices.IndexFunc(all, func(r readiness) bool { return !r.hasLinks() }); err == nil && rank >= 0 {
 		err = invalid(op, "rank %d could not make its address handles; see its error", rank)
 	}
-	if err = errors.Join(err, gatherErr); err != nil {
+	switch {
+	case err != nil: // so no rank uses its links
 		for _, link := range links {
-			err = errors.Join(err, link.Close())
+			err = errors.Join(err, link.state.Discard())
 		}
-		return nil, err
+		return nil, errors.Join(err, gatherErr)
+	case gatherErr != nil:
+		return nil, errors.Join(gatherErr, engine.CloseAll(links))
+	}
+	for rank, link := range links {
+		link.open(all[g.Rank], all[rank])
 	}
 	return links, nil
 }

@@ -6,11 +6,10 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
-	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 // Link joins a Transport to one peer's. Either side may start transfers on it, any
-// number at once. [Transport.Connect] and [Transport.Join] make them.
+// number at once. [Transport.Connect], [Transport.Join] and [Transport.Offer] make them.
 type Link struct {
 	_         [0]sync.Mutex // so that go vet flags a copy
 	transport *transport
@@ -42,19 +41,19 @@ func (l *Link) checkTag(ctx context.Context, op string, tag Tag) error {
 
 // Notify wakes one Wait for tag at the peer, or one Next, now or later. It returns nil
 // once the peer's device has the notice, which then counts exactly once, however many
-// paths it had to try. After an error it counts once or not at all. It can be lost only
-// if, before it arrives, 65,536 later notices of l are in flight or have failed.
+// paths it had to try, unless the peer closes its Link. After an error it counts once or
+// not at all.
 //
 // While the peer holds 65,536 different tags that nobody has waited for, Notify sends
 // nothing, and its error matches syscall.ENOBUFS.
 //
 // A notice shows the peer that the transfers which were done before it was sent have
-// arrived. It says nothing of any others. Notices may arrive in any order.
+// arrived, or will write nothing more if they failed. It says nothing of any others.
 func (l *Link) Notify(ctx context.Context, tag Tag) error {
 	if err := l.checkTag(ctx, "notify", tag); err != nil {
 		return err
 	}
-	t := l.state.Start(ctx, &engine.Spec{Tag: wire.Tag(tag), Blocking: true}, nil)
+	t := l.state.Start(ctx, &engine.Spec{Tag: uint64(tag), Blocking: true}, nil)
 	<-t.Done()
 	if _, err := t.Result(); err != nil {
 		return apiError{err}
@@ -65,14 +64,16 @@ func (l *Link) Notify(ctx context.Context, tag Tag) error {
 // Wait returns once the peer has sent tag, by Notify or with a transfer, and uses that
 // notice up. Notices that arrive before the call are kept, even if their sender dies.
 //
-// It fails with [ErrPeerGone] if the peer's process or Transport is gone, or no path
-// reaches it, which it checks twice a second. It cannot tell that a live peer has given
-// up: bound it with ctx. A failed Wait uses up no notice.
+// What the notice announces is then in memory, and in a GPU's memory is visible to CUDA.
+//
+// It fails with [ErrPeerClosed] if the peer has closed its Link, and with [ErrPeerGone] if the
+// peer's process is gone or frozen, or no path reaches it, which it checks twice a second.
+// A failed Wait uses up no notice.
 func (l *Link) Wait(ctx context.Context, tag Tag) error {
 	if err := l.checkTag(ctx, "wait for notice", tag); err != nil {
 		return err
 	}
-	if _, err := l.state.Wait(ctx, wire.Tag(tag)); err != nil {
+	if _, err := l.state.Wait(ctx, uint64(tag)); err != nil {
 		return errorf("wait for tag %d: %w", tag, err)
 	}
 	return nil
@@ -93,8 +94,8 @@ func (l *Link) Next(ctx context.Context) (Tag, error) {
 	return Tag(tag), nil
 }
 
-// Done returns a channel that is closed, for good, when l is closed or no path reaches
-// the peer. Other calls go on trying after that. A Link probes its peer only while a call
+// Done returns a channel that is closed, for good, when l is closed at either end, or the
+// peer is gone. Calls go on trying to reach such a peer. A Link probes it only while a call
 // is blocked on it, or once Done has been called.
 func (l *Link) Done() <-chan struct{} {
 	if l.isZero() {
@@ -135,17 +136,21 @@ func (l *Link) Paths() []PathStatus {
 		return nil
 	}
 	var all []PathStatus
-	for _, p := range l.state.Paths() {
-		all = append(all, PathStatus(p))
-	}
+	l.state.VisitPaths(func(device string, peer efa.GID, bytes int64, latest error, down bool) {
+		all = append(all, PathStatus{Device: device, Peer: peer, Bytes: bytes, Err: latest, Down: down})
+	})
 	return all
 }
 
-// Close ends the calls that use l, with [efa.ErrClosed], and frees its address handles.
-// The peer is not told. Closing the Transport closes its Links too.
+// Close ends the calls that use l, with [efa.ErrClosed], closes its leases and tells the peer.
+// Once it has returned nil, nothing that the peer had started lands. That takes a round trip,
+// or about a second if the peer does not answer. Closing the Transport closes its Links too.
 func (l *Link) Close() error {
 	if l.isZero() {
 		return nil
 	}
-	return l.state.Close()
+	if err := l.state.Close(); err != nil {
+		return errorf("close link: %w", err)
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
@@ -96,8 +97,8 @@ func TestLinksBetweenTheSameHostsKeepTheirNoticesApart(t *testing.T) {
 
 	require.NoError(t, oldNear.Notify(ctx, 1))
 	require.NoError(t, oldFar.Wait(ctx, 1))
-	require.NoError(t, oldFar.Close())
 	require.NoError(t, oldNear.Notify(ctx, 1))
+	require.NoError(t, oldFar.Close())
 	require.NoError(t, r.near.link.Notify(ctx, 2))
 	require.NoError(t, r.far.link.Wait(ctx, 2))
 	require.ErrorIs(t, r.far.link.Wait(ended(), 1), context.Canceled)
@@ -148,4 +149,51 @@ func TestThousandsOfWaitsShareOneProbe(t *testing.T) {
 	}
 	waits.Wait()
 	require.LessOrEqual(t, float64(r.far.totals().Probes), 2*time.Since(start).Seconds())
+}
+
+// fillMailbox sends different tags until one is refused, and returns how many were sent.
+func (r *route) fillMailbox(ctx context.Context, t *testing.T) (sent int, refusal error) {
+	transfers := make([]*helpers.Transfer, 1<<16+100)
+	for i := range transfers {
+		transfers[i] = efatest.Must(r.tryStart(ctx, nil, helpers.TransferConfig{Tag: helpers.Tag(1 + i)}))(t)
+	}
+	for _, transfer := range transfers {
+		if err := transfer.Wait(); err != nil {
+			return sent, err
+		}
+		sent++
+	}
+	return sent, nil
+}
+
+func TestAFullMailboxPushesBackAndRecovers(t *testing.T) {
+	needFastCPU(t)
+	ctx, r := efatest.Context(t), newRoute(t, false, trickle, nearDevices[:2], farDevices[:2], 1)
+	sent, refusal := r.fillMailbox(ctx, t)
+	require.ErrorIs(t, refusal, syscall.ENOBUFS)
+	require.Equal(t, 1<<16, sent)
+	require.ErrorIs(t, r.near.link.Notify(ctx, 1), syscall.ENOBUFS)
+	require.NoError(t, r.near.lease(t).Close(), "a full mailbox holds up nothing else")
+
+	require.NoError(t, r.far.link.Wait(ctx, 1))
+	require.NoError(t, r.near.link.Notify(ctx, helpers.Tag(sent+1)))
+	for tag := range helpers.Tag(sent) {
+		require.Equal(t, 2+tag, efatest.Must(r.far.link.Next(ctx))(t))
+	}
+}
+
+func TestAReceiverThatCannotSendDropsNoNotice(t *testing.T) {
+	if !inBackground(t, usualFabric) {
+		return
+	}
+	ctx, r := efatest.Context(t), newRoute(t, false, impatient, nearDevices[:1], farDevices[:1], 1)
+	for range 1000 {
+		require.NoError(t, efatest.Fabric(t).FailNext(farDevices[0], efasim.AnyQP, efasim.Unresponsive))
+	}
+	sent, refusal := r.fillMailbox(ctx, t)
+	require.ErrorIs(t, refusal, helpers.ErrPeerGone, "a sender that is held back learns that the peer does not answer")
+	require.Positive(t, sent)
+	for tag := range helpers.Tag(sent) {
+		require.Equal(t, 1+tag, efatest.Must(r.far.link.Next(ctx))(t))
+	}
 }

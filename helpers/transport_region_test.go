@@ -84,10 +84,10 @@ func TestABufferOverTheLimitOfOneMR(t *testing.T) {
 	require.NoError(t, r.movePart(ctx, remote, helpers.TransferConfig{}))
 	r.requireWhole(t)
 
-	for span, version := range map[[2]int]byte{{6999, 30_000}: 2, {7001, 7001}: 1, {7001, 7002}: 2, {size, 0}: 1} {
+	for span, parts := range map[[2]int]int{{6999, 30_000}: 6, {7001, 7001}: 1, {7001, 7002}: 2, {size, 0}: 1} {
 		clear(r.dst())
 		part := efatest.Must(remote.Slice(span[0], span[1]))(t)
-		require.Equal(t, version, efatest.Must(part.MarshalBinary())(t)[4])
+		require.Len(t, efatest.Must(part.MarshalBinary())(t), 41+parts*2*20)
 		require.NoError(t, r.movePart(ctx, part, helpers.TransferConfig{Offset: 5}))
 		require.True(t, bytes.Equal(r.expected([]helpers.Segment{{Remote: span[0], Len: span[1]}}, 5), r.dst()), span)
 	}
@@ -100,14 +100,14 @@ func TestABufferOverTheLimitOfOneMR(t *testing.T) {
 
 func TestFlushReadsThroughEveryDevice(t *testing.T) {
 	ctx, h := efatest.Context(t), openHost(t, trickle, nearDevices)
-	for _, access := range []efa.AccessFlags{fullAccess, efa.AccessLocalWrite | efa.AccessRemoteWrite} {
+	for counter, access := range map[string]efa.AccessFlags{"rdma_read_bytes": fullAccess, "send_bytes": efa.AccessLocalWrite | efa.AccessRemoteWrite} {
 		h.register(t, efatest.Pattern(1, 100), access)
+		before := h.hardwareCounts(t, counter)
 		require.NoError(t, h.region.Flush(ctx))
 		require.Equal(t, efatest.Pattern(1, 100), h.buf)
-	}
-	for _, device := range h.Stats().Devices {
-		oneByte := helpers.OpStats{Requests: 1, Bytes: 1}
-		require.Equal(t, []helpers.OpStats{oneByte, oneByte}, []helpers.OpStats{device.Reads, device.Sends})
+		for i := range before {
+			eventually(t, func() bool { return h.hardwareCounts(t, counter)[i] > before[i] })
+		}
 	}
 }
 
@@ -122,9 +122,7 @@ func TestFlushWaitsForEveryDevice(t *testing.T) {
 	require.NoError(t, h.region.Flush(efatest.Context(t)))
 
 	cutLinks(t, nearDevices[3])
-	err := h.region.Flush(efatest.Context(t))
-	require.ErrorContains(t, err, "efa_3")
-	require.NotErrorIs(t, err, helpers.ErrPeerGone)
+	require.NoError(t, h.region.Flush(efatest.Context(t)), "what came through a device that has failed is long there")
 }
 
 func TestARemoteRegionTravelsAsJSON(t *testing.T) {

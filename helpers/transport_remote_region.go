@@ -7,10 +7,10 @@ import (
 )
 
 // RemoteRegion is a range of a peer's Region: an [efa.Remote] for each of its devices.
-// It marshals to a versioned record of 15 bytes and 20 more for each device, or to that
+// It marshals to a versioned record of 41 bytes and 20 more for each device, or to that
 // in base64 as text, so it can travel by gob, JSON or [AllGather]. A range that spans
 // several MRs takes 20 bytes for each of them. The zero value is empty, and its record
-// has no bytes.
+// has no bytes. The slices and the records of a [Lease]'s RemoteRegion end with the Lease.
 type RemoteRegion struct{ record wire.Region }
 
 // Len returns the range's length in bytes.
@@ -20,7 +20,7 @@ func (r RemoteRegion) Len() int { return r.record.Len }
 // against the peer: the keys still open the whole Region.
 func (r RemoteRegion) Slice(offset, length int) (RemoteRegion, error) {
 	if r.record.Devices == 0 {
-		return RemoteRegion{}, invalid("slice remote region", "the RemoteRegion is empty; get one from Region.Remote at the peer")
+		return RemoteRegion{}, invalid("slice remote region", "the RemoteRegion is empty; get one from Lease.Remote or Region.Remote at the peer")
 	}
 	record, err := r.record.Slice(offset, length)
 	return RemoteRegion{record}, err

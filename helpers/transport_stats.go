@@ -1,5 +1,7 @@
 package helpers
 
+import "github.com/efa-go/verbs/helpers/internal/engine"
+
 // TransportStats holds counts since the Transport was opened.
 type TransportStats struct {
 	Devices []DeviceStats
@@ -9,14 +11,17 @@ type TransportStats struct {
 // write is not in it: see [efa.Device.HardwareCounters].
 type DeviceStats struct {
 	Device string
-	// These count the requests that succeeded. Sends are mostly notices, which count no bytes.
+	// These count the requests that succeeded. Sends are notices, which count no bytes.
 	Writes, Reads, Sends OpStats
-	// Probes counts the probes that succeeded, and Errors the requests that failed. Retries
+	// Probes counts the probes and heartbeats that succeeded, and Errors the requests that failed. Retries
 	// counts the requests that failed or were taken back on this device, and were queued again.
 	Probes, Errors, Retries int64
-	// InFlight counts the requests that are posted now, and Queued those that wait for room.
-	// A queued request has no device yet, so a Link's are counted evenly among its paths.
+	// InFlight counts the requests that are posted now, and Queued the chunks that wait for room.
+	// A queued chunk has no device yet, so a Link's are counted evenly among its paths.
 	InFlight, Queued int
+	// Fences counts the times that the device was made to refuse a peer's late writes. In a
+	// healthy job it stays zero.
+	Fences int64
 }
 
 // OpStats counts requests of one operation, and the bytes that they moved.
@@ -28,9 +33,18 @@ func (t *Transport) Stats() TransportStats {
 	if t == nil || t.state == nil {
 		return stats
 	}
-	for _, s := range t.state.engine.Stats() {
+	for i, counts := range t.state.engine.Counts() {
 		stats.Devices = append(stats.Devices, DeviceStats{
-			s.Device, OpStats(s.Writes), OpStats(s.Reads), OpStats(s.Sends), s.Probes, s.Errors, s.Retries, s.InFlight, s.Queued,
+			Device:   t.state.devices[i].Name(),
+			Writes:   OpStats{Requests: counts[engine.Writes], Bytes: counts[engine.WriteBytes]},
+			Reads:    OpStats{Requests: counts[engine.Reads], Bytes: counts[engine.ReadBytes]},
+			Sends:    OpStats{Requests: counts[engine.Notices]},
+			Probes:   counts[engine.Probes],
+			Errors:   counts[engine.Errors],
+			Retries:  counts[engine.Retries],
+			InFlight: int(counts[engine.InFlight]),
+			Queued:   int(counts[engine.Queued]),
+			Fences:   counts[engine.Fences],
 		})
 	}
 	return stats

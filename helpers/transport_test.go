@@ -89,6 +89,8 @@ func TestNoMethodOfANilOrZeroHandlePanics(t *testing.T) {
 		efatest.CallEveryMethod[helpers.Transport](t, nil), efatest.CallEveryMethod(t, new(helpers.Transport)),
 		efatest.CallEveryMethod[helpers.Link](t, nil), efatest.CallEveryMethod(t, new(helpers.Link)),
 		efatest.CallEveryMethod[helpers.Region](t, nil), efatest.CallEveryMethod(t, new(helpers.Region)),
+		efatest.CallEveryMethod[helpers.Lease](t, nil), efatest.CallEveryMethod(t, new(helpers.Lease)),
+		efatest.CallEveryMethod[helpers.Offer](t, nil), efatest.CallEveryMethod(t, new(helpers.Offer)),
 		efatest.CallEveryMethod[helpers.Transfer](t, nil), efatest.CallEveryMethod(t, new(helpers.Transfer)),
 	} {
 		for method, err := range errs {
@@ -165,9 +167,9 @@ func TestConnectTransportToAStranger(t *testing.T) {
 	h := openHost(t, trickle, nearDevices[:1])
 	for want, reply := range map[string]string{
 		`starts with "GET / "`: "GET / HTTP/1.1\r\n",
-		"has version 2":        "EFAT\x02\x01",
-		"counts 65 devices":    "EFAT\x01\x41",
-		"sent 3 of 40 bytes":   "EFAT\x01\x01abc",
+		"upgrade all hosts":    "EFAT\x01\x01",
+		"counts 65 devices":    "EFAT\x03\x41",
+		"sent 3 of 64 bytes":   "EFAT\x03\x01abc",
 		"sent 0 of 6 bytes":    "",
 	} {
 		listener := efatest.Own(net.Listen("tcp", "127.0.0.1:0"))(t)

@@ -208,7 +208,7 @@ func BenchmarkPageCPU(b *testing.B) {
 			total := timed(func() { t = r.start(pages) })
 			for !t.Settled() {
 				fabric.Drain()
-				total += timed(e.Reap)
+				total += timed(func() { e.Reap(batch) })
 			}
 			check(b, t.Wait())
 			return total / float64(len(pages))

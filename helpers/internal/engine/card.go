@@ -3,30 +3,36 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
 const (
-	// maxSendQueues is the most send queues of one card. All processes share a device's QPs.
-	maxSendQueues = 8
+	// maxRetired is the most retired send queues of one card. All processes share a device's QPs.
+	maxRetired = 8
 	// createInterval is the time between tries to create a QP.
 	createInterval = 100 * time.Millisecond
 )
 
-// card is one local device. Peers address its receiver, whose QP number never changes.
-// Requests are posted to its current send queue. A retired queue takes no new requests,
-// and is destroyed once its requests have completed or must be taken back.
+// card is one local device. Peers send messages to its receiver, whose QP number never changes,
+// and reads and writes to its target. Requests are posted to its current send queue. A retired
+// queue takes no new requests, and is destroyed once its requests have completed or must be taken back.
 type card struct {
 	engine   *Engine
 	index    int
 	dev      *efa.Context
+	gid      efa.GID
 	pd       *efa.PD
+	channel  *efa.CompChannel // of the send queues; nil if the device sends no notifications
 	receiver receiver
+	targets  targets
 	sendOps  efa.SendOps
+	rnrRetry efa.RNRRetry
 	depth    int // of a send queue
 
 	current *sendQueue   // takes new work; nil while it is being replaced
@@ -37,42 +43,94 @@ type card struct {
 	creating  bool
 
 	blocked []*path // waiting for room in the current queue, oldest first
-	// busyPaths counts the paths with transfers' requests in flight, and stalledPaths those
-	// of them that were stalled at the last tick.
-	busyPaths, stalledPaths int
-	stats                   Stats
+	// These count the paths that have transfers' requests in flight and are not stalled, and their bytes.
+	busyPaths, bytes int
+
+	posts          uint64 // batches so far, which number them
+	oldestFinished uint64 // the least number of those that had a success since the last tick, or zero
+	counts         Counts
 }
 
-func (c *card) open() error {
+// open returns the card's first target.
+func (c *card) open() (wire.QP, error) {
 	attr, err := c.dev.QueryDevice()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	efaAttr, err := c.dev.QueryEFADevice()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	c.depth = min(efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE)
-	if c.pd, err = c.dev.AllocPD(); err != nil {
-		return err
+	if efaAttr.Caps&efa.CapRNRRetry != 0 {
+		c.rnrRetry = efa.RNRRetries(6) // so that messages to a frozen process leave the queue
 	}
-	if err := c.receiver.open(c); err != nil {
-		return err
+	if c.gid, err = c.dev.QueryGID(1, 0); err != nil {
+		return 0, err
+	}
+	if c.pd, err = c.dev.AllocPD(); err != nil {
+		return 0, err
+	}
+	slots := int(min(attr.MaxMRSize, math.MaxInt32)-1) / wire.MessageSize
+	if err := c.receiver.open(c, min(receiveDepth, efaAttr.MaxRQWR, attr.MaxCQE/2, slots)); err != nil {
+		return 0, err
 	}
 	c.sendOps = c.receiver.qp.SendOps()
+	if err := c.openSendQueue(); err != nil {
+		return 0, err
+	}
+	return c.makeTarget()
+}
+
+// openSendQueue makes the first send queue, on a channel if the device and rdma-core have them.
+func (c *card) openSendQueue() (err error) {
+	if c.channel, err = c.dev.CreateCompChannel(); err != nil {
+		return err
+	}
+	c.current, err = newSendQueue(c)
+	if !errors.Is(err, errors.ErrUnsupported) {
+		c.engine.pollers.Go(c.relayEvents)
+		return err
+	}
+	if err := c.channel.Close(); err != nil {
+		return err
+	}
+	c.channel = nil
 	c.current, err = newSendQueue(c)
 	return err
 }
 
-// Close frees what open made, even if open failed. No command may be running.
+// createCQ makes a CQ on the Transport's data path. The channel may be nil.
+func (c *card) createCQ(entries int, channel *efa.CompChannel) (*efa.CQ, error) {
+	if c.engine.Direct {
+		return c.dev.CreateCQEx(efa.CQExConfig{Entries: entries, Channel: channel, Direct: true})
+	}
+	return c.dev.CreateCQ(efa.CQConfig{Entries: entries, Channel: channel})
+}
+
+// createQP makes a QP on cq that is ready to use, and returns it with its address.
+func (c *card) createQP(cq *efa.CQ, cfg efa.QPConfig) (qp *efa.QP, address wire.QP, err error) {
+	cfg.SendCQ = cq
+	cfg.RecvCQ = cq
+	if qp, err = c.pd.CreateQP(cfg); err != nil {
+		return nil, 0, err
+	}
+	if err := qp.Prepare(efa.PrepareConfig{RNRRetry: c.rnrRetry}); err != nil {
+		return nil, 0, errors.Join(err, qp.Close())
+	}
+	attr, err := qp.Query()
+	if err != nil {
+		return nil, 0, errors.Join(err, qp.Close())
+	}
+	return qp, wire.NewQP(qp.Num(), attr.QKey), nil
+}
+
+// Close frees what open made, even if open failed. No command or poller may be running.
 func (c *card) Close() error {
 	c.engine.mu.Lock()
 	queues := c.queues()
-	for _, q := range queues {
-		q.stopPolling()
-	}
 	c.engine.mu.Unlock()
-	return errors.Join(CloseAll(queues), c.receiver.Close(), c.pd.Close())
+	return errors.Join(CloseAll(queues), c.channel.Close(), c.targets.Close(), c.receiver.Close(), c.pd.Close())
 }
 
 func (c *card) queues() []*sendQueue {
@@ -82,15 +140,19 @@ func (c *card) queues() []*sendQueue {
 	return append(slices.Clone(c.retired), c.current)
 }
 
-// has reports whether the device and the loaded rdma-core can start op.
+// has reports whether the device and the loaded rdma-core can start a read or a write.
 func (c *card) has(op efa.Op) bool {
-	return op == efa.OpSend || op == efa.OpRead && c.sendOps&efa.SendOpRDMARead != 0 || op == efa.OpWrite && c.sendOps&efa.SendOpRDMAWrite != 0
+	if op == efa.OpRead {
+		return c.sendOps&efa.SendOpRDMARead != 0
+	}
+	return c.sendOps&efa.SendOpRDMAWrite != 0
 }
 
 // block has p try again when the current queue has room.
 func (c *card) block(p *path) {
 	if !p.blocked {
-		p.blocked, c.blocked = true, append(c.blocked, p)
+		p.blocked = true
+		c.blocked = append(c.blocked, p)
 		c.engine.startTimer()
 	}
 }
@@ -99,7 +161,8 @@ func (c *card) block(p *path) {
 func (c *card) unblock() {
 	for room := c.current.room(); room > 0 && len(c.blocked) > 0; room-- {
 		p := c.blocked[0]
-		c.blocked[0], c.blocked = nil, c.blocked[1:]
+		c.blocked[0] = nil
+		c.blocked = c.blocked[1:]
 		p.blocked = false
 		if p.probeWanted {
 			p.probe()
@@ -108,10 +171,30 @@ func (c *card) unblock() {
 	}
 }
 
+// excuseWaitingPaths marks the paths whose requests all wait behind earlier ones that the card
+// is completing. Their silence says nothing of their peers.
+func (c *card) excuseWaitingPaths() {
+	if c.oldestFinished == 0 {
+		return
+	}
+	queues := c.queues()
+	for _, q := range queues {
+		for b := range q.inFlightBatches {
+			b.path.excused = true
+		}
+	}
+	for _, q := range queues {
+		for b := range q.inFlightBatches {
+			b.path.excused = b.path.excused && b.number > c.oldestFinished
+		}
+	}
+	c.oldestFinished = 0
+}
+
 // tick retires, destroys and replaces queues as needed, and reports whether it must run again.
 func (c *card) tick(now instant) bool {
 	if q := c.current; q != nil && q.inFlight > 0 {
-		if s := q.summarize(now); s.mustTakeBack || s.halfStalled {
+		if s := q.summarize(now); s.unwantedSince != 0 || s.halfStalled {
 			c.retire(q)
 		}
 	}
@@ -133,7 +216,8 @@ func (c *card) retire(q *sendQueue) {
 		return
 	}
 	c.retiredAt = c.engine.now()
-	c.current, c.retired, q.quietSince = nil, append(c.retired, q), c.retiredAt
+	c.current = nil
+	c.retired = append(c.retired, q)
 	c.replace()
 	c.engine.startTimer()
 }
@@ -144,16 +228,18 @@ func (c *card) replace() {
 	switch {
 	case c.current != nil || c.creating:
 		return
-	case len(c.retired) >= maxSendQueues:
-		c.retired[0].evicted = true
+	case len(c.retired) >= maxRetired:
+		c.retired[0].evict()
 		return
 	}
-	c.creating, c.triedAt = true, e.now()
+	c.creating = true
+	c.triedAt = e.now()
 	e.command(func() {
 		q, err := newSendQueue(c)
 		e.mu.Lock()
 		defer e.unlock()
-		c.creating, c.current = false, q
+		c.creating = false
+		c.current = q
 		if err != nil {
 			c.createFailed(err)
 		}
@@ -168,16 +254,17 @@ func (c *card) createFailed(err error) {
 	e := c.engine
 	if errors.Is(err, syscall.ENOMEM) {
 		if len(c.retired) > 0 {
-			c.retired[0].evicted = true
+			c.retired[0].evict()
 		}
-		if e.now()-c.retiredAt < e.cfg.Timeout {
+		if e.now()-c.retiredAt < e.Timeout {
 			return
 		}
 	}
 	blocked := c.blocked
 	c.blocked = nil
 	for _, p := range blocked {
-		p.blocked, p.probeWanted = false, false
+		p.blocked = false
+		p.probeWanted = false
 		p.fail(localFault, fmt.Errorf("this host has no QP to send with: %w", err), e.now())
 	}
 }

@@ -12,7 +12,7 @@ import (
 // replyTime is how long a peer may take to make an address handle and say so.
 const replyTime = 2 * time.Second
 
-var errNoReply = errors.New("the peer made no address handle for this pair of devices; it may run an older release, or have none left")
+var errNoReply = errors.New("the peer made no address handle for this pair of devices; it may have none left")
 
 // crossing is the state of a path between cards that the handshake did not pair. RDMA
 // needs an address handle at both ends, and a send needs none at its target, so each end
@@ -36,7 +36,7 @@ func (x *crossing) kind() wire.Kind {
 // addCrossings gives each card a path to the next of the peer's that it is not paired with.
 func (l *Link) addCrossings() {
 	l.crossed = true
-	remotes := len(l.peer.Endpoints)
+	remotes := len(l.peer.Cards)
 	for _, paired := range l.paths[:min(l.paired, len(l.engine.cards))] {
 		for step := 1; step < remotes; step++ {
 			remote := (paired.remote + step) % remotes
@@ -72,9 +72,8 @@ func (p *path) resolve() {
 	}
 	p.crossing.resolving = true
 	gid := p.peerGID()
-	l.users.Add(1)
+	l.resolving++
 	e.command(func() {
-		defer l.users.Done()
 		ah, err := p.card.pd.CreateAH(gid)
 		e.mu.Lock()
 		defer e.unlock()
@@ -83,7 +82,10 @@ func (p *path) resolve() {
 }
 
 func (p *path) resolved(ah *efa.AH, err error) {
-	p.crossing.resolving, p.dest.AH = false, ah
+	p.crossing.resolving = false
+	p.ah = ah
+	p.link.resolving--
+	p.link.markChanged()
 	if err != nil {
 		p.fail(localFault, err, p.link.engine.now())
 	} else {
@@ -93,15 +95,16 @@ func (p *path) resolved(ah *efa.AH, err error) {
 
 // receiveCrossing handles a message which says that a device of the peer holds an address handle for c.
 func (l *Link) receiveCrossing(c *card, m *wire.Message) {
-	remote := int(m.Device)
+	remote := int(m.Card)
 	p := l.findPath(c, remote)
-	if p == nil && m.Kind == wire.CrossRequest && remote < len(l.peer.Endpoints) {
+	if p == nil && m.Kind == wire.CrossRequest && remote < len(l.peer.Cards) {
 		p = l.addCrossing(c, remote)
 	}
 	if p == nil || p.crossing == nil {
 		return
 	}
-	p.crossing.mutual, p.crossing.replyBy = true, 0
+	p.crossing.mutual = true
+	p.crossing.replyBy = 0
 	if m.Kind == wire.CrossRequest || p.health != up {
 		p.probe()
 	}
@@ -109,7 +112,7 @@ func (l *Link) receiveCrossing(c *card, m *wire.Message) {
 
 func (p *path) awaitReply() {
 	e := p.link.engine
-	p.crossing.replyBy = e.now() + min(replyTime, e.cfg.Timeout)
+	p.crossing.replyBy = e.now() + min(replyTime, e.Timeout)
 }
 
 func (p *path) checkReply(now instant) {

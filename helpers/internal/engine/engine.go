@@ -1,9 +1,10 @@
-// Package engine moves the requests of a helpers.Transport, and tracks which paths work.
+// Package engine moves the requests of a helpers.Transport, and tracks which paths work. It is
+// the driver of package protocol, which decides what the two ends of a link tell each other.
 //
-// One mutex guards all state. Three kinds of goroutine take it: a caller, the poller of a
-// CQ, and the timer. Each marks the links that it has changed, and [Engine.unlock] then
-// posts the requests that those links have ready. Nothing blocks under the mutex. Device
-// commands, such as creating an AH or destroying a QP, and the program's code run outside it.
+// One mutex guards all state. Callers, pollers and the timer take it. Each marks the links and
+// paths that it has changed, and [Engine.unlock] then posts what those have ready. Nothing blocks
+// under the mutex. Device commands, such as creating an AH or destroying a QP, and the program's
+// code run outside it.
 //
 // A card is a local device, and a path joins a card to one of the peer's devices. To take a
 // request back is to destroy its QP, which is the only way to stop a posted request.
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/protocol"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
@@ -28,64 +30,69 @@ const (
 	// It is the number of bits in batch.pending.
 	batchSize = 64
 
-	// spinTime is how long a caller polls for its own request, which covers a round trip.
-	spinTime = 50 * time.Microsecond
-	// probeInterval is the time between probes of a watched link, or of a path that is down.
+	// probeInterval is the time between probes of a path that is down.
 	probeInterval = 500 * time.Millisecond
 	// stallTime is how long a path may complete nothing before it gets no new work.
 	stallTime = 200 * time.Millisecond
-	// cancelGrace is how long a cancelled transfer's requests may take before their QP is
-	// retired. drainTime is how much longer that QP is kept while its requests complete.
-	cancelGrace = 100 * time.Millisecond
-	drainTime   = 550 * time.Millisecond
 )
-
-// Config is a helpers.TransportConfig that has been checked, with its defaults filled in.
-type Config struct {
-	ChunkSize, MaxInFlight, QueueDepth int
-	Timeout                            time.Duration
-	Direct                             bool
-	Logger                             *slog.Logger
-}
 
 // instant is the time since an Engine was opened. Zero means "not set".
 type instant = time.Duration
 
 // Engine posts and completes the requests of all links on a set of devices.
 type Engine struct {
-	cfg       Config
+	// The caller sets these before Open, from a helpers.TransportConfig that it has checked.
+	ChunkSize, MaxInFlight, QueueDepth int
+	Timeout                            time.Duration
+	Direct                             bool
+	Logger                             *slog.Logger
+
 	stallTime time.Duration
+	cardLimit int // of bytes in flight
 	opened    time.Time
 	cards     []*card
+	sendOps   efa.SendOps // that any card has
 	// commands counts the goroutines that run a device command or the logger. pollers
-	// counts those that read a CQ, which end when it closes.
+	// counts those that wait for completions.
 	commands, pollers sync.WaitGroup
 
-	flushing   sync.Mutex // guards flushLinks
-	flushLinks []*Link    // by card
+	poller  poller
+	regions regions
+	gpus    gpus
 
 	mu       sync.Mutex
-	closing  bool                     // takes no new link
-	closed   bool                     // starts no new command
-	links    map[wire.SessionID]*Link // by the peer's session
-	changed  []*Link                  // the links that unlock must advance
-	active   []*Link                  // the links that the timer checks
+	host     *protocol.Host
+	closing  bool                  // takes no new link
+	closed   bool                  // starts no new command
+	links    map[wire.LinkID]*Link // by the messages that they receive
+	changed  []*Link               // the links that unlock must advance
+	refills  []*path               // the paths that have new room
+	active   []*Link               // the links that the timer checks
 	timer    *time.Timer
 	lastTick instant       // zero while the timer is stopped
 	logs     []slog.Record // not yet written
 }
 
-// Open creates two QPs on each device. The caller closes the devices, after the Engine.
-func Open(devices []*efa.Context, cfg Config) (*Engine, error) {
-	e := &Engine{cfg: cfg, stallTime: min(stallTime, cfg.Timeout/4), opened: time.Now(), links: map[wire.SessionID]*Link{}}
+// Open creates three QPs on each device. The caller closes the devices, after the Engine.
+func (e *Engine) Open(devices []*efa.Context) error {
+	e.stallTime = min(stallTime, e.Timeout/4)
+	e.cardLimit = max(cardBytes, e.MaxInFlight)
+	e.opened = time.Now()
+	e.links = map[wire.LinkID]*Link{}
+	e.poller.start(e)
+	var targets []wire.QP
 	for i, dev := range devices {
 		c := &card{engine: e, index: i, dev: dev}
 		e.cards = append(e.cards, c)
-		if err := c.open(); err != nil {
-			return nil, errors.Join(fmt.Errorf("on %s: %w", dev.Name(), err), e.Close())
+		target, err := c.open()
+		if err != nil {
+			return errors.Join(fmt.Errorf("on %s: %w", dev.Name(), err), e.Close())
 		}
+		targets = append(targets, target)
+		e.sendOps |= c.sendOps
 	}
-	return e, nil
+	e.host = protocol.NewHost((*fencer)(e), e.Timeout, targets)
+	return nil
 }
 
 // PDs returns each device's protection domain.
@@ -96,32 +103,26 @@ func (e *Engine) PDs() (pds []*efa.PD) {
 	return pds
 }
 
-// Endpoints returns what peers address on each device.
-func (e *Engine) Endpoints() (endpoints []wire.Endpoint) {
-	for _, c := range e.cards {
-		endpoints = append(endpoints, c.receiver.endpoint)
-	}
-	return endpoints
-}
-
 // Close closes the links, and frees what Open made. No MR of its PDs may be open.
 func (e *Engine) Close() error {
 	e.mu.Lock()
 	e.closing = true
 	links := slices.Collect(maps.Values(e.links))
 	for _, l := range links {
-		l.shutDown() // all at once, so that they share one wait for their requests
+		l.beginClose() // all at once, so that they share one wait for their peers
 	}
 	e.unlock()
 	var err error
 	for _, l := range links {
-		err = errors.Join(err, l.Close())
+		<-l.released // with no memory registered, a fence that was refused does no harm
+		err = errors.Join(err, l.releaseErr)
 	}
 
 	e.mu.Lock()
 	e.closed = true
 	e.mu.Unlock()
 	e.commands.Wait()
+	e.poller.stop()
 	if cardErr := CloseAll(e.cards); cardErr != nil {
 		return errors.Join(err, cardErr)
 	}
@@ -142,17 +143,28 @@ func CloseAll[T io.Closer](objects []T) error {
 
 func (e *Engine) now() instant { return time.Since(e.opened) + 1 }
 
-// advance has each changed link handle its failures and post its queued requests.
+// advance has each changed link handle its failures and post what it has queued, and refills
+// the paths that have new room. Either may add to both lists.
 func (e *Engine) advance() {
-	for i := 0; i < len(e.changed); i++ { // the list grows meanwhile
-		l := e.changed[i]
-		e.changed[i], l.isChanged = nil, false
-		l.advance()
+	for len(e.changed)+len(e.refills) > 0 {
+		for i := 0; i < len(e.changed); i++ {
+			l := e.changed[i]
+			e.changed[i] = nil
+			l.isChanged = false
+			l.advance()
+		}
+		e.changed = e.changed[:0]
+		for i := 0; i < len(e.refills); i++ {
+			p := e.refills[i]
+			e.refills[i] = nil
+			p.inRefills = false
+			p.refill()
+		}
+		e.refills = e.refills[:0]
 	}
-	e.changed = e.changed[:0]
 }
 
-// unlock advances the changed links, and releases the lock.
+// unlock advances what has changed, and releases the lock.
 func (e *Engine) unlock() {
 	e.advance()
 	e.mu.Unlock()
@@ -191,8 +203,9 @@ func (e *Engine) tick() {
 	elapsed := min(now-e.lastTick, 4*e.tickInterval())
 	e.lastTick = 0
 
+	e.host.Tick(elapsed)
 	for _, c := range e.cards {
-		c.stalledPaths = 0
+		c.excuseWaitingPaths()
 	}
 	for _, l := range e.active {
 		l.tick(now, elapsed)
@@ -201,7 +214,7 @@ func (e *Engine) tick() {
 		l.isActive = l.needsTimer()
 		return !l.isActive
 	})
-	busy := len(e.active) > 0
+	busy := len(e.active) > 0 || e.host.NeedsTick()
 	for _, c := range e.cards {
 		busy = c.tick(now) || busy
 	}
@@ -217,7 +230,8 @@ func (e *Engine) CheckOp(name string, op efa.Op) error {
 			return nil
 		}
 	}
-	c, can := e.cards[0], "only send; use messages, through package efa"
+	c := e.cards[0]
+	can := "only send; use messages, through package efa"
 	if c.has(efa.OpRead) {
 		can = "send and RDMA read; have the other side Read"
 	}

@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/efa-go/verbs/efa"
+import (
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+)
 
 // SendQP returns the QP that the first card posts on.
 func (e *Engine) SendQP() *efa.QP {
@@ -9,24 +12,39 @@ func (e *Engine) SendQP() *efa.QP {
 	return e.cards[0].current.qp
 }
 
-// HoldPollers keeps the pollers of an idle Engine parked, so that a benchmark can do their
+// HoldPollers keeps the poller of an idle Engine asleep, so that a benchmark can do its
 // work on its own goroutine, with Reap.
 func (e *Engine) HoldPollers() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.cards {
-		c.current.parked = false
+		c.current.polled = true
 	}
 }
 
-// Reap does what the pollers would, until the CQs are empty.
-func (e *Engine) Reap() {
+// Reap does what the poller would, with up to most completions a poll, until the CQs are empty.
+func (e *Engine) Reap(most int) {
 	for _, c := range e.cards {
-		for n := batchSize; n == batchSize; {
-			n, _ = c.current.cq.Poll(c.current.wcs[:])
-			e.mu.Lock()
-			c.current.complete(c.current.wcs[:n])
-			e.unlock()
+		for n := most; n == most; {
+			n, _ = c.current.cq.Poll(c.current.wcs[:most])
+			if n > 0 {
+				e.mu.Lock()
+				c.current.complete(c.current.wcs[:n])
+				e.unlock()
+			}
 		}
 	}
 }
+
+// Receiver returns where the first card takes messages, and the id of a link's messages.
+func (e *Engine) Receiver() (gid efa.GID, qp wire.QP, link wire.LinkID) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for link = range e.links {
+		break
+	}
+	return e.cards[0].gid, e.cards[0].receiver.address, link
+}
+
+// TargetQP returns the first card's target. No fence may be under way.
+func (e *Engine) TargetQP() *efa.QP { return e.cards[0].targets.live }

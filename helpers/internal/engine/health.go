@@ -3,14 +3,16 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"log/slog"
+	"maps"
 	"math"
 	"slices"
 	"time"
+
+	"github.com/efa-go/verbs/helpers/internal/protocol"
 )
 
-// ErrPeerGone matches the errors that say that no path reaches the peer.
-var ErrPeerGone = errors.New("efa: the peer is gone or out of reach")
+// never is later than any instant.
+const never = instant(math.MaxInt64)
 
 // usable returns the paired paths, and the crossings too while all of those are down.
 func (l *Link) usable() []*path {
@@ -22,6 +24,17 @@ func (l *Link) usable() []*path {
 
 // watched reports whether a blocked Wait, or a caller of Done, needs to learn that the peer is gone.
 func (l *Link) watched() bool { return l.mailbox.waiting > 0 || l.watchedSince != 0 && l.err == nil }
+
+// needsPaths reports whether anything waits for a path to work.
+func (l *Link) needsPaths() bool { return l.live > 0 || l.watched() || l.protocol.Sending() }
+
+// expectAnswer is for the start of a call that needs the peer. Paths that were down before it get another try.
+func (l *Link) expectAnswer() {
+	l.lastStart = l.engine.now()
+	if l.notUp > 0 {
+		l.probeUnhealthy(l.lastStart, true)
+	}
+}
 
 func (l *Link) healthChanged(p *path, was health) {
 	count := func(h health, by int) {
@@ -37,11 +50,13 @@ func (l *Link) healthChanged(p *path, was health) {
 	if p.health == down {
 		l.probeOthers = true
 	} else {
-		l.allDownSince, p.failedAt = 0, 0
+		l.allDownSince = 0
+		p.failedAt = 0
 		// A paired path that is back takes the crossings out of use. A transfer that has
 		// failed on every paired path is then left with none.
 		l.checkTransfers = l.checkTransfers || was == down && p.crossing == nil && len(l.paths) > l.paired
 	}
+	l.pace.stale = true
 	l.markChanged()
 }
 
@@ -49,20 +64,19 @@ func (l *Link) healthChanged(p *path, was health) {
 // left, and probes for paths that work.
 func (l *Link) handleFailures() {
 	probeOthers, checkTransfers := l.probeOthers, l.checkTransfers
-	l.probeOthers, l.checkTransfers = false, false
-	if l.live == 0 && !l.watched() {
+	l.probeOthers = false
+	l.checkTransfers = false
+	if !l.needsPaths() {
 		return
 	}
 	// A refusal comes from the peer's device, and another pair of cards would get it too.
-	if !l.crossed && l.pairedDown == l.paired && slices.ContainsFunc(l.paths[:l.paired], func(p *path) bool { return p.class != refused }) {
+	if !l.crossed && l.pairedDown == l.paired && slices.ContainsFunc(l.paths[:l.paired], (*path).mayBeCardFault) {
 		l.addCrossings()
 	}
-	for i := len(l.transfers) - 1; i >= 0 && checkTransfers; i-- { // one that ends leaves the list
-		if t := l.transfers[i]; t.err == nil && !slices.ContainsFunc(l.usable(), t.mayYetUse) {
-			t.cancel(l.failure())
-		}
+	if checkTransfers {
+		l.cancelStranded()
 	}
-	if l.live == 0 && !l.watched() {
+	if !l.needsPaths() {
 		return
 	}
 	for _, p := range l.usable() {
@@ -70,15 +84,40 @@ func (l *Link) handleFailures() {
 			p.probe()
 		}
 	}
-	l.probeUnhealthy(l.engine.now())
+	l.probeUnhealthy(l.engine.now(), l.live > 0 || l.closed)
 }
 
-// probeUnhealthy probes each path that is not up, once its nextProbe has come. If no path is
-// up, it does not wait to probe one that is not known to have failed since the latest
-// transfer started.
-func (l *Link) probeUnhealthy(now instant) {
+// cancelStranded cancels the transfers that have no path left.
+func (l *Link) cancelStranded() {
 	paths := l.usable()
-	urgent := l.live > 0 && !slices.ContainsFunc(paths, func(p *path) bool { return p.health == up })
+	var suspects []*Transfer
+	if slices.ContainsFunc(paths, (*path).servesAll) { // so only a transfer that avoids it may be stranded
+		suspects = slices.Collect(maps.Keys(l.failing))
+	} else {
+		for _, call := range l.protocol.Calls() {
+			suspects = append(suspects, call.Caller.(*Transfer))
+		}
+	}
+	var failure error
+	for _, t := range suspects {
+		if t.err == nil && !slices.ContainsFunc(paths, t.mayYetUse) {
+			if failure == nil {
+				failure = l.failure()
+			}
+			t.Fail(failure)
+		}
+	}
+	if !slices.ContainsFunc(paths, func(p *path) bool { return p.health != down || p.failedAt < l.lastStart }) {
+		l.protocol.Unreachable()
+	}
+}
+
+// probeUnhealthy probes each path that is not up, once its nextProbe has come. If a call waits
+// and no path is up, it does not wait to probe one that is not known to have failed since the
+// latest call started.
+func (l *Link) probeUnhealthy(now instant, callWaits bool) {
+	paths := l.usable()
+	urgent := callWaits && !slices.ContainsFunc(paths, func(p *path) bool { return p.health == up })
 	for _, p := range paths {
 		if p.health != up && !p.resultPending() && (now >= p.nextProbe || urgent && p.failedAt < l.lastStart) {
 			p.probe()
@@ -87,12 +126,12 @@ func (l *Link) probeUnhealthy(now instant) {
 }
 
 // failure says why no path is left. It matches ErrPeerGone only if every paired path is
-// down, and at least one for a reason other than a fault of this host.
+// down, and at least one for a reason that suggests it.
 func (l *Link) failure() error {
 	failed := slices.DeleteFunc(slices.Clone(l.paths[:l.paired]), func(p *path) bool { return p.err == nil })
-	remote := slices.IndexFunc(failed, func(p *path) bool { return p.class != localFault })
+	remote := slices.IndexFunc(failed, func(p *path) bool { return p.class != localFault && p.class != noTarget })
 	first := failed[max(remote, 0)]
-	if remote >= 0 && l.pairedDown == l.paired && !l.loopback {
+	if remote >= 0 && l.pairedDown == l.paired {
 		return fmt.Errorf("every path failed (%d), so %w; first %v: %w", len(failed), ErrPeerGone, first, first.err)
 	}
 	return fmt.Errorf("every path failed (%d); first %v: %w", len(failed), first, first.err)
@@ -103,23 +142,14 @@ func (l *Link) tick(now instant, elapsed time.Duration) {
 		for _, p := range l.paths {
 			p.tick(now, elapsed)
 		}
-		l.checkTransfers = l.checkTransfers || l.notUp > 0
-		l.markChanged()
 	}
-	if l.flow.mustResend && now >= l.flow.retryAt {
-		l.sendMailboxState()
+	if l.notUp > 0 && l.needsPaths() {
+		l.probeUnhealthy(now, l.live > 0)
 	}
-	if !l.watched() {
-		return
-	}
-	if l.sinceProbe += elapsed; l.sinceProbe >= probeInterval {
-		l.sinceProbe = 0
-		paths := l.usable()
-		if p := l.nextOf(paths); p.health == up && p.idle() {
-			p.probe()
-		}
-	}
-	if l.pairedDown == l.paired && !l.probeOthers {
+	l.markChanged()
+	mute := !slices.ContainsFunc(l.usable(), (*path).canSend)
+	l.protocol.Tick(elapsed, l.watched(), mute || l.reporting > 0)
+	if l.watched() && l.pairedDown == l.paired && l.reporting == 0 {
 		l.checkGone(now)
 	}
 }
@@ -127,8 +157,10 @@ func (l *Link) tick(now instant, elapsed time.Duration) {
 // checkGone fails the waits, and closes Done, if every path was down and has failed again
 // after a pause. The pause lets a notice arrive that the peer sent just before it died.
 func (l *Link) checkGone(now instant) {
-	const pause = probeInterval / 2
-	confirmed := instant(math.MaxInt64) // every path has been seen broken at or after this time
+	if !l.crossed && slices.ContainsFunc(l.paths, (*path).mayBeCardFault) {
+		l.addCrossings() // the paths went down while nothing needed them
+	}
+	confirmed := never // every path has been seen broken at or after this time
 	for _, p := range l.paths {
 		if p.health != down {
 			return
@@ -138,31 +170,14 @@ func (l *Link) checkGone(now instant) {
 	if l.allDownSince == 0 {
 		l.allDownSince = now
 	}
-	if confirmed < l.allDownSince+pause {
+	by := confirmed - protocol.LastWordsTime
+	if by < l.allDownSince {
 		return
 	}
-	err := l.failure()
-	failed := l.mailbox.failWaiters(err, confirmed-pause)
-	if l.err == nil && errors.Is(err, ErrPeerGone) && (failed || l.watchedSince != 0 && l.watchedSince <= confirmed-pause) {
-		l.end(err)
-		l.engine.log(slog.LevelWarn, "efa: peer is gone", slog.String("peer", l.paths[0].peerGID().String()), slog.Any("error", err))
+	switch err := l.failure(); {
+	case !errors.Is(err, ErrPeerGone):
+		l.mailbox.failWaiters(err, by)
+	case l.mailbox.waitsSince(by) || l.err == nil && l.watchedSince != 0 && l.watchedSince <= by:
+		l.reportGone(err, by)
 	}
-}
-
-// Done returns a channel that closes when l is closed or the peer is gone, and keeps l probing.
-func (l *Link) Done() <-chan struct{} {
-	l.engine.mu.Lock()
-	defer l.engine.mu.Unlock()
-	if l.watchedSince == 0 && l.err == nil {
-		l.watchedSince = l.engine.now()
-		l.activate()
-	}
-	return l.done
-}
-
-// Err says why Done is closed, or returns nil.
-func (l *Link) Err() error {
-	l.engine.mu.Lock()
-	defer l.engine.mu.Unlock()
-	return l.err
 }

@@ -2,164 +2,125 @@ package engine
 
 import (
 	"errors"
-	"fmt"
-	"sync"
-	"time"
+	"log/slog"
 
-	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/protocol"
 	"github.com/efa-go/verbs/helpers/internal/wire"
-)
-
-var (
-	// ErrLinkClosed ends the calls on a link that is closed.
-	ErrLinkClosed = fmt.Errorf("the Link was closed: %w", efa.ErrClosed)
-	// ErrDuplicate refuses a link to a session that has one.
-	ErrDuplicate = errors.New("the session has a link")
 )
 
 // Link holds the paths to one peer, the transfers on them, and the peer's notices.
 type Link struct {
-	engine  *Engine
-	session wire.SessionID // ours
-	peer    wire.Address
-	done    chan struct{}
-	// users counts what Close must wait for: transfers, and commands for its paths.
-	users sync.WaitGroup
-	free  func() error // calls release once
+	engine            *Engine
+	protocol          *protocol.Link
+	inbound, outbound wire.LinkID
+	peer              wire.Address
 
 	// paths has the paired paths, and then the crossings. The four counts are of paths.
 	paths      []*path
 	paired     int
 	pairedDown int
 	notUp      int
-	busyPaths  int  // with a request or a probe in flight
-	nextPath   uint // the round robin's position
+	busyPaths  int  // with a request, a message or a probe in flight
 	crossed    bool // addCrossings has run
-	loopback   bool // it leads back to its own card, for Flush, so it never gives ErrPeerGone
+	nextPath   uint // the round robin's position, for chunks
+	messagesAt int  // the path that messages prefer
+	pace       linkPace
 
-	transfers []*Transfer // that are not done
-	live      int         // how many of them have not been aborted
-	lastStart instant     // of a transfer
-	// The transfers that wait for room to post their chunks, and to post their message.
-	chunkQueue, messageQueue queue
-	noticesSent              uint64
+	chunkQueue queue                  // the transfers that wait for room to post their chunks
+	unfinished int                    // transfers that are not done
+	live       int                    // how many of them have not been aborted
+	failing    map[*Transfer]struct{} // those of them that avoid a path
+	lastStart  instant                // of a transfer, or of anything else that needs the peer
 
 	mailbox mailbox
-	flow    flowControl
+	leases  map[*Lease]struct{}
 
 	isChanged, isActive bool // in Engine.changed, and in Engine.active
 	checkTransfers      bool // a transfer may have lost its last path
 	probeOthers         bool // a path has just failed or stalled, so the idle ones need a probe
 
-	watchedSince instant       // when Done was first called
-	sinceProbe   time.Duration // how long it has been watched since its last probe
-	allDownSince instant       // zero unless every path is down
-	closed       bool
+	watchedSince instant // when Done was first called
+	allDownSince instant // zero unless every path is down
+	reporting    int     // reports of a peer that is gone, which wait for their fence
+	peerClosed   error   // the report that the peer has closed the link
+	done         chan struct{}
 	err          error // why done is closed
+
+	closer
 }
 
-// Link makes the address handles for a peer. Both sides pair their devices alike, so
-// each target has a handle for just the devices that will reach it.
-func (e *Engine) Link(session wire.SessionID, peer wire.Address) (*Link, error) {
-	return e.link(session, peer, e.cards)
-}
-
-func (e *Engine) link(session wire.SessionID, peer wire.Address, cards []*card) (*Link, error) {
-	e.mu.Lock()
-	if e.closing {
-		e.mu.Unlock()
-		return nil, efa.ErrClosed
-	}
-	e.commands.Add(1)
-	defer e.commands.Done()
-	e.mu.Unlock()
-
-	l := &Link{engine: e, session: session, peer: peer, done: make(chan struct{}), paired: max(len(cards), len(peer.Endpoints))}
-	l.free = sync.OnceValue(l.release)
-	var err error
-	for i := 0; i < l.paired && err == nil; i++ {
-		p := l.addPath(cards[i%len(cards)], i%len(peer.Endpoints))
-		p.dest.AH, err = p.card.pd.CreateAH(p.peerGID())
-	}
-	if err == nil {
-		err = e.addLink(l)
-	}
-	if err != nil {
-		return nil, errors.Join(err, l.closeHandles())
-	}
-	return l, nil
-}
-
-func (e *Engine) addLink(l *Link) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch {
-	case e.closing:
-		return efa.ErrClosed
-	case e.links[l.peer.Session] != nil:
-		return ErrDuplicate
-	}
-	e.links[l.peer.Session] = l
-	return nil
+func newLink(e *Engine, peer wire.Address) *Link {
+	l := &Link{engine: e, peer: peer, paired: max(len(e.cards), len(peer.Cards))}
+	l.leases = map[*Lease]struct{}{}
+	l.failing = map[*Transfer]struct{}{}
+	l.done = make(chan struct{})
+	l.safe = make(chan struct{})
+	l.released = make(chan struct{})
+	return l
 }
 
 func (l *Link) addPath(c *card, remote int) *path {
-	endpoint := l.peer.Endpoints[remote]
-	p := &path{link: l, card: c, remote: remote, dest: efa.Dest{QPN: endpoint.QPN, QKey: endpoint.QKey}}
+	p := &path{pace: pathPace{speed: 1}, link: l, index: len(l.paths), card: c, remote: remote}
 	l.paths = append(l.paths, p)
+	l.pace.stale = true
 	return p
 }
 
 // Peer returns the address that l was made for.
 func (l *Link) Peer() *wire.Address { return &l.peer }
 
-// Closed reports whether Close has been called, on l or its Engine.
-func (l *Link) Closed() bool {
-	select {
-	case <-l.done:
-	default:
-		return false
+// Outbound is the Link in the records of the peer's leases.
+func (l *Link) Outbound() wire.LinkID { return l.outbound }
+
+// markChanged has advance run before the lock is released.
+func (l *Link) markChanged() {
+	if !l.isChanged {
+		l.isChanged = true
+		l.engine.changed = append(l.engine.changed, l)
 	}
-	l.engine.mu.Lock()
-	defer l.engine.mu.Unlock()
-	return l.closed
 }
 
-// Close ends the calls that use l, waits for their requests, and frees its address handles.
-func (l *Link) Close() error {
-	l.engine.mu.Lock()
-	l.shutDown()
-	l.engine.unlock()
-	return l.free()
+// activate has the timer check l for as long as needsTimer holds.
+func (l *Link) activate() {
+	if e := l.engine; !l.isActive {
+		l.isActive = true
+		e.active = append(e.active, l)
+		e.startTimer()
+	}
 }
 
-// shutDown fails l's waits and cancels its transfers. It does not wait for them.
-func (l *Link) shutDown() {
+func (l *Link) needsTimer() bool {
+	return !l.protocol.Over() && (l.busyPaths > 0 || l.watched() || l.protocol.NeedsTick()) || l.unfinished > 0
+}
+
+// advance handles l's failures, and posts what its paths have room for.
+func (l *Link) advance() {
+	if l.checkTransfers || l.probeOthers {
+		l.handleFailures()
+	}
+	l.postMessages()
+	l.postQueued()
 	if l.closed {
-		return
-	}
-	l.closed = true
-	l.end(ErrLinkClosed)
-	l.mailbox.failWaiters(ErrLinkClosed, l.engine.now())
-	for i := len(l.transfers) - 1; i >= 0; i-- { // one that ends leaves the list
-		l.transfers[i].cancel(ErrLinkClosed)
+		l.continueClose()
 	}
 }
 
-func (l *Link) release() error {
-	l.users.Wait()
-	err := l.closeHandles()
+// Done returns a channel that closes when l is closed or the peer is gone, and has l watch the peer.
+func (l *Link) Done() <-chan struct{} {
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()
-	delete(l.engine.links, l.peer.Session)
-	return err
+	if l.watchedSince == 0 && l.err == nil {
+		l.watchedSince = l.engine.now()
+		l.activate()
+	}
+	return l.done
 }
 
-func (l *Link) closeHandles() (err error) {
-	for _, p := range l.paths {
-		err = errors.Join(err, p.dest.AH.Close())
-	}
-	return err
+// Err says why Done is closed, or returns nil.
+func (l *Link) Err() error {
+	l.engine.mu.Lock()
+	defer l.engine.mu.Unlock()
+	return l.err
 }
 
 func (l *Link) end(err error) {
@@ -169,47 +130,63 @@ func (l *Link) end(err error) {
 	}
 }
 
-// markChanged has advance run before the lock is released.
-func (l *Link) markChanged() {
-	if !l.isChanged {
-		l.isChanged, l.engine.changed = true, append(l.engine.changed, l)
-	}
-}
-
-// activate has the timer check l for as long as needsTimer holds.
-func (l *Link) activate() {
-	if e := l.engine; !l.isActive {
-		l.isActive, e.active = true, append(e.active, l)
-		e.startTimer()
-	}
-}
-
-func (l *Link) needsTimer() bool {
-	return !l.closed && (l.busyPaths > 0 || l.watched() || l.flow.mustResend) || len(l.transfers) > 0
-}
-
-// advance handles l's failures, and posts what its paths have room for.
-func (l *Link) advance() {
-	if l.checkTransfers || l.probeOthers {
-		l.handleFailures()
-	}
-	l.postQueued()
-}
-
-// receive handles a message that arrived on c. It drops it if l is nil or closed.
-func (l *Link) receive(c *card, m *wire.Message) {
-	if l == nil || l.closed {
-		return
-	}
-	switch m.Kind {
-	case wire.Notice:
-		if m.Tag != 0 {
-			l.mailbox.put(m.Seq, m.Tag)
-			l.sendMailboxState()
+// afterLoss makes the memory safe from a peer that is gone. It then calls report with reason,
+// or with why the memory is not safe.
+func (l *Link) afterLoss(reason error, report func(error)) {
+	l.reporting++
+	l.protocol.Lose(func(err error) {
+		if err == nil {
+			l.endLeases()
+		} else {
+			reason = err
 		}
-	case wire.MailboxFull, wire.MailboxRoom:
-		l.flow.receive(m)
-	case wire.CrossRequest, wire.CrossReply:
-		l.receiveCrossing(c, m)
+		l.engine.afterFlush(func(err error) {
+			l.reporting--
+			if err != nil {
+				reason = errors.Join(reason, err)
+			}
+			report(reason)
+			l.markChanged()
+		})
+	})
+}
+
+// reportGone fails the waits that began by the given time, and closes Done.
+func (l *Link) reportGone(reason error, by instant) {
+	l.afterLoss(reason, func(err error) {
+		l.mailbox.failWaiters(err, by)
+		if errors.Is(reason, ErrPeerClosed) {
+			l.peerClosed = err
+		} else if l.err == nil {
+			l.engine.log(slog.LevelWarn, "efa: peer is gone", slog.String("peer", l.paths[0].peerGID().String()), slog.Any("error", err))
+		}
+		l.end(err)
+	})
+}
+
+// driver is a Link as protocol.Driver.
+type driver Link
+
+func (d *driver) Changed() {
+	l := (*Link)(d)
+	l.markChanged()
+	if l.protocol.NeedsTick() {
+		l.activate()
 	}
 }
+
+func (d *driver) Noticed(tag uint64) { d.mailbox.put(tag) }
+
+func (d *driver) UnclaimedTags() int { return len(d.mailbox.unclaimed) }
+
+func (d *driver) Written(cards wire.CardSet) { d.engine.gpus.written(cards) }
+
+func (d *driver) Answered(remote int, flags wire.Flags) {
+	for _, p := range d.paths {
+		if p.remote == remote {
+			p.targetAnswered(flags)
+		}
+	}
+}
+
+func (d *driver) Gone(reason error) { (*Link)(d).reportGone(reason, never) }

@@ -3,55 +3,34 @@ package engine
 import (
 	"container/list"
 	"context"
-	"fmt"
-	"math"
-	"syscall"
-
-	"github.com/efa-go/verbs/helpers/internal/wire"
-)
-
-// At fullMailbox unclaimed tags, the receiver asks its peer to stop. It keeps up to twice
-// that many, since more may be on their way.
-const fullMailbox = 1 << 16
-
-var (
-	errDropped = fmt.Errorf("the peer sent more than %d different tags that nobody waited for, and later ones were dropped; "+
-		"call Wait for each notice, or Next until none is left", 2*fullMailbox)
-	errPeerFull = fmt.Errorf("%w: the peer holds %d tags that nobody has waited for; try again when it has called Wait or Next for some",
-		syscall.ENOBUFS, fullMailbox)
 )
 
 // mailbox holds a link's notices until they are claimed, and the calls that wait for one.
 // The tag zero stands for any.
 type mailbox struct {
-	seen      seenSet
-	unclaimed map[wire.Tag]*list.Element
+	unclaimed map[uint64]*list.Element
 	arrivals  list.List // of *unclaimedTag, by first arrival
-	dropped   bool      // a notice has been dropped since unclaimed was last empty
 
-	waiters map[wire.Tag]*list.List // of *waiter
+	waiters map[uint64]*list.List // of *waiter
 	waiting int
 }
 
 type unclaimedTag struct {
-	tag   wire.Tag
+	tag   uint64
 	count int
 }
 
 type waiter struct {
-	tag     wire.Tag // the one that it waits for; once woken, the one that it got
+	tag     uint64 // the one that it waits for; once woken, the one that it got
 	since   instant
 	element *list.Element // nil once it has a result
 	err     error
 	woken   chan struct{}
 }
 
-// put gives a notice to a waiter, or keeps it. It drops a duplicate.
-func (m *mailbox) put(seq uint64, tag wire.Tag) {
-	if !m.seen.add(seq) {
-		return
-	}
-	for _, key := range [...]wire.Tag{tag, 0} {
+// put gives a notice to a waiter, or keeps it.
+func (m *mailbox) put(tag uint64) {
+	for _, key := range [...]uint64{tag, 0} {
 		if waiters := m.waiters[key]; waiters != nil {
 			w := waiters.Front().Value.(*waiter)
 			m.wake(w, nil)
@@ -62,13 +41,8 @@ func (m *mailbox) put(seq uint64, tag wire.Tag) {
 	switch element := m.unclaimed[tag]; {
 	case element != nil:
 		element.Value.(*unclaimedTag).count++
-	case len(m.unclaimed) == 2*fullMailbox:
-		if !m.dropped {
-			m.dropped = true
-			m.failWaiters(errDropped, math.MaxInt64)
-		}
 	case m.unclaimed == nil:
-		m.unclaimed = map[wire.Tag]*list.Element{}
+		m.unclaimed = map[uint64]*list.Element{}
 		fallthrough
 	default:
 		m.unclaimed[tag] = m.arrivals.PushBack(&unclaimedTag{tag, 1})
@@ -76,7 +50,7 @@ func (m *mailbox) put(seq uint64, tag wire.Tag) {
 }
 
 // claim uses up a notice with tag and returns its tag, or returns zero if there is none.
-func (m *mailbox) claim(tag wire.Tag) wire.Tag {
+func (m *mailbox) claim(tag uint64) uint64 {
 	element := m.unclaimed[tag]
 	if tag == 0 {
 		element = m.arrivals.Front()
@@ -85,17 +59,17 @@ func (m *mailbox) claim(tag wire.Tag) wire.Tag {
 		return 0
 	}
 	entry := element.Value.(*unclaimedTag)
-	if entry.count--; entry.count == 0 {
+	entry.count--
+	if entry.count == 0 {
 		m.arrivals.Remove(element)
 		delete(m.unclaimed, entry.tag)
-		m.dropped = m.dropped && len(m.unclaimed) > 0
 	}
 	return entry.tag
 }
 
-func (m *mailbox) addWaiter(tag wire.Tag, now instant) *waiter {
+func (m *mailbox) addWaiter(tag uint64, now instant) *waiter {
 	if m.waiters == nil {
-		m.waiters = map[wire.Tag]*list.List{}
+		m.waiters = map[uint64]*list.List{}
 	}
 	waiters := m.waiters[tag]
 	if waiters == nil {
@@ -111,27 +85,52 @@ func (m *mailbox) addWaiter(tag wire.Tag, now instant) *waiter {
 // wake ends a wait. The waiter takes the lock before it reads its result.
 func (m *mailbox) wake(w *waiter, err error) {
 	waiters := m.waiters[w.tag]
-	if waiters.Remove(w.element); waiters.Len() == 0 {
+	waiters.Remove(w.element)
+	if waiters.Len() == 0 {
 		delete(m.waiters, w.tag)
 	}
 	m.waiting--
-	w.element, w.err = nil, err
+	w.element = nil
+	w.err = err
 	close(w.woken)
 }
 
-// failWaiters ends the waits that began at or before by, and reports whether there were any.
-func (m *mailbox) failWaiters(err error, by instant) bool {
-	before := m.waiting
+// failWaiters ends the waits that began at or before by.
+func (m *mailbox) failWaiters(err error, by instant) {
 	for _, waiters := range m.waiters {
 		for waiters.Len() > 0 && waiters.Front().Value.(*waiter).since <= by {
 			m.wake(waiters.Front().Value.(*waiter), err)
 		}
 	}
-	return m.waiting < before
+}
+
+// waitsSince reports whether some wait began at or before by.
+func (m *mailbox) waitsSince(by instant) bool {
+	for _, waiters := range m.waiters {
+		if waiters.Front().Value.(*waiter).since <= by {
+			return true
+		}
+	}
+	return false
 }
 
 // Wait uses up a notice with tag, or with any tag if that is zero, and returns its tag.
-func (l *Link) Wait(ctx context.Context, tag wire.Tag) (wire.Tag, error) {
+func (l *Link) Wait(ctx context.Context, tag uint64) (uint64, error) {
+	e := l.engine
+	got, err := l.take(ctx, tag)
+	if err != nil {
+		return 0, err
+	}
+	if err := e.flushGPUs(); err != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		l.mailbox.put(got) // a failed Wait uses up no notice
+		return 0, err
+	}
+	return got, nil
+}
+
+func (l *Link) take(ctx context.Context, tag uint64) (uint64, error) {
 	w, got, err := l.claimOrWait(tag)
 	if w == nil {
 		return got, err
@@ -146,24 +145,20 @@ func (l *Link) Wait(ctx context.Context, tag wire.Tag) (wire.Tag, error) {
 	if w.element != nil {
 		l.mailbox.wake(w, err)
 	}
-	if w.err != nil {
-		return 0, w.err
-	}
-	return w.tag, nil
+	return w.tag, w.err
 }
 
-func (l *Link) claimOrWait(tag wire.Tag) (*waiter, wire.Tag, error) {
+func (l *Link) claimOrWait(tag uint64) (*waiter, uint64, error) {
 	l.engine.mu.Lock()
-	defer l.engine.unlock()
+	defer l.engine.mu.Unlock()
 	if l.closed {
 		return nil, 0, ErrLinkClosed
 	}
 	if got := l.mailbox.claim(tag); got != 0 {
-		l.sendMailboxState()
 		return nil, got, nil
 	}
-	if l.mailbox.dropped {
-		return nil, 0, errDropped
+	if l.peerClosed != nil {
+		return nil, 0, l.peerClosed
 	}
 	l.activate()
 	return l.mailbox.addWaiter(tag, l.engine.now()), 0, nil

@@ -10,7 +10,7 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// health says whether a path gets transfers' requests. Only one that is up does.
+// health says whether a path gets requests and messages. Only one that is up does.
 type health uint8
 
 const (
@@ -19,51 +19,39 @@ const (
 	down           // has failed, and answered no probe since
 )
 
-// errorClass says whose fault a failed request is.
-type errorClass uint8
-
-const (
-	badRequest errorClass = iota // a bad key or range: the transfer fails, and the path stays up
-	noAnswer                     // the path's: the peer's device did not answer
-	refused                      // the path's: the peer's device has no such QP, or no AH for ours
-	localFault                   // this host's, and never blamed on the peer
-)
-
-func classify(wc *efa.WC) errorClass {
-	switch wc.Status {
-	case efa.WCLocProtErr, efa.WCLocLenErr, efa.WCRemAccessErr:
-		return badRequest
-	case efa.WCRespTimeoutErr:
-		return noAnswer
-	case efa.WCWRFlushErr, efa.WCLocQPOpErr:
-		return localFault
-	}
-	return refused
-}
-
 // path joins a local card to one of the peer's devices. The handshake makes the paired
 // paths. Crossings are added only when all of those are down.
 type path struct {
 	link     *Link
+	index    int // in link.paths
 	card     *card
 	remote   int // the index of the peer's device
-	dest     efa.Dest
+	ah       *efa.AH
 	crossing *crossing // nil for a paired path
 
 	requests, bytes int   // of transfers, in flight
+	messages        int   // in flight, the probe included
 	moved           int64 // bytes that have arrived
 	blocked         bool  // in card.blocked
+	inRefills       bool
+	pace            pathPace
 
 	health   health
 	err      error // the latest failure
 	class    errorClass
 	failedAt instant // the latest time at which it is known to have been broken
 
+	// refusal is the error of a request that the peer's target refused, until the peer says
+	// whether a fence explains it. unexplained counts those that none did, since the last success.
+	refusal     error
+	unexplained int
+
 	// silence is how long requests have been in flight since the last answer or failure.
 	// It adds up across transfers.
 	silence    time.Duration
 	silentAt   instant // the last tick at which it was down and stalled
 	justActive bool    // it answered or became busy since the last tick, so the next adds no silence
+	excused    bool    // since the last tick its card has completed requests that were ahead of its own
 	stalled    bool    // what is in flight has had no answer for stallTime
 
 	probedAt    instant // when the probe in flight was posted; zero if there is none
@@ -73,70 +61,92 @@ type path struct {
 
 func (p *path) String() string { return fmt.Sprintf("%s to %v", p.card.dev.Name(), p.peerGID()) }
 
-func (p *path) peerGID() efa.GID { return p.link.peer.Endpoints[p.remote].GID }
+func (p *path) peerGID() efa.GID { return p.link.peer.Cards[p.remote].GID }
 
-func (p *path) idle() bool { return p.requests == 0 && p.probedAt == 0 }
+func (p *path) idle() bool { return p.requests == 0 && p.messages == 0 }
 
-// room returns how many requests of transfers p may post now. The paths that answer share
-// three quarters of the queue evenly. The rest is kept for those with nothing in flight,
-// a slot each, so that peers that go silent cannot hold all of it.
-func (p *path) room() int {
-	c, q := p.card, p.card.current
-	if p.health != up || p.stalled {
-		return 0
-	}
-	if q.room() == 0 {
-		c.block(p)
-		return 0
-	}
-	shared := q.depth - q.depth/4
-	room := min(c.engine.cfg.QueueDepth, shared/max(1, c.busyPaths-c.stalledPaths)) - p.requests
-	room = min(room, shared-q.inFlight)
-	if p.requests == 0 {
-		return max(room, 1)
-	}
-	return max(room, 0)
+// ready reports whether p takes new work.
+func (p *path) ready() bool { return p.health == up && !p.stalled }
+
+// servesAll reports whether p is not down, and can carry whatever the Engine can.
+func (p *path) servesAll() bool {
+	return p.health != down && p.card.sendOps == p.card.engine.sendOps
 }
 
-// acquire counts requests of t, or a probe if t is nil, as in flight.
-func (p *path) acquire(t *Transfer, requests, bytes int) {
-	e := p.card.engine
-	if p.idle() {
-		// However long it was silent before, it gets a moment to answer.
-		p.justActive, p.silence = true, min(p.silence, e.cfg.Timeout-e.stallTime)
-		p.link.busyPaths++
-		p.link.activate()
+// canSend is false if a fault of this host keeps messages from leaving on p.
+func (p *path) canSend() bool {
+	if p.health == down {
+		return p.class != localFault
 	}
-	if t == nil {
-		p.probedAt = e.now()
+	return !p.blocked || p.card.current != nil
+}
+
+// mayBeCardFault reports whether another pair of cards might escape p's failure.
+func (p *path) mayBeCardFault() bool { return p.class != refused && p.class != noQP }
+
+// becomeBusy comes before any post on p.
+func (p *path) becomeBusy() {
+	if !p.idle() {
 		return
 	}
-	if p.requests == 0 {
-		p.card.busyPaths++
-	}
-	p.requests, p.bytes, t.inFlight = p.requests+requests, p.bytes+bytes, t.inFlight+requests
+	e := p.card.engine
+	p.justActive = true
+	p.silence = min(p.silence, e.Timeout-e.stallTime) // however long it was silent before, it gets a moment to answer
+	p.link.busyPaths++
+	p.link.activate()
 }
 
-// release undoes acquire, except for t.inFlight, which t lowers as it handles the result.
-func (p *path) release(t *Transfer, requests, bytes int) {
-	if t == nil {
-		p.probedAt = 0
-	} else {
-		p.requests, p.bytes = p.requests-requests, p.bytes-bytes
-		if p.requests == 0 {
-			p.card.busyPaths--
-		}
-	}
+// checkIdle comes after any request or message of p has ended.
+func (p *path) checkIdle() {
 	if p.idle() {
-		p.stalled = false
+		p.setStalled(false)
 		p.link.busyPaths--
 	}
+}
+
+// addRequests counts transfers' requests as in flight, or with negative numbers as ended.
+func (p *path) addRequests(requests, bytes int) {
+	p.countOnCard(-1)
+	p.requests += requests
+	p.bytes += bytes
+	p.link.pace.inFlight += bytes
+	p.countOnCard(1)
+}
+
+// countOnCard adds p's load to its card's, or with a sign of -1 takes it away.
+func (p *path) countOnCard(sign int) {
+	if p.requests > 0 && !p.stalled {
+		p.card.busyPaths += sign
+		p.card.bytes += sign * p.bytes
+	}
+}
+
+// release counts requests as ended, and has p refilled.
+func (p *path) release(requests, bytes int) {
+	p.addRequests(-requests, -bytes)
+	p.checkIdle()
+	if e := p.card.engine; !p.inRefills {
+		p.inRefills = true
+		e.refills = append(e.refills, p)
+	}
+}
+
+func (p *path) setStalled(stalled bool) {
+	if stalled == p.stalled {
+		return
+	}
+	p.countOnCard(-1)
+	p.stalled = stalled
+	p.countOnCard(1)
+	p.link.pace.stale = true
 	p.link.markChanged()
 }
 
-// answered records a successful completion.
+// answered records that the peer's device has answered.
 func (p *path) answered() {
-	p.silence, p.justActive, p.stalled = 0, true, false
+	p.silence = 0
+	p.justActive = true
+	p.setStalled(false)
 	if p.health == suspect && p.crossing.isMutual() {
 		p.setHealth(up)
 	}
@@ -148,7 +158,9 @@ func (p *path) unanswered() {
 	if p.stalled && p.health == up {
 		p.setHealth(suspect)
 	}
-	p.nextProbe, p.link.checkTransfers = 0, true
+	p.nextProbe = 0
+	p.link.checkTransfers = true
+	p.link.markChanged()
 }
 
 func (p *path) setHealth(h health) {
@@ -158,6 +170,9 @@ func (p *path) setHealth(h health) {
 	}
 	p.health = h
 	l.healthChanged(p, was)
+	if l.closed {
+		return
+	}
 	attrs := []slog.Attr{slog.String("device", p.card.dev.Name()), slog.String("peer", p.peerGID().String())}
 	if h == down {
 		l.engine.log(slog.LevelWarn, "efa: path is down", append(attrs, slog.Any("error", p.err))...)
@@ -170,70 +185,69 @@ func (p *path) setHealth(h health) {
 // started before then give up on it. With a time of zero, they wait for a probe's result.
 func (p *path) fail(class errorClass, err error, at instant) {
 	l := p.link
-	if l.closed {
+	if l.protocol.Over() { // closing its AH fails what is in flight
 		return
 	}
-	p.err, p.class, p.failedAt = err, class, max(p.failedAt, at)
-	p.silence, p.nextProbe = 0, l.engine.now()+probeInterval
+	p.err = err
+	p.class = class
+	p.failedAt = max(p.failedAt, at)
+	p.silence = 0
+	p.nextProbe = l.engine.now() + probeInterval
 	p.setHealth(down)
 	l.checkTransfers = true
 	l.markChanged()
 }
 
-// probe sends a message that asks only for an acknowledgement, unless one is in flight.
-func (p *path) probe() {
-	l, c := p.link, p.card
-	p.probeWanted = false
-	switch {
-	case p.probedAt != 0 || l.closed:
-		return
-	case p.dest.AH == nil:
-		p.resolve()
-		return
-	case c.current.room() == 0:
-		p.probeWanted = true
-		c.block(p)
-		return
+// requestFailed marks p as down, after the failure of a request or a message.
+func (p *path) requestFailed(class errorClass, err error) {
+	if class == noAnswer {
+		p.fail(class, err, p.link.engine.now())
+	} else { // the failure may be this request's alone, so other transfers wait for a probe of p
+		p.fail(class, err, 0)
 	}
-	m := wire.Message{Session: l.session}
-	if p.crossing != nil {
-		m.Kind, m.Device = p.crossing.kind(), uint8(c.index)
-	}
-	c.current.postMessage(p, nil, &m)
 }
 
-func (p *path) probeSucceeded() {
-	p.release(nil, 1, 0)
-	p.card.stats.Probes++
-	p.answered()
-	if p.crossing.isMutual() {
-		p.setHealth(up)
-	} else {
-		p.awaitReply()
+// targetAnswered takes the peer's answer about the target that p leads to.
+func (p *path) targetAnswered(flags wire.Flags) {
+	refusal := p.refusal
+	p.refusal = nil
+	switch {
+	case flags&wire.HasTarget == 0:
+		p.fail(noTarget, errNoTarget, p.link.engine.now())
+	case refusal == nil || flags&wire.WasLive == 0:
+	case p.unexplained == 0:
+		p.unexplained++
+		p.requestFailed(refused, refusal)
+	default: // it answers probes, and refuses every request
+		p.fail(refused, refusal, p.link.engine.now())
 	}
 }
 
 func (p *path) tick(now instant, elapsed time.Duration) {
 	p.checkReply(now)
+	p.sampleIfMoved(now)
+	excused := p.excused && !p.stalled
+	p.excused = false
 	if p.idle() || p.justActive {
 		p.justActive = false
+		return
+	}
+	if excused {
+		p.silence = 0
 		return
 	}
 	e := p.card.engine
 	p.silence += elapsed
 	if !p.stalled && p.silence >= e.stallTime {
-		p.stalled = true
+		p.setStalled(true)
 		// Probe the other paths now, so that a silent host takes one Timeout to detect, and not one for each path.
 		p.link.probeOthers = p.link.probeOthers || p.health != down
 	}
-	if p.silence >= e.cfg.Timeout {
+	if p.silence >= e.Timeout {
 		p.fail(noAnswer, fmt.Errorf("nothing completed for %v; check the link and the peer, or raise TransportConfig.Timeout: %w",
-			e.cfg.Timeout, os.ErrDeadlineExceeded), now)
+			e.Timeout, os.ErrDeadlineExceeded), now)
 	}
 	if p.stalled && p.health == down {
 		p.silentAt = now
-	}
-	if p.stalled && p.requests > 0 {
-		p.card.stalledPaths++
 	}
 }

@@ -1,25 +1,24 @@
 package engine
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/efa-go/verbs/efa"
 )
 
-var errRegionClosed = fmt.Errorf("the local Region was closed: %w", efa.ErrClosed)
-
-// nextOf returns the next of paths, round robin.
-func (l *Link) nextOf(paths []*path) *path {
-	l.nextPath++
-	return paths[l.nextPath%uint(len(paths))]
+// postQueued offers the link's chunks to every path, round robin, until no work or no room is left.
+func (l *Link) postQueued() {
+	l.offerChunks(false)
+	if l.pace.inFlight == 0 {
+		l.offerChunks(true)
+	}
 }
 
-// postQueued posts a batch on each path, round robin, until no work or no room is left.
-func (l *Link) postQueued() {
+func (l *Link) offerChunks(mustMove bool) {
 	paths := l.usable()
-	for full := 0; full < len(paths) && l.chunkQueue.len+l.messageQueue.len > 0; {
-		if l.nextOf(paths).postBatch(len(paths)) {
+	for full := 0; full < len(paths) && l.chunkQueue.len > 0; {
+		l.nextPath++
+		if paths[l.nextPath%uint(len(paths))].postBatch(mustMove) {
 			full = 0
 		} else {
 			full++
@@ -27,117 +26,166 @@ func (l *Link) postQueued() {
 	}
 }
 
-// postBatch posts one batch on p, and reports whether it could. Messages go first, and then
-// transfers, round robin. A batch is at most an even share of its transfer among the given
-// number of paths, so that a short transfer uses them all.
-func (p *path) postBatch(paths int) bool {
-	room := p.room()
-	if room == 0 {
+// refill posts on p after some of its requests have ended. No other path has gained room by that.
+func (p *path) refill() {
+	l := p.link
+	p.sampleIfDue()
+	if p.index < len(l.usable()) {
+		for l.chunkQueue.len > 0 && p.postBatch(false) {
+			continue
+		}
+	}
+	if l.chunkQueue.len > 0 && p.requests == 0 { // a slow path leaves the rest to the others
+		l.markChanged()
+	}
+}
+
+// postBatch posts one batch on p, and reports whether it could. Transfers take turns.
+func (p *path) postBatch(mustMove bool) bool {
+	l := p.link
+	if !p.card.has(efa.OpRead) && !p.card.has(efa.OpWrite) {
 		return false
 	}
-	for t := p.link.messageQueue.first; t != nil; t = t.next {
-		if t.mayUse(p) {
-			t.postMessage(p)
-			return true
-		}
+	allowed := p.allowance(mustMove)
+	if allowed.requests == 0 {
+		return false
 	}
-	for t := p.link.chunkQueue.first; t != nil; t = t.next {
-		if t.mayUse(p) {
-			share := (t.spec.Chunks + t.inFlight + paths - 1) / paths
-			return t.postChunks(p, min(room, batchSize, max(share, 1)))
-		}
+	t := l.chunkQueue.first
+	for t != nil && !t.mayUse(p) {
+		t = t.next
 	}
-	return false
-}
+	if t == nil {
+		return false
+	}
+	target, generation, ok := l.protocol.Target(p.remote)
+	if !ok {
+		return false
+	}
 
-// postMessage posts t's message on p, or ends t if the peer's mailbox is full.
-func (t *Transfer) postMessage(p *path) {
-	l := t.link
-	if t.message.Seq == 0 { // a retry keeps its number, so that the peer can drop a duplicate
-		if l.flow.peerFull {
-			t.abort(errPeerFull)
-			p.probe() // a peer that has died never says that it has room
-			return
-		}
-		l.noticesSent++
-		t.message.Seq = l.noticesSent
-	}
-	t.message.Session = l.session
-	l.messageQueue.remove(t)
-	p.card.current.postMessage(p, t, &t.message)
-}
-
-// postChunks posts up to limit chunks of t, and sends t to the back of its queue. It
-// reports false if p has too many bytes in flight for the first.
-func (t *Transfer) postChunks(p *path, limit int) bool {
-	q, cfg := p.card.current, &t.link.engine.cfg
-	first, again := t.peek()
+	q := p.card.current
+	first := t.peek()
 	local, remote := t.spec.Local.part(p.card.index, first.local), remotePart(&t.spec.Remote, p.remote, first.remote)
-	b, id := q.newBatch()
-	b.start, b.segments = chunk{local: local.start, remote: remote.start, position: first.position}, b.segments[:0]
-	bytes, budget := 0, cfg.MaxInFlight-p.bytes
-	if !again {
-		bytes = t.nextChunks(b, limit, budget, local.mr.Len(), int(remote.Len))
-	} else if first.len <= budget {
-		b.segments = append(b.segments, efa.Segment{Local: first.local - local.start, Remote: first.remote - remote.start, Len: first.len})
-		bytes, t.retries = first.len, t.retries[:len(t.retries)-1]
-	}
+	b := q.nextBatch()
+	b.start = chunk{local: local.start, remote: remote.start, position: first.position}
+	bytes := t.fill(b, allowed, local.mr.Len(), int(remote.Len))
 	if bytes == 0 {
 		return false
 	}
-	t.spec.Chunks = max(0, t.spec.Chunks-len(b.segments))
-	t.queue.remove(t)
-	if t.position < t.spec.Len || len(t.retries) > 0 {
-		t.link.chunkQueue.push(t)
-	}
+	_, id := q.newBatch(p, len(b.segments))
+	b.transfer = t
+	b.generation = generation
+	t.posted(p, len(b.segments), bytes)
 
+	dest := target.Via(p.ah)
 	var err error
-	switch t.spec.Op {
-	case efa.OpWrite:
-		err = q.qp.PostWrites(id, p.dest, remote.Remote, local.mr, b.segments)
-	case efa.OpRead:
-		err = q.qp.PostReads(id, p.dest, remote.Remote, local.mr, b.segments)
-	default: // the one byte of a Flush
-		err = q.qp.PostSend(efa.Send(id, p.dest, efa.SGE{Addr: local.mr.Addr(), Length: 1, LKey: local.mr.LKey()}))
+	if t.spec.Op == efa.OpWrite {
+		err = q.qp.PostWrites(id, dest, remote.Remote, local.mr, b.segments)
+	} else {
+		err = q.qp.PostReads(id, dest, remote.Remote, local.mr, b.segments)
 	}
-	q.posted(p, t, bytes, err)
+	if err != nil {
+		q.failPost(id, err)
+	} else {
+		q.startPolling()
+	}
 	return true
 }
 
-// peek returns the next chunk to retry, if there is one. Otherwise it returns the cursor's
-// offsets, with no length.
-func (t *Transfer) peek() (c chunk, again bool) {
-	if n := len(t.retries); n > 0 {
-		return t.retries[n-1], true
+// posted counts requests as in flight on p, and sends t to the back of its queue.
+func (t *Transfer) posted(p *path, requests, bytes int) {
+	l := t.link
+	p.becomeBusy()
+	if p.requests == 0 {
+		p.pace.since = l.engine.now()
 	}
-	segments := *t.segments
-	for t.offset == segments[t.segment].Len {
-		t.segment, t.offset = t.segment+1, 0
+	p.addRequests(requests, bytes)
+	t.inFlight += requests
+	t.chunks = max(0, t.chunks-requests)
+	t.queued -= bytes
+	l.pace.queued -= bytes
+	if t.queued == 0 || t.next != nil {
+		l.chunkQueue.remove(t)
 	}
-	s := &segments[t.segment]
-	return chunk{local: t.spec.Offset + s.Local + t.offset, remote: s.Remote + t.offset, position: t.position}, false
+	if t.queued > 0 && t.queue == nil {
+		l.chunkQueue.push(t)
+	}
 }
 
-// nextChunks fills b with up to limit chunks and budget bytes from the cursor on, and returns
-// their bytes. A batch has one MR on each side, of localLen and remoteLen bytes, so it stops
-// at a chunk that starts outside them.
-func (t *Transfer) nextChunks(b *batch, limit, budget, localLen, remoteLen int) (bytes int) {
-	segments, out, chunkSize := *t.segments, slices.Grow(b.segments, limit)[:limit], t.link.engine.cfg.ChunkSize
-	localShift, remoteShift := t.spec.Offset-b.start.local, -b.start.remote
-	i, offset, n := t.segment, t.offset, 0
-	for n < len(out) && i < len(segments) {
-		s := &segments[i]
-		local, remote := s.Local+offset+localShift, s.Remote+offset+remoteShift
-		length := min(s.Len-offset, chunkSize, localLen-local, remoteLen-remote)
-		if local|remote < 0 || length <= 0 || length > budget-bytes {
+// peek returns where the next chunk starts: one to retry, or else the cursor.
+func (t *Transfer) peek() chunk {
+	if n := len(t.retries); n > 0 {
+		return t.retries[n-1]
+	}
+	s := &t.segments.list[t.segment]
+	return chunk{local: s.Local + t.offset, remote: s.Remote + t.offset, position: t.position}
+}
+
+// fill gives b the next chunks, and returns their bytes. A batch has one MR on each side, of
+// localLen and remoteLen bytes.
+func (t *Transfer) fill(b *batch, allowed allowance, localLen, remoteLen int) int {
+	b.pageSize = 0
+	switch size := t.segments.pageSize; {
+	case len(t.retries) > 0:
+		return t.fillRetry(b, allowed)
+	case size > 0 && size <= allowed.most && t.offset == 0 && t.oneMREach:
+		return t.fillPages(b, allowed, size)
+	}
+	return t.fillChunks(b, allowed, localLen, remoteLen)
+}
+
+func (t *Transfer) fillRetry(b *batch, allowed allowance) int {
+	last := len(t.retries) - 1
+	c := t.retries[last]
+	switch {
+	case c.len <= allowed.most:
+		t.retries = t.retries[:last]
+	case allowed.mayCut:
+		c, t.retries[last] = c.cut(allowed.most)
+	default:
+		return 0
+	}
+	b.own = append(b.own[:0], efa.Segment{Local: c.local - b.start.local, Remote: c.remote - b.start.remote, Len: c.len})
+	b.segments = b.own
+	return c.len
+}
+
+// fillPages posts from the transfer's own list, with no work for each page.
+func (t *Transfer) fillPages(b *batch, allowed allowance, size int) int {
+	n := min(allowed.requests, len(t.segments.list)-t.segment)
+	if n*size > min(allowed.most, allowed.enough) {
+		n = min(n, allowed.most/size, (allowed.enough-1)/size+1)
+	}
+	b.segments = t.segments.list[t.segment:][:n]
+	b.pageSize = size
+	t.segment += n
+	t.position += n * size
+	return n * size
+}
+
+// fillChunks stops at a chunk that starts outside the batch's MRs.
+func (t *Transfer) fillChunks(b *batch, allowed allowance, localLen, remoteLen int) (bytes int) {
+	segments, chunkSize := t.segments.list, t.link.engine.ChunkSize
+	if allowed.mayCut {
+		chunkSize = min(chunkSize, allowed.most)
+	}
+	out := slices.Grow(b.own[:0], allowed.requests)
+	for len(out) < allowed.requests && t.segment < len(segments) && bytes < allowed.enough {
+		s := &segments[t.segment]
+		local, remote := s.Local+t.offset-b.start.local, s.Remote+t.offset-b.start.remote
+		length := min(s.Len-t.offset, chunkSize, localLen-local, remoteLen-remote)
+		if local|remote < 0 || length <= 0 || length > allowed.most-bytes {
 			break
 		}
-		out[n] = efa.Segment{Local: local, Remote: remote, Len: length}
-		n, bytes, offset = n+1, bytes+length, offset+length
-		if offset == s.Len {
-			i, offset = i+1, 0
+		out = append(out, efa.Segment{Local: local, Remote: remote, Len: length})
+		bytes += length
+		t.offset += length
+		if t.offset == s.Len {
+			t.segment++
+			t.offset = 0
 		}
 	}
-	b.segments, t.segment, t.offset, t.position = out[:n], i, offset, t.position+bytes
+	b.own = out
+	b.segments = out
+	t.position += bytes
 	return bytes
 }

@@ -7,7 +7,8 @@ type queue struct {
 }
 
 func (q *queue) push(t *Transfer) {
-	t.queue, t.prev = q, q.last
+	t.queue = q
+	t.prev = q.last
 	if q.last == nil {
 		q.first = t
 	} else {
@@ -32,6 +33,8 @@ func (q *queue) remove(t *Transfer) {
 	} else {
 		t.next.prev = t.prev
 	}
-	t.queue, t.prev, t.next = nil, nil, nil
+	t.queue = nil
+	t.prev = nil
+	t.next = nil
 	q.len--
 }

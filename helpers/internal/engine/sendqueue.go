@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"math"
 	"math/bits"
-	"runtime"
-	"time"
+	"sync/atomic"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
@@ -16,35 +14,45 @@ import (
 // flight. A request's id is slot*batchSize + index, where slot is its batch's position in
 // batches. A slot is free again once all its requests have completed.
 type sendQueue struct {
-	queuePair
 	card     *card
+	cq       *efa.CQ
+	qp       *efa.QP
 	depth    int
-	batches  []batch
+	batches  []*batch
 	free     []uint32 // slots
 	inFlight int      // requests
 	message  [1]efa.SendWR
 	inline   [wire.MessageSize]byte
 
-	wake   chan struct{} // starts the poller
-	parked bool          // nobody is reading the CQ, and the poller waits for wake
+	polled bool // the poller or a caller is reading the CQ
 	wcs    [batchSize]efa.WC
+	// finished has, by slot, a bit for each success of the poll that is being handled.
+	finished []uint64
 
 	// The rest is for a retired queue.
-	quietSince instant // its retirement, or its last completion if that is later
-	evicted    bool    // destroy it even if no request needs taking back
+	evictedAt  instant // when it was found to be in the way of a new one
+	deadline   instant // for its destruction, or zero
 	broken     error   // its CQ can no longer be read
 	destroying bool
-	stopped    bool // its completions are ignored
+	destroyed  atomic.Bool // its completions are ignored
 }
 
-// batch is the requests of one post: a probe, a transfer's message, or consecutive chunks
-// of a transfer. A probe has no transfer, and a free slot has no path.
+// batch is the requests of one post: a message, or consecutive chunks of a transfer.
 type batch struct {
-	path     *path
-	transfer *Transfer
-	pending  uint64        // a bit for each request in flight
-	segments []efa.Segment // one for each request; offsets are within one MR of each region
-	start    chunk         // where those two MRs start, and the position of the first segment
+	path    *path  // nil in a free slot
+	number  uint64 // among the card's posts
+	pending uint64 // a bit for each request in flight
+
+	transfer   *Transfer     // nil for a message
+	segments   []efa.Segment // one for each request; offsets are within one MR of each region
+	pageSize   int           // the length of each, or zero if they may differ
+	own        []efa.Segment // what segments is, unless it is part of the transfer's list
+	start      chunk         // where the two MRs start, and the position of the first segment
+	generation wire.Generation
+
+	kind    wire.Kind
+	seq     uint32
+	isProbe bool
 }
 
 // chunk returns what the request at index moves.
@@ -57,21 +65,43 @@ func (b *batch) chunk(index uint64) chunk {
 	return c
 }
 
+// bytes returns what the requests with the given bits move.
+func (b *batch) bytes(requests uint64) (bytes int) {
+	if b.pageSize != 0 {
+		return bits.OnesCount64(requests) * b.pageSize
+	}
+	for ; requests != 0; requests &= requests - 1 {
+		bytes += b.segments[bits.TrailingZeros64(requests)].Len
+	}
+	return bytes
+}
+
 // indexes yields the index of each request that was in flight when it was called.
 func (b *batch) indexes(yield func(uint64) bool) {
-	for rest := b.pending; rest != 0 && yield(uint64(bits.TrailingZeros64(rest))); rest &= rest - 1 {
-		continue
+	for rest := b.pending; rest != 0; rest &= rest - 1 {
+		if !yield(uint64(bits.TrailingZeros64(rest))) {
+			return
+		}
 	}
 }
 
 func newSendQueue(c *card) (*sendQueue, error) {
-	q := &sendQueue{card: c, wake: make(chan struct{}, 1), parked: true}
-	if err := q.open(c, c.depth, efa.QPConfig{MaxSendWR: c.depth, MaxRecvWR: 1, MaxInlineData: wire.MessageSize}); err != nil {
-		return nil, errors.Join(err, q.Close())
+	cq, err := c.createCQ(c.depth, c.channel)
+	if err != nil {
+		return nil, err
 	}
-	q.depth = min(q.qp.Cap().MaxSendWR, q.cq.Config().Entries)
-	c.engine.pollers.Go(q.poll)
-	return q, nil
+	qp, _, err := c.createQP(cq, efa.QPConfig{MaxSendWR: c.depth, MaxRecvWR: 1, MaxInlineData: wire.MessageSize})
+	if err != nil {
+		return nil, errors.Join(err, cq.Close())
+	}
+	return &sendQueue{card: c, cq: cq, qp: qp, depth: min(qp.Cap().MaxSendWR, cq.Config().Entries)}, nil
+}
+
+func (q *sendQueue) Close() error {
+	if err := q.qp.Close(); err != nil {
+		return err
+	}
+	return q.cq.Close()
 }
 
 // room returns how many more requests q can take. A nil q has no room.
@@ -82,179 +112,128 @@ func (q *sendQueue) room() int {
 	return q.depth - q.inFlight
 }
 
-// newBatch returns a free slot for the caller to fill and to post, and its first request's id.
-func (q *sendQueue) newBatch() (*batch, uint64) {
-	if len(q.free) == 0 {
-		q.free, q.batches = append(q.free, uint32(len(q.batches))), append(q.batches, batch{})
-	}
-	slot := q.free[len(q.free)-1]
-	return &q.batches[slot], uint64(slot) * batchSize
-}
-
-// posted records the batch from newBatch as in flight. If the post returned an error, it
-// then fails each request, as a completion with that error would.
-func (q *sendQueue) posted(p *path, t *Transfer, bytes int, err error) {
-	b, id := q.newBatch()
-	n := len(b.segments)
-	q.free, q.inFlight = q.free[:len(q.free)-1], q.inFlight+n
-	b.path, b.transfer, b.pending = p, t, math.MaxUint64>>(batchSize-n)
-	p.acquire(t, n, bytes)
-	if err == nil {
-		q.startPolling(t)
-		return
-	}
-	class := localFault
-	if t != nil && !t.messaging && t.spec.Local.Closed() {
-		class, err = badRequest, errRegionClosed
-	}
-	for index := range b.indexes {
-		q.fail(id+index, class, err)
-	}
-}
-
-// postMessage posts m for t, or as a probe if t is nil.
-func (q *sendQueue) postMessage(p *path, t *Transfer, m *wire.Message) {
-	b, id := q.newBatch()
-	b.segments = append(b.segments[:0], efa.Segment{})
-	q.message[0] = efa.SendWR{ID: id, Flags: efa.SendSignaled, Dest: p.dest, Inline: m.Encode(&q.inline)}
-	q.posted(p, t, 0, q.qp.PostSend(q.message[:]...))
-}
-
-// remove takes a request out of the table.
-func (q *sendQueue) remove(id uint64) {
-	b := &q.batches[id/batchSize]
-	if b.pending &^= 1 << (id % batchSize); b.pending == 0 {
-		b.path, b.transfer = nil, nil
-		q.free = append(q.free, uint32(id/batchSize))
-	}
-	q.inFlight--
-}
-
-// startPolling makes sure that a goroutine reads q's CQ, after a post for t. If t is
-// Blocking, that is the caller of Start, which saves two goroutine switches.
-func (q *sendQueue) startPolling(t *Transfer) {
-	if !q.parked {
-		return
-	}
-	if q.parked = false; t != nil && t.spec.Blocking && t.toReap == nil {
-		t.toReap = q
-	} else {
-		q.wake <- struct{}{}
-	}
-}
-
-// poll reaps completions while there are requests in flight, until stopPolling.
-func (q *sendQueue) poll() {
-	for range q.wake {
-		for more := true; more; {
-			n, err := q.cq.Wait(context.Background(), q.wcs[:])
-			more = q.reap(n, err, false)
-		}
-	}
-}
-
-// pollBriefly spins for completions on a caller's goroutine, and leaves the rest to the
-// poller. The caller must not sleep on the CQ: if the QP cannot be destroyed, nothing wakes it.
-func (q *sendQueue) pollBriefly() {
-	for start := time.Now(); ; runtime.Gosched() {
-		if n, err := q.cq.Poll(q.wcs[:]); n > 0 || err != nil || time.Since(start) >= spinTime {
-			q.reap(n, err, true)
+func (q *sendQueue) inFlightBatches(yield func(*batch) bool) {
+	for _, b := range q.batches {
+		if b.path != nil && !yield(b) {
 			return
 		}
 	}
 }
 
-// reap handles the result of a read of the CQ, and reports whether requests are still in
-// flight. If so, and handOver is set, it wakes the poller for them.
-func (q *sendQueue) reap(n int, err error, handOver bool) (more bool) {
-	e := q.card.engine
-	e.mu.Lock()
-	defer e.unlock()
-	if err != nil && !q.destroying && !q.stopped {
-		q.broken = err
-		q.card.retire(q)
+// nextBatch returns the batch that newBatch will, for the caller to fill.
+func (q *sendQueue) nextBatch() *batch {
+	if len(q.free) == 0 {
+		q.free = append(q.free, uint32(len(q.batches)))
+		q.batches = append(q.batches, new(batch))
+		q.finished = append(q.finished, 0)
 	}
-	if err != nil || q.stopped {
-		return false
-	}
-	q.complete(q.wcs[:n])
-	e.advance()
-	if q.parked = q.inFlight == 0; handOver && !q.parked {
-		q.wake <- struct{}{}
-	}
-	return !q.parked
+	return q.batches[q.free[len(q.free)-1]]
 }
 
-func (q *sendQueue) stopPolling() {
-	if !q.stopped {
-		q.stopped = true
-		close(q.wake)
+// newBatch records requests as in flight on p, and returns the first one's id.
+func (q *sendQueue) newBatch(p *path, requests int) (b *batch, id uint64) {
+	b = q.nextBatch()
+	slot := q.free[len(q.free)-1]
+	q.free = q.free[:len(q.free)-1]
+	q.inFlight += requests
+	q.card.posts++
+	b.path = p
+	b.number = q.card.posts
+	b.pending = math.MaxUint64 >> (batchSize - requests)
+	return b, uint64(slot) * batchSize
+}
+
+// remove takes the requests with the given bits out of a slot. The caller has handled them.
+func (q *sendQueue) remove(slot, requests uint64) {
+	b := q.batches[slot]
+	b.pending &^= requests
+	q.inFlight -= bits.OnesCount64(requests)
+	if b.pending == 0 {
+		b.path = nil
+		b.transfer = nil
+		b.segments = nil
+		q.free = append(q.free, uint32(slot))
 	}
 }
 
-// complete handles completions. Consecutive successes of one transfer on one path are
-// counted together.
+// complete handles completions. The successes of each batch are counted together.
 func (q *sendQueue) complete(wcs []efa.WC) {
-	for i := 0; i < len(wcs); {
+	var slots [batchSize]uint32 // that have successes
+	n, finished, failures := 0, q.finished, false
+	for i := range wcs {
 		wc := &wcs[i]
-		b := &q.batches[wc.ID/batchSize]
-		p, t := b.path, b.transfer
-		switch {
-		case wc.Status != efa.WCSuccess:
-			if !q.destroying { // destroy takes back the requests that closing the QP flushes
+		if wc.Status != efa.WCSuccess {
+			failures = true
+			continue
+		}
+		slot := wc.ID / batchSize
+		if finished[slot] == 0 {
+			slots[n] = uint32(slot)
+			n++
+		}
+		finished[slot] |= 1 << (wc.ID % batchSize)
+	}
+	for _, slot := range slots[:n] {
+		requests := q.finished[slot]
+		q.finished[slot] = 0
+		q.succeed(uint64(slot), requests)
+	}
+	if failures && !q.destroying { // destroy takes back the requests that closing the QP flushes
+		for i := range wcs {
+			if wc := &wcs[i]; wc.Status != efa.WCSuccess {
 				q.fail(wc.ID, classify(wc), wc.Err())
 			}
-			i++
-		case t == nil:
-			q.remove(wc.ID)
-			p.probeSucceeded()
-			i++
-		default:
-			n, bytes := q.removeRun(wcs[i:], p, t)
-			p.answered()
-			p.release(t, n, bytes)
-			t.succeeded(p, n, bytes)
-			i += n
 		}
 	}
-	if c := q.card; q != c.current {
-		q.quietSince = c.engine.now()
-	} else if len(c.blocked) > 0 {
+	if c := q.card; len(c.blocked) > 0 {
 		c.unblock()
 	}
 }
 
-// removeRun removes the requests at the start of wcs that are successes of t on p.
-func (q *sendQueue) removeRun(wcs []efa.WC, p *path, t *Transfer) (n, bytes int) {
-	for i := range wcs {
-		id := wcs[i].ID
-		b := &q.batches[id/batchSize]
-		if wcs[i].Status != efa.WCSuccess || b.path != p || b.transfer != t {
-			return i, bytes
-		}
-		bytes += b.segments[id%batchSize].Len
-		q.remove(id)
+func (q *sendQueue) succeed(slot, requests uint64) {
+	b, c := q.batches[slot], q.card
+	if c.oldestFinished == 0 || b.number < c.oldestFinished {
+		c.oldestFinished = b.number
 	}
-	return len(wcs), bytes
+	if t := b.transfer; t != nil {
+		t.succeeded(b.path, bits.OnesCount64(requests), b.bytes(requests))
+	} else {
+		b.path.messageSucceeded(b)
+	}
+	q.remove(slot, requests)
 }
 
-// fail removes a request that failed, and tells its transfer or, for a probe, its path.
+// fail removes a request that failed, and tells its transfer or, for a message, its path.
 func (q *sendQueue) fail(id uint64, class errorClass, err error) {
-	b := &q.batches[id/batchSize]
-	p, t, c, probedAt := b.path, b.transfer, b.chunk(id%batchSize), b.path.probedAt
-	q.remove(id)
-	p.release(t, 1, c.len)
-	switch {
-	case t != nil:
-		t.failed(p, c, class, err)
-	case p.link.closed: // closing its AH fails a probe
-		return
-	default:
-		p.fail(class, err, probedAt)
+	slot, index := id/batchSize, id%batchSize
+	b := q.batches[slot]
+	over := b.path.link.protocol.Over() // closing its AH fails what is in flight
+	if t := b.transfer; t != nil {
+		t.failed(b, index, class, err)
+	} else {
+		b.path.messageFailed(b, class, err)
 	}
-	q.card.stats.Errors++
+	q.remove(slot, 1<<index)
+	if over {
+		return
+	}
+	q.card.counts[Errors]++
 	if class == localFault { // the QP may be in the error state
-		q.evicted = true
+		q.evict()
 		q.card.retire(q)
+	}
+}
+
+// failPost fails the chunks of a batch that the QP refused, and so never sent.
+func (q *sendQueue) failPost(id uint64, err error) {
+	b := q.batches[id/batchSize]
+	b.generation = 0 // nothing needs a fence
+	class := localFault
+	if b.transfer.spec.Local.Closed() {
+		class = badRequest
+		err = errRegionClosed
+	}
+	for index := range b.indexes {
+		q.fail(id+index, class, err)
 	}
 }

@@ -2,69 +2,52 @@ package engine
 
 import "github.com/efa-go/verbs/efa"
 
-// Stats are a card's counts. See helpers.DeviceStats.
-type Stats struct {
-	Device                  string
-	Writes, Reads, Sends    OpStats
-	Probes, Errors, Retries int64
-	InFlight, Queued        int
-}
+// Counts is what a card has done. The constants below index it.
+type Counts [Queued + 1]int64
 
-// OpStats counts the requests of one operation that succeeded.
-type OpStats struct{ Requests, Bytes int64 }
+// helpers.DeviceStats says what each counts.
+const (
+	Writes = iota
+	WriteBytes
+	Reads
+	ReadBytes
+	Notices
+	Probes
+	Errors
+	Retries
+	Fences
+	InFlight
+	Queued
+)
 
-func (s *Stats) count(op efa.Op, requests, bytes int) {
-	counts := &s.Sends
-	switch op {
-	case efa.OpWrite:
-		counts = &s.Writes
-	case efa.OpRead:
-		counts = &s.Reads
-	}
-	counts.Requests += int64(requests)
-	counts.Bytes += int64(bytes)
-}
-
-// Stats returns the counts of each card.
-func (e *Engine) Stats() []Stats {
+// Counts returns those of each card.
+func (e *Engine) Counts() []Counts {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	all := make([]Stats, len(e.cards))
+	all := make([]Counts, len(e.cards))
 	for i, c := range e.cards {
-		all[i] = c.stats
-		all[i].Device = c.dev.Name()
+		all[i] = c.counts
 		for _, q := range c.queues() {
-			all[i].InFlight += q.inFlight
+			all[i][InFlight] += int64(q.inFlight)
 		}
 	}
 	for _, l := range e.active {
-		queued := l.messageQueue.len
+		queued := 0
 		for t := l.chunkQueue.first; t != nil; t = t.next {
-			queued += t.spec.Chunks
+			queued += max(t.chunks, 1)
 		}
 		for i, p := range l.paths[:l.paired] {
-			all[p.card.index].Queued += (queued + l.paired - 1 - i) / l.paired
+			all[p.card.index][Queued] += int64((queued + l.paired - 1 - i) / l.paired)
 		}
 	}
 	return all
 }
 
-// PathStatus is helpers.PathStatus.
-type PathStatus struct {
-	Device string
-	Peer   efa.GID
-	Bytes  int64
-	Err    error
-	Down   bool
-}
-
-// Paths describes the paired paths.
-func (l *Link) Paths() []PathStatus {
+// VisitPaths describes each paired path. It calls visit under the lock.
+func (l *Link) VisitPaths(visit func(device string, peer efa.GID, bytes int64, latest error, down bool)) {
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()
-	all := make([]PathStatus, l.paired)
-	for i, p := range l.paths[:l.paired] {
-		all[i] = PathStatus{p.card.dev.Name(), p.peerGID(), p.moved, p.err, p.health == down}
+	for _, p := range l.paths[:l.paired] {
+		visit(p.card.dev.Name(), p.peerGID(), p.moved, p.err, p.health == down)
 	}
-	return all
 }

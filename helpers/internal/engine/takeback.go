@@ -1,51 +1,82 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 )
 
-// summary describes the requests in flight in a queue.
+const (
+	// cancelGrace is how long a cancelled transfer's requests may take before their QP is retired.
+	cancelGrace = 100 * time.Millisecond
+	// drainTime is how much longer that QP is kept for requests that may yet complete. Pacing
+	// makes it several times what they need. Taking back a write forces a fence at its peer.
+	drainTime = 700 * time.Millisecond
+)
+
+// summary describes the transfers' requests in flight in a queue. Messages never keep a queue:
+// they use no memory of the program, and are sent again.
 type summary struct {
-	mustTakeBack bool // some request's transfer is cancelled, or its path is down and stalled
-	overdue      bool // some cancelled transfer can wait no longer
-	hasTransfers bool // some request is a transfer's, and not a probe
-	progressing  bool // one of those is on a path that is not stalled
-	halfStalled  bool // requests on stalled paths or closed links fill half of the queue
+	// unwantedSince is when some request came to need taking back, or zero. Its transfer is
+	// cancelled, or its path is down and stalled.
+	unwantedSince instant
+	wanted        bool // some other request is in flight
+	answering     bool // some request is on a path that is not stalled
+	halfStalled   bool // requests and messages on stalled paths or ended links fill half of the queue
 }
 
 func (q *sendQueue) summarize(now instant) (s summary) {
 	stuck := 0
-	for i := range q.batches {
-		b := &q.batches[i]
+	for b := range q.inFlightBatches {
 		p, t := b.path, b.transfer
-		if p != nil && (p.stalled || p.link.closed) {
+		if p.stalled || p.link.protocol.Over() {
 			stuck += bits.OnesCount64(b.pending)
 		}
 		if t == nil {
 			continue
 		}
-		s.hasTransfers, s.progressing = true, s.progressing || !p.stalled
-		s.mustTakeBack = s.mustTakeBack || p.stalled && p.health == down
-		if t.cancelledAt != 0 {
-			s.mustTakeBack = s.mustTakeBack || now-t.cancelledAt >= cancelGrace
-			s.overdue = s.overdue || now-t.cancelledAt >= cancelGrace+drainTime
+		s.answering = s.answering || !p.stalled
+		var since instant
+		switch {
+		case t.cancelledAt != 0 && now-t.cancelledAt >= cancelGrace:
+			since = t.cancelledAt + cancelGrace
+		case p.stalled && p.health == down:
+			since = now
+		default:
+			s.wanted = true
+			continue
 		}
+		s.unwantedSince = min(cmp.Or(s.unwantedSince, never), since)
 	}
 	s.halfStalled = 2*stuck >= q.depth
 	return s
 }
 
-// mayDestroy reports whether a retired queue should be destroyed now. Its transfers' requests
-// may finish first. But if one must be taken back, or the queue is evicted, the others are
-// waited for only while they keep completing.
+// evict has q destroyed soon, even if no request needs taking back.
+func (q *sendQueue) evict() {
+	q.evictedAt = cmp.Or(q.evictedAt, q.card.engine.now())
+}
+
+// mayDestroy reports whether a retired queue should be destroyed now.
 func (q *sendQueue) mayDestroy(now instant) bool {
 	s := q.summarize(now)
-	if q.broken != nil || s.overdue || !s.hasTransfers && !s.halfStalled {
+	for _, since := range []instant{s.unwantedSince, q.evictedAt} {
+		if since != 0 {
+			q.deadline = min(cmp.Or(q.deadline, never), since+drainTime)
+		}
+	}
+	switch {
+	case q.broken != nil || q.deadline != 0 && now >= q.deadline:
+		return true
+	case s.answering:
+		return false
+	case q.evictedAt != 0:
 		return true
 	}
-	return (s.mustTakeBack || q.evicted) && (!s.progressing || now-q.quietSince >= drainTime)
+	// A queue that is full of messages to silent peers stays, or they would fill the next one.
+	return !s.wanted && (s.unwantedSince != 0 || !s.halfStalled)
 }
 
 // destroy closes the QP, and then gives its requests back to their transfers.
@@ -57,13 +88,15 @@ func (q *sendQueue) destroy() {
 		err := q.cq.Close()
 		e.mu.Lock()
 		defer e.unlock()
-		q.stopPolling()
-		for i := range q.batches {
-			for index := range q.batches[i].indexes {
-				q.takeBack(&q.batches[i], index, qpErr)
+		q.destroyed.Store(true)
+		e.poller.wake()
+		for b := range q.inFlightBatches {
+			for index := range b.indexes {
+				q.takeBack(b, index, qpErr)
 			}
 		}
-		q.batches, q.inFlight = nil, 0
+		q.batches = nil
+		q.inFlight = 0
 		if err == nil { // otherwise it stays, for the card's Close to try again
 			c.retired = slices.DeleteFunc(c.retired, func(other *sendQueue) bool { return other == q })
 		}
@@ -73,18 +106,19 @@ func (q *sendQueue) destroy() {
 
 // takeBack handles a request that was in flight when the QP was closed, with closeErr.
 func (q *sendQueue) takeBack(b *batch, index uint64, closeErr error) {
-	p, t, c := b.path, b.transfer, b.chunk(index)
+	p, t := b.path, b.transfer
 	if q.broken != nil {
 		p.fail(localFault, q.broken, q.card.engine.now())
 	}
 	p.unanswered()
-	p.release(t, 1, c.len)
 	if t == nil {
+		p.messageEnded(b)
+		p.repeatMessage(b)
 		return
 	}
 	if closeErr != nil {
-		t.cancel(closeErr)
+		t.Fail(closeErr)
 		t.err = fmt.Errorf("a QP could not be closed, so its device may still use the buffer: %w", closeErr) // in place of any earlier error
 	}
-	t.requeue(p, c, true)
+	t.requeue(b, index, true)
 }

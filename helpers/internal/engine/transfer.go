@@ -6,26 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/protocol"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// ErrStopped ends a transfer that Stop was called on.
-var ErrStopped = errors.New("efa: the transfer was stopped")
-
-// Spec describes a transfer that has been checked. With no bytes it only sends its Tag.
+// Spec describes a transfer that has been checked. With no segments it only sends its Tag.
 type Spec struct {
 	Op     efa.Op
 	Local  *Memory
-	Offset int // added to each segment's Local
 	Remote wire.Region
-	// Len is the segments' bytes in all, and Chunks how many requests of ChunkSize they
-	// make. A Transfer counts its copy of Chunks down as it posts.
-	Len, Chunks int
-	Tag         wire.Tag
+	Tag    uint64
 	// Blocking lets Start spin for the first completion itself. It is for a transfer of one
 	// request, whose caller is about to wait anyway.
 	Blocking bool
@@ -33,63 +26,71 @@ type Spec struct {
 	Moved chan struct{}
 }
 
-// Transfer posts its segments in chunks, and then its message, if it has one. It keeps only
+// Transfer posts its segments in chunks, and then its notice, if it has one. It keeps only
 // a cursor, and no record of each chunk: a byte before the cursor has arrived, unless it
 // is in flight or in retries.
 type Transfer struct {
 	link      *Link
+	call      protocol.Call
 	spec      Spec
+	length    int
+	oneMREach bool // neither region is in parts
 	done      chan struct{}
 	arrived   atomic.Int64 // bytes
 	started   instant
-	index     int         // in link.transfers
-	toReap    *sendQueue  // the queue that a Blocking Start reads
 	stopWatch func() bool // stops watching the context
 
-	segments *[]efa.Segment
+	segments *Segments
 	// The cursor is offset bytes into a segment, and position bytes into the transfer.
 	segment, offset, position int
 	retries                   []chunk // to be posted again
+	queued, chunks            int     // the bytes that wait to be posted, and about how many requests they make
 	inFlight                  int
 	failedOn                  []*path // the paths that have failed it since its last success
-
-	message   wire.Message
-	messaging bool // all bytes have arrived, and only the message is left
-	delivered bool // the peer's device has the message
 
 	queue      *queue // the one that it waits in, or nil
 	prev, next *Transfer
 
+	notifying bool // all bytes have arrived, and only the notice is left
+	delivered bool // the peer has the notice
+
 	err         error   // once set, nothing more is posted
 	cancelledAt instant // nonzero if its requests are to be taken back
 	unsettled   bool    // one of its writes may still land
-	finished    bool
+	ended       bool    // it has left the link, and waits at most for a fence or a flush
 }
 
 // chunk is what one request moves. Position counts along the segments laid end to end.
 type chunk struct{ local, remote, position, len int }
 
-var segmentLists = sync.Pool{New: func() any { return new([]efa.Segment) }}
+// cut returns the first n bytes of c, and the rest.
+func (c chunk) cut(n int) (head, tail chunk) {
+	return chunk{c.local, c.remote, c.position, n}, chunk{c.local + n, c.remote + n, c.position + n, c.len - n}
+}
 
-// Start copies segments, posts what it can and returns. The end of ctx cancels the transfer.
-func (l *Link) Start(ctx context.Context, spec *Spec, segments []efa.Segment) *Transfer {
-	t := &Transfer{link: l, spec: *spec, done: make(chan struct{}), message: wire.Message{Tag: spec.Tag}}
-	if spec.Len > 0 {
-		t.segments = segmentLists.Get().(*[]efa.Segment)
-		*t.segments = append((*t.segments)[:0], segments...)
+// Start takes over segments, which may be nil, posts what it can and returns. The end of ctx
+// cancels the transfer.
+func (l *Link) Start(ctx context.Context, spec *Spec, segments *Segments) *Transfer {
+	t := &Transfer{link: l, spec: *spec, segments: segments, done: make(chan struct{})}
+	t.call = protocol.Call{Caller: t, Region: spec.Remote.Number, Lease: spec.Remote.Lease}
+	if segments != nil {
+		t.length = segments.bytes
+		t.chunks = segments.chunks
+		t.oneMREach = len(spec.Local.MRs[0]) == 1 && len(spec.Remote.Remotes) == spec.Remote.Devices
 	}
-	err := ctx.Err()
-	l.engine.mu.Lock()
+	e, err := l.engine, ctx.Err()
+	e.mu.Lock()
 	t.start(err)
-	l.engine.advance()
-	t.spec.Blocking = false
-	l.engine.mu.Unlock()
+	var toPoll *sendQueue
+	if spec.Blocking {
+		toPoll = e.unlockAndClaim()
+	} else {
+		e.unlock()
+	}
 	if ctx.Done() != nil {
 		t.watch(ctx) // after the post, so that this overlaps with the device's work
 	}
-	if t.toReap != nil {
-		t.toReap.pollBriefly()
-	}
+	toPoll.pollBriefly()
 	return t
 }
 
@@ -97,7 +98,7 @@ func (t *Transfer) watch(ctx context.Context) {
 	stop := context.AfterFunc(ctx, func() { t.Cancel(ctx.Err()) })
 	t.link.engine.mu.Lock()
 	defer t.link.engine.mu.Unlock()
-	if t.finished {
+	if t.ended {
 		stop()
 	} else {
 		t.stopWatch = stop
@@ -107,161 +108,157 @@ func (t *Transfer) watch(ctx context.Context) {
 // start adds t to its link. Given an error, it ends at once.
 func (t *Transfer) start(err error) {
 	l := t.link
+	l.unfinished++
 	if l.closed {
 		err = ErrLinkClosed
 	}
-	if t.err = err; err != nil {
-		t.messaging = t.spec.Len == 0 && t.message.Tag != 0
-		t.finish()
+	if err == nil {
+		err = l.protocol.Begin(&t.call)
+	}
+	if err != nil {
+		t.err = err
+		t.notifying = t.length == 0 && t.spec.Tag != 0
+		t.conclude()
 		return
 	}
-	t.started, t.index = l.engine.now(), len(l.transfers)
-	l.transfers, l.lastStart = append(l.transfers, t), t.started
 	l.live++
-	l.users.Add(1)
-	if l.notUp > 0 {
-		l.probeUnhealthy(t.started)
-	}
-	if t.spec.Len > 0 {
-		l.chunkQueue.push(t)
-	}
+	l.expectAnswer()
+	t.started = l.lastStart
+	t.enqueue(t.length)
 	t.proceed()
 	l.activate()
+}
+
+// enqueue counts bytes as waiting to be posted.
+func (t *Transfer) enqueue(bytes int) {
+	l := t.link
+	t.queued += bytes
+	l.pace.queued += bytes
+	if t.queue == nil && bytes > 0 {
+		l.chunkQueue.push(t)
+	}
 	l.markChanged()
 }
 
-// proceed queues t's message, or finishes t, once nothing of it is in flight or queued.
+// proceed sends t's notice, or ends t, once nothing of it is in flight or queued.
 func (t *Transfer) proceed() {
-	switch {
-	case t.inFlight > 0 || t.queue != nil:
-	case t.err == nil && !t.messaging && t.hasMessage():
-		t.messaging = true
-		t.link.messageQueue.push(t)
-	default:
-		t.leave()
-		t.finish()
-	}
-}
-
-func (t *Transfer) hasMessage() bool { return t.message.Tag != 0 || t.message.Kind != wire.Notice }
-
-// leave takes t out of its link.
-func (t *Transfer) leave() {
 	l := t.link
-	last := len(l.transfers) - 1
-	l.transfers[last].index = t.index
-	l.transfers[t.index] = l.transfers[last]
-	l.transfers[last] = nil
-	l.transfers = l.transfers[:last]
-	if t.err == nil {
-		l.live--
-	}
-	l.users.Done()
-}
-
-// finish makes the result final.
-func (t *Transfer) finish() {
-	// A cancel that came too late to prevent anything has no effect.
-	if t.complete() && !errors.Is(t.err, ErrStopped) {
-		t.err = nil
-	}
-	if t.err != nil && t.messaging {
-		t.err = fmt.Errorf("notify tag %d: %w", t.message.Tag, t.err)
-	}
-	if t.segments != nil {
-		segmentLists.Put(t.segments)
-	}
-	if t.stopWatch != nil {
-		t.stopWatch()
-	}
-	t.segments, t.finished = nil, true
-	close(t.done)
-	if t.message.Kind != wire.Notice {
-		t.link.mailboxStateSent(t.err)
+	switch {
+	case t.inFlight > 0 || t.queue != nil || t.ended:
+	case t.err == nil && t.spec.Tag != 0 && !t.notifying:
+		t.notifying = true
+		l.protocol.Rest(&t.call)
+		l.protocol.Notify(&t.call, t.spec.Tag)
+	case t.err != nil || t.complete():
+		if t.err == nil {
+			l.live--
+		}
+		t.ended = true
+		l.protocol.End(&t.call)
+		if t.complete() && !errors.Is(t.err, ErrStopped) { // a cancel that came too late to prevent anything has no effect
+			t.err = nil
+		}
+		t.conclude()
 	}
 }
 
 func (t *Transfer) complete() bool {
-	return t.Arrived() == t.spec.Len && (t.delivered || !t.hasMessage())
+	return t.Arrived() == t.length && (t.delivered || t.spec.Tag == 0)
+}
+
+// Notified is for package protocol.
+func (t *Transfer) Notified() {
+	t.delivered = true
+	t.proceed()
+}
+
+// conclude does what t's result promises, and then makes it final.
+func (t *Transfer) conclude() {
+	l := t.link
+	t.ended = true
+	t.forgetFailures()
+	if t.segments != nil {
+		segmentLists.Put(t.segments)
+		t.segments = nil
+	}
+	if t.stopWatch != nil {
+		t.stopWatch()
+	}
+	if t.err != nil && errors.Is(t.err, ErrPeerGone) {
+		l.afterLoss(t.err, t.flush)
+	} else {
+		t.flush(t.err)
+	}
+}
+
+// flush finishes t with err, once CUDA can see what it has read.
+func (t *Transfer) flush(err error) {
+	if t.spec.Op != efa.OpRead || t.Arrived() == 0 || t.spec.Local.gpu == nil {
+		t.finish(err)
+		return
+	}
+	t.link.engine.afterFlush(func(flushErr error) { t.finish(cmp.Or(err, flushErr)) })
+}
+
+func (t *Transfer) finish(err error) {
+	l := t.link
+	t.err = err
+	if err != nil && t.notifying {
+		t.err = fmt.Errorf("notify tag %d: %w", t.spec.Tag, err)
+	}
+	t.unsettled = t.unsettled && t.Arrived() < t.length && l.protocol.OwesFence()
+	close(t.done)
+	l.unfinished--
+	if l.closed {
+		l.markChanged()
+	}
 }
 
 // succeeded counts requests that completed on p.
 func (t *Transfer) succeeded(p *path, requests, bytes int) {
-	op := t.spec.Op
-	if t.messaging {
-		op, t.delivered = efa.OpSend, true
-	}
-	p.card.stats.count(op, requests, bytes)
+	p.answered()
+	p.release(requests, bytes)
 	p.moved += int64(bytes)
+	p.pace.moved += bytes
+	p.unexplained = 0
+	if counts := &p.card.counts; t.spec.Op == efa.OpWrite {
+		counts[Writes] += int64(requests)
+		counts[WriteBytes] += int64(bytes)
+		t.link.protocol.Wrote(p.remote)
+	} else {
+		counts[Reads] += int64(requests)
+		counts[ReadBytes] += int64(bytes)
+		if t.spec.Local.gpu != nil {
+			t.link.engine.gpus.written(1 << p.card.index)
+		}
+	}
+
 	t.arrived.Add(int64(bytes))
-	t.inFlight, t.failedOn = t.inFlight-requests, nil
+	t.inFlight -= requests
+	t.forgetFailures()
 	if t.spec.Moved != nil && len(t.spec.Moved) == 0 {
 		t.spec.Moved <- struct{}{}
 	}
 	t.proceed()
 }
 
-// failed handles a request that failed on p.
-func (t *Transfer) failed(p *path, c chunk, class errorClass, err error) {
-	switch class {
-	case badRequest:
-		t.cancel(fmt.Errorf("%v: %w", p, err))
-	case noAnswer:
-		p.fail(class, err, t.link.engine.now())
-	default: // the failure may be this request's alone, so other transfers wait for a probe of p
-		p.fail(class, err, 0)
-	}
-	t.requeue(p, c, class != badRequest)
-}
-
-// requeue queues a request that did not succeed to be posted again, unless t is ending.
-// mayLand means that the network may still hold it.
-func (t *Transfer) requeue(p *path, c chunk, mayLand bool) {
-	t.inFlight--
-	queue := &t.link.messageQueue
-	if !t.messaging {
-		queue, t.retries = &t.link.chunkQueue, append(t.retries, c)
-		t.spec.Chunks++
-		t.unsettled = t.unsettled || mayLand && t.spec.Op == efa.OpWrite
-	}
-	if p.health == down && !slices.Contains(t.failedOn, p) {
-		t.failedOn = append(t.failedOn, p)
-	}
-	if t.err == nil {
-		p.card.stats.Retries++
-		if t.queue == nil {
-			queue.push(t)
-		}
-	}
-	t.proceed()
-}
-
-// mayUse reports whether t may post on p while p is up. Once p has failed a request of t,
-// t avoids it until a request succeeds elsewhere. So t ends even if p fails every request
-// but answers every probe.
-func (t *Transfer) mayUse(p *path) bool {
-	return (t.messaging || p.card.has(t.spec.Op)) && !slices.Contains(t.failedOn, p)
-}
-
-// mayYetUse reports whether t may post on p, now or after a probe. It may not if p is
-// known to have failed since t started.
-func (t *Transfer) mayYetUse(p *path) bool {
-	return t.mayUse(p) && (p.health != down || p.failedAt < t.started)
-}
-
 // abort posts no more of t, which ends with err once nothing of it is in flight.
 func (t *Transfer) abort(err error) {
-	if t.finished || t.err != nil {
+	if t.ended || t.err != nil {
 		return
 	}
+	l := t.link
 	t.err = err
-	t.link.live--
+	l.live--
+	l.pace.queued -= t.queued
+	t.queued = 0
 	t.queue.remove(t)
 	t.proceed()
 }
 
-// cancel aborts t. Its requests that are still in flight after cancelGrace are taken back.
-func (t *Transfer) cancel(err error) {
+// Fail aborts t. Its requests that are still in flight after cancelGrace are taken back. The caller
+// holds the lock.
+func (t *Transfer) Fail(err error) {
 	t.abort(err)
 	t.cancelledAt = cmp.Or(t.cancelledAt, t.link.engine.now())
 }
@@ -270,14 +267,14 @@ func (t *Transfer) cancel(err error) {
 func (t *Transfer) Cancel(err error) {
 	t.link.engine.mu.Lock()
 	defer t.link.engine.unlock()
-	t.cancel(err)
+	t.Fail(err)
 }
 
-// Stop posts no more of t, unless its message has already been posted.
+// Stop posts no more of t, unless its notice has already left.
 func (t *Transfer) Stop() {
 	t.link.engine.mu.Lock()
 	defer t.link.engine.unlock()
-	if t.message.Seq == 0 {
+	if !t.call.Announced() {
 		t.abort(ErrStopped)
 	}
 }
@@ -289,7 +286,7 @@ func (t *Transfer) Done() <-chan struct{} { return t.done }
 func (t *Transfer) Arrived() int { return int(t.arrived.Load()) }
 
 // Len returns how many bytes t was to move.
-func (t *Transfer) Len() int { return t.spec.Len }
+func (t *Transfer) Len() int { return t.length }
 
 // Result may be called after Done. Settled means that no write of t can land later.
 func (t *Transfer) Result() (settled bool, err error) { return !t.unsettled, t.err }

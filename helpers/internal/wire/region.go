@@ -12,7 +12,13 @@ import (
 // Region is a range of a peer's memory. It has several parts if the memory is longer
 // than one MR may be. The zero value is empty, and its record has no bytes.
 type Region struct {
-	Owner   TransportID
+	Owner TransportID
+	// Number counts the owner's regions, from 1, since a card reuses keys.
+	Number uint64
+	// Lease counts the leases of Link, from 1. Both are zero in a record that works on any link.
+	Link  LinkID
+	Lease uint64
+
 	Access  Access
 	Devices int
 	Len     int
@@ -34,12 +40,13 @@ const (
 	// MaxParts is the most parts of a Region.
 	MaxParts = 4096
 
-	accessAt    = HeaderSize + 8
-	partCountAt = accessAt + 1 // in version 2
+	accessAt    = HeaderSize + 32
+	partCountAt = accessAt + 1
+	remotesAt   = partCountAt + 2
 	remoteSize  = 20
 )
 
-var regionFormat = format{op: "decode remote region", magic: "EFAR", source: "RemoteRegion.MarshalBinary", latest: 2}
+var regionFormat = format{op: "decode remote region", magic: "EFAR", source: "RemoteRegion.MarshalBinary"}
 
 // Slice returns the length bytes from offset on, in the parts that they touch.
 func (r Region) Slice(offset, length int) (Region, error) {
@@ -48,47 +55,50 @@ func (r Region) Slice(offset, length int) (Region, error) {
 	}
 	rest := r.Remotes
 	for len(rest) > r.Devices && offset >= int(rest[0].Len) {
-		offset, rest = offset-int(rest[0].Len), rest[r.Devices:]
+		offset -= int(rest[0].Len)
+		rest = rest[r.Devices:]
 	}
-	r.Len, r.Remotes = length, make([]efa.Remote, 0, r.Devices)
+	r.Len = length
+	r.Remotes = make([]efa.Remote, 0, r.Devices)
 	for ; length > 0 || len(r.Remotes) == 0; rest = rest[r.Devices:] {
 		n := min(length, int(rest[0].Len)-offset)
 		for _, remote := range rest[:r.Devices] {
 			r.Remotes = append(r.Remotes, efa.Remote{Addr: remote.Addr + uint64(offset), Len: uint64(n), RKey: remote.RKey})
 		}
-		offset, length = 0, length-n
+		offset = 0
+		length -= n
 	}
 	return r, nil
 }
 
-// Encode returns the record: at version 1, which every release reads, if r has one part.
+// Encode returns the record.
 func (r Region) Encode() []byte {
 	if r.Devices == 0 {
 		return []byte{}
 	}
-	parts := len(r.Remotes) / r.Devices
-	record := binary.BigEndian.AppendUint64(regionFormat.header(byte(min(parts, 2)), r.Devices), uint64(r.Owner))
-	record = append(record, byte(r.Access))
-	if parts > 1 {
-		record = binary.BigEndian.AppendUint16(record, uint16(parts))
+	record := regionFormat.header(r.Devices)
+	for _, word := range []uint64{uint64(r.Owner), r.Number, uint64(r.Link), r.Lease} {
+		record = binary.BigEndian.AppendUint64(record, word)
 	}
+	record = append(record, byte(r.Access))
+	record = binary.BigEndian.AppendUint16(record, uint16(len(r.Remotes)/r.Devices))
 	return appendFixed(record, r.Remotes)
 }
 
-// regionLayout reads the start of a record, and returns where its entries begin and end.
-func regionLayout(record []byte) (devices, start, end int, err error) {
-	version, devices, err := regionFormat.parseHeader(record)
-	if err != nil || version == 1 {
-		return devices, partCountAt, partCountAt + devices*remoteSize, err
+// regionLayout reads the start of a record, and returns its number of devices and its length.
+func regionLayout(record []byte) (devices, size int, err error) {
+	devices, err = regionFormat.parseHeader(record)
+	if err != nil {
+		return 0, 0, err
 	}
-	start, parts := partCountAt+2, 0
-	if len(record) >= start {
+	parts := 0
+	if len(record) >= remotesAt {
 		parts = int(binary.BigEndian.Uint16(record[partCountAt:]))
 	}
-	if parts < 2 || parts > MaxParts {
-		err = regionFormat.invalid("the record counts %d parts, not 2 to %d; it is cut short or corrupt", parts, MaxParts)
+	if parts < 1 || parts > MaxParts {
+		return 0, 0, regionFormat.invalid("the record counts %d parts, not 1 to %d; it is cut short or corrupt", parts, MaxParts)
 	}
-	return devices, start, start + parts*devices*remoteSize, err
+	return devices, remotesAt + parts*devices*remoteSize, nil
 }
 
 // DecodeRegion reads what Encode wrote.
@@ -97,23 +107,28 @@ func DecodeRegion(record []byte) (Region, error) {
 		return Region{}, nil
 	}
 	f := &regionFormat
-	devices, start, end, err := regionLayout(record)
+	devices, size, err := regionLayout(record)
 	if err == nil {
-		err = f.checkSize(record, end)
+		err = f.checkSize(record, size)
 	}
 	if err != nil {
 		return Region{}, err
 	}
 	r := Region{
-		Owner: TransportID(binary.BigEndian.Uint64(record[HeaderSize:])), Access: Access(record[accessAt]),
-		Devices: devices, Remotes: make([]efa.Remote, (end-start)/remoteSize),
+		Owner:   TransportID(binary.BigEndian.Uint64(record[HeaderSize:])),
+		Number:  binary.BigEndian.Uint64(record[HeaderSize+8:]),
+		Link:    LinkID(binary.BigEndian.Uint64(record[HeaderSize+16:])),
+		Lease:   binary.BigEndian.Uint64(record[HeaderSize+24:]),
+		Access:  Access(record[accessAt]),
+		Devices: devices,
+		Remotes: make([]efa.Remote, (size-remotesAt)/remoteSize),
 	}
 	if r.Access&^(MayRead|MayWrite) != 0 {
 		return Region{}, f.invalid("the record has the unknown access bits %#x; it is corrupt", r.Access)
 	}
 	for i := range r.Remotes {
 		remote := &r.Remotes[i]
-		if err := remote.UnmarshalBinary(record[start+i*remoteSize:][:remoteSize]); err != nil {
+		if err := remote.UnmarshalBinary(record[remotesAt+i*remoteSize:][:remoteSize]); err != nil {
 			return Region{}, err
 		}
 		switch first := i%devices == 0; {
@@ -130,12 +145,12 @@ func DecodeRegion(record []byte) (Region, error) {
 
 // DecodeRegionText reads a record in standard base64, with any spaces around it.
 func DecodeRegionText(text []byte) (Region, error) {
-	const headText = 24 // enough for regionLayout
+	const headText = 56 // enough for regionLayout
 	text = bytes.TrimSpace(text)
-	longest := partCountAt + MaxDevices*remoteSize
+	longest := remotesAt + MaxDevices*remoteSize
 	head, _ := base64.StdEncoding.AppendDecode(nil, text[:min(len(text), headText)]) // the whole is checked below
-	if _, _, end, err := regionLayout(head); err == nil {
-		longest = max(longest, end)
+	if _, size, err := regionLayout(head); err == nil {
+		longest = max(longest, size)
 	}
 	if limit := base64.StdEncoding.EncodedLen(longest); len(text) > limit {
 		return Region{}, regionFormat.invalid("the text has %d bytes, and the longest record has %d, or what its header calls for", len(text), limit)

@@ -14,20 +14,20 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// The first release wrote these bytes, and every later one must read them.
+// These are as docs/formats.md lays them out.
 var (
-	regionRecord = fromHex("45464152 01 02 0102030405060708 03" +
+	regionRecord = fromHex("45464152 03 02 0102030405060708 0000000000000009 1112131415161718 0000000000000005 03 0001" +
 		"0000000000001000 0000000000000020 000000aa" + "0000000000002000 0000000000000020 000000bb")
-	addressRecord = fromHex("45464154 01 01 0102030405060708 1112131415161718" + "fe800000000000000000000000000001 00000007 00001234")
-	noticeRecord  = fromHex("01 1112131415161718 0000000000000002 0000000000000003")
-)
-
-// These are version 2.
-var (
-	partsRecord = fromHex("45464152 02 01 0102030405060708 01 0002" +
+	partsRecord = fromHex("45464152 03 01 0102030405060708 0000000000000009 0000000000000000 0000000000000000 01 0002" +
 		"0000000000001000 0000000000000020 000000aa" + "0000000000001020 0000000000000010 000000bb")
-	fullRecord  = fromHex("02 1112131415161718 0000000000000002 01 00 000000000000")
-	crossRecord = fromHex("02 1112131415161718 0000000000000000 03 05 000000000000")
+	addressRecord = fromHex("45464154 03 01 0102030405060708 1112131415161718 0000000000000021" +
+		"fe800000000000000000000000000001 00000007 00001234 00000008 00005678 0000000000000002")
+
+	noticeRecord = fromHex("11 1112131415161718 00 00 00000002 0000000000000003 0000000000000005")
+	targetRecord = fromHex("15 1112131415161718 05 04 00000002 0000000000000003 00000008 00005678")
+	revokeRecord = fromHex("16 1112131415161718 00 02 00000002 0000000000000003 0000000000000004")
+	closeRecord  = fromHex("1a 1112131415161718 00 00 00000002 0000000000000003 0000000000000001")
+	probeRecord  = fromHex("01 1112131415161718 fe800000000000000000000000000001 0007 00001234")
 )
 
 func fromHex(text string) []byte {
@@ -42,21 +42,24 @@ func TestFormats(t *testing.T) {
 	const id, session = 0x0102030405060708, 0x1112131415161718
 	for record, want := range map[string]Region{
 		"":                   {},
-		string(regionRecord): {id, MayRead | MayWrite, 2, 32, []efa.Remote{{Addr: 0x1000, Len: 32, RKey: 0xaa}, {Addr: 0x2000, Len: 32, RKey: 0xbb}}},
-		string(partsRecord):  {id, MayRead, 1, 48, []efa.Remote{{Addr: 0x1000, Len: 32, RKey: 0xaa}, {Addr: 0x1020, Len: 16, RKey: 0xbb}}},
+		string(regionRecord): {id, 9, session, 5, MayRead | MayWrite, 2, 32, []efa.Remote{{Addr: 0x1000, Len: 32, RKey: 0xaa}, {Addr: 0x2000, Len: 32, RKey: 0xbb}}},
+		string(partsRecord):  {id, 9, 0, 0, MayRead, 1, 48, []efa.Remote{{Addr: 0x1000, Len: 32, RKey: 0xaa}, {Addr: 0x1020, Len: 16, RKey: 0xbb}}},
 	} {
 		require.Equal(t, want, efatest.Must(DecodeRegion([]byte(record)))(t))
 		require.Equal(t, record, string(want.Encode()))
 	}
 
-	address := Address{id, session, []Endpoint{{efa.GID{0xfe, 0x80, 15: 1}, 7, 0x1234}}}
+	gid := efa.GID{0xfe, 0x80, 15: 1}
+	address := Address{id, session, 0x21, []Card{{gid, NewQP(7, 0x1234), NewQP(8, 0x5678), 2}}}
 	require.Equal(t, address, efatest.Must(DecodeAddress(addressRecord))(t))
 	require.Equal(t, addressRecord, address.Encode())
 
 	for record, want := range map[string]Message{
-		string(noticeRecord): {Session: session, Seq: 2, Tag: 3},
-		string(fullRecord):   {Kind: MailboxFull, Session: session, Seq: 2},
-		string(crossRecord):  {Kind: CrossRequest, Session: session, Device: 5},
+		string(noticeRecord): {Kind: Notice, Link: session, Seq: 2, Tag: 3, Written: 5},
+		string(targetRecord): {Kind: TargetReply, Link: session, Card: 5, Flags: HasTarget, Seq: 2, Generation: 3, Target: NewQP(8, 0x5678)},
+		string(revokeRecord): {Kind: RevokeLeases, Link: session, Flags: MustConfirm, Seq: 2, Range: Range{3, 4}},
+		string(closeRecord):  {Kind: Close, Link: session, Seq: 2, Count: 3, Written: 1},
+		string(probeRecord):  {Kind: Probe, Link: session, GID: gid, Receiver: NewQP(7, 0x1234)},
 	} {
 		got, ok := DecodeMessage([]byte(record))
 		require.True(t, ok)
@@ -77,17 +80,17 @@ func TestCorruptRecords(t *testing.T) {
 	for want, record := range map[string][]byte{
 		`starts with "EFAT`:        addressRecord,
 		`starts with "EFAR"`:       regionRecord[:4],
-		"has version 9":            with(regionRecord, map[int]byte{4: 9}),
+		"upgrade all hosts":        with(regionRecord, map[int]byte{4: 1}),
 		"counts 0 devices":         with(regionRecord, map[int]byte{5: 0}),
-		"has 54 bytes":             regionRecord[:54],
-		"has 56 bytes":             append(slices.Clone(regionRecord), 0),
-		"unknown access bits":      with(regionRecord, map[int]byte{14: 4}),
-		"lengths differ":           with(regionRecord, map[int]byte{30: 1}),
-		"too long for this":        with(partsRecord, map[int]byte{25: 0x7f, 45: 0x7f}),
-		"end of the address space": with(regionRecord, map[int]byte{15: 0xff, 23: 0x7f}),
-		"counts 1 parts":           with(partsRecord, map[int]byte{16: 1}),
-		"counts 65282 parts":       with(partsRecord, map[int]byte{15: 0xff}),
-		"cut short":                partsRecord[:16],
+		"has 80 bytes":             regionRecord[:80],
+		"has 82 bytes":             append(slices.Clone(regionRecord), 0),
+		"unknown access bits":      with(regionRecord, map[int]byte{38: 4}),
+		"lengths differ":           with(regionRecord, map[int]byte{56: 1}),
+		"too long for this":        with(partsRecord, map[int]byte{49: 0x7f, 69: 0x7f}),
+		"end of the address space": with(regionRecord, map[int]byte{41: 0xff, 49: 0x7f}),
+		"counts 0 parts":           with(partsRecord, map[int]byte{40: 0}),
+		"counts 65282 parts":       with(partsRecord, map[int]byte{39: 0xff}),
+		"cut short":                partsRecord[:40],
 	} {
 		_, err := DecodeRegion(record)
 		assert.ErrorContains(t, err, want)
@@ -95,8 +98,8 @@ func TestCorruptRecords(t *testing.T) {
 	_, err := DecodeRegionText([]byte("\x1b?"))
 	require.ErrorContains(t, err, `"\x1b?" is not`)
 	_, err = DecodeRegionText(make([]byte, 2000))
-	require.ErrorContains(t, err, "the longest record has 1728")
-	_, err = DecodeAddress(with(addressRecord, map[int]byte{39: 1}))
+	require.ErrorContains(t, err, "the longest record has 1764")
+	_, err = DecodeAddress(with(addressRecord, map[int]byte{47: 1}))
 	require.ErrorContains(t, err, "16 bits")
 }
 
@@ -119,7 +122,7 @@ func FuzzRegion(f *testing.F) {
 }
 
 func FuzzRegionText(f *testing.F) {
-	f.Add("RUZBUgEBAQIDBAUGBwgDAAAAAAAAEAAAAAAAAAAAIAAAAKo=")
+	f.Add(base64.StdEncoding.EncodeToString(regionRecord))
 	f.Fuzz(func(t *testing.T, text string) {
 		region, err := DecodeRegionText([]byte(text))
 		if err != nil {
@@ -145,12 +148,13 @@ func FuzzAddress(f *testing.F) {
 func FuzzMessage(f *testing.F) {
 	f.Add(noticeRecord)
 	f.Add(append(slices.Clone(noticeRecord), 0))
-	f.Add(with(fullRecord, map[int]byte{17: 9}))
+	f.Add(probeRecord)
+	f.Add(with(closeRecord, map[int]byte{0: 9}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, ok := DecodeMessage(data)
-		require.Equal(t, len(data) == MessageSize && (data[0] == 1 || data[0] == 2 && data[17] >= 1 && data[17] <= 4), ok)
+		require.Equal(t, len(data) == MessageSize && (data[0] >= 1 && data[0] <= 6 || data[0] >= 16 && data[0] <= 26), ok)
 		if ok {
-			require.Equal(t, data[:19], m.Encode(new([MessageSize]byte))[:19])
+			require.Equal(t, data, m.Encode(new([MessageSize]byte)))
 		}
 	})
 }

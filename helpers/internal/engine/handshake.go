@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"errors"
+	"math/rand/v2"
+
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/protocol"
+	"github.com/efa-go/verbs/helpers/internal/wire"
+)
+
+// Offer is this side's half of a handshake. It holds nothing of the devices.
+type Offer struct {
+	// Address has no Transport yet.
+	Address wire.Address
+	targets protocol.Offer
+}
+
+// Offer describes the cards as they are now, for a new session.
+func (e *Engine) Offer() *Offer {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.offer()
+}
+
+func (e *Engine) offer() *Offer {
+	targets := e.host.Offer()
+	for i, c := range e.cards {
+		targets.Cards[i].GID = c.gid
+		targets.Cards[i].Receiver = c.receiver.address
+	}
+	session := wire.SessionID(rand.Uint64() | 1) // zero stands for none
+	return &Offer{Address: wire.Address{Session: session, Cards: targets.Cards}, targets: targets}
+}
+
+// ErrDuplicate refuses a second link between the same two sessions.
+var ErrDuplicate = errors.New("the session has a link")
+
+// Link makes a link to a peer that has offer. It is idle until Open.
+func (e *Engine) Link(offer *Offer, peer wire.Address) (*Link, error) {
+	return e.link(peer, func() *Offer { return offer })
+}
+
+// Accept makes a link and this side's half of its handshake in one step, so that the half is
+// up to date. The link is idle until the peer greets it.
+func (e *Engine) Accept(peer wire.Address) (l *Link, answer *Offer, err error) {
+	l, err = e.link(peer, func() *Offer {
+		answer = e.offer()
+		return answer
+	})
+	return l, answer, err
+}
+
+// link makes the address handles for a peer. Both sides pair their devices alike, so each
+// target has a handle for just the devices that will reach it. It calls offer under the lock.
+func (e *Engine) link(peer wire.Address, offer func() *Offer) (*Link, error) {
+	e.mu.Lock()
+	if e.closing {
+		e.mu.Unlock()
+		return nil, efa.ErrClosed
+	}
+	e.commands.Add(1)
+	defer e.commands.Done()
+	e.mu.Unlock()
+
+	l := newLink(e, peer)
+	var err error
+	for i := 0; i < l.paired && err == nil; i++ {
+		p := l.addPath(e.cards[i%len(e.cards)], i%len(peer.Cards))
+		p.ah, err = p.card.pd.CreateAH(p.peerGID())
+	}
+	if err == nil {
+		err = e.addLink(l, offer)
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.closeHandles())
+	}
+	return l, nil
+}
+
+func (e *Engine) addLink(l *Link, getOffer func() *Offer) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	offer := getOffer()
+	l.inbound = wire.LinkFrom(l.peer.Session, offer.Address.Session)
+	l.outbound = wire.LinkFrom(offer.Address.Session, l.peer.Session)
+	switch {
+	case e.closing:
+		return efa.ErrClosed
+	case e.links[l.inbound] != nil:
+		return ErrDuplicate
+	}
+	e.links[l.inbound] = l
+	l.protocol = e.host.NewLink((*driver)(l), offer.targets, l.peer.Cards)
+	return nil
+}
+
+// Outdated reports whether the peer must wait to be greeted, because l's offer lacked some news.
+func (l *Link) Outdated() bool { return l.protocol.Outdated() }
+
+// Open says that the peer's end of l exists. With greet, that end waits for a message from
+// this one. With await, this one waits for the peer's.
+func (l *Link) Open(greet, await bool) {
+	l.engine.mu.Lock()
+	defer l.engine.unlock()
+	l.protocol.Open(greet)
+	if !await {
+		l.protocol.Establish()
+	}
+}
