@@ -92,11 +92,8 @@ func (b *binder) bindEnum(c *cdecl.Enum, tag string, rule rules.Enum) {
 }
 
 func (b *binder) addMember(e *api.Enum, c api.Constant) {
-	var ok bool
-	c.Text, ok = lookup(b, "Texts", b.rules.Texts, c.C.Name)
-	if !ok {
-		c.Text = strings.TrimPrefix(strings.TrimPrefix(c.C.Name, e.Prefix), "IBV_")
-	}
+	text, _ := lookup(b, "Texts", b.rules.Texts, c.C.Name)
+	c.Text = cmp.Or(text, strings.TrimPrefix(strings.TrimPrefix(c.C.Name, e.Prefix), "IBV_"))
 	e.Signed = e.Signed || c.C.Negative
 	e.Members = append(e.Members, c)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
-// The guesses here are only ever proposed. Nothing is generated from one.
+// The guesses here are only ever proposed. A run that makes one generates nothing.
 
 var dataPathName = regexp.MustCompile(`_post_|_wr_|_wc_|poll`)
 

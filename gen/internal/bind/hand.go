@@ -77,9 +77,8 @@ func (b *binder) checkFingerprint(d cdecl.Decl, fingerprint, toWrite string) boo
 
 // bindWrapper routes a call through the hand-written function that a rule names.
 func (b *binder) bindWrapper(fn *api.Func) {
-	var ok bool
-	fn.Wrapper, ok = lookup(b, "Wrapped", b.rules.Wrapped, fn.C.Name)
-	if ok && b.hand[fn.Wrapper] == nil {
+	fn.Wrapper, _ = lookup(b, "Wrapped", b.rules.Wrapped, fn.C.Name)
+	if fn.Wrapper != "" && b.hand[fn.Wrapper] == nil {
 		b.fail(fn.C.Decl, "it is listed under Wrapped, but package verbs has no %s: write func %[1]s(%s, func() %s) %[3]s",
 			fn.Wrapper, fn.Params[0].Type, fn.ResultList())
 	}

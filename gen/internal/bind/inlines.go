@@ -51,7 +51,7 @@ func (b *binder) bindSlot(fn *api.Func, owner string, t *cdecl.Type) bool {
 	for i := range fw.Path {
 		if i > 0 {
 			field := t.Record.Fields[fieldIndex(t.Record, fw.Path[i])]
-			owner = owner + "." + b.fieldName(t.Record.Name, field.Name)
+			owner += "." + b.fieldName(t.Record.Name, field.Name)
 			t = field.Type
 		}
 		if t.Kind == cdecl.Pointer {
@@ -92,7 +92,7 @@ func (b *binder) slotSince(at cdecl.Decl, r *cdecl.Record, slot string) int {
 		}
 	}
 	if _, old := b.before[b.renamed(r.Name, naming.Declared(r.Name))]; !old && len(stages) == 0 {
-		stage.Release = 0
+		stage.Release = 0 // the slots of a new record came with it
 	}
 	b.ask(Question{At: at, Section: "Appended", Key: r.Name, Proposal: append(slices.Clone(stages), stage), Why: "for the slot " + slot})
 	return stage.Release
