@@ -38,6 +38,14 @@ func toCount(ret uintptr, errno syscall.Errno) (int, error) {
 	return 0, toStatus(ret, errno)
 }
 
+// toSize is toCount for an ssize_t.
+func toSize(ret uintptr, errno syscall.Errno) (int, error) {
+	if n := int(ret); n >= 0 {
+		return n, nil
+	}
+	return 0, toStatus(ret, errno)
+}
+
 // toCode reads an int that is 0, or says which step failed with errno set.
 func toCode[T ~int32](ret uintptr, errno syscall.Errno) (T, error) {
 	if T(ret) == 0 {

@@ -1357,7 +1357,7 @@ func externQueryGIDTable(context *Context, entries *GIDEntry, maxEntries uint64,
 	if err != nil {
 		return 0, err
 	}
-	return toCount(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(entries)), uintptr(maxEntries), uintptr(flags), uintptr(entrySize)))
+	return toSize(dl.Call(fn, uintptr(unsafe.Pointer(context)), uintptr(unsafe.Pointer(entries)), uintptr(maxEntries), uintptr(flags), uintptr(entrySize)))
 }
 
 // QueryGIDTable writes the addresses of all ports to the array that starts at

@@ -135,6 +135,41 @@ func (e AsyncEvent) String() string {
 	return e.Type.String()
 }
 
+// eventSubject says which member of an event's union is set.
+type eventSubject int
+
+const (
+	ofOther eventSubject = iota // the device, or an object that this package does not make
+	ofCQ
+	ofQP
+	ofPort
+)
+
+// eventSubjects has every type of event in the headers, which a test checks.
+var eventSubjects = map[EventType]eventSubject{
+	verbs.EventCQErr:             ofCQ,
+	verbs.EventQPFatal:           ofQP,
+	verbs.EventQPReqErr:          ofQP,
+	verbs.EventQPAccessErr:       ofQP,
+	verbs.EventCommEst:           ofQP,
+	verbs.EventSQDrained:         ofQP,
+	verbs.EventPathMig:           ofQP,
+	verbs.EventPathMigErr:        ofQP,
+	verbs.EventQPLastWQEReached:  ofQP,
+	verbs.EventPortActive:        ofPort,
+	verbs.EventPortErr:           ofPort,
+	verbs.EventLIDChange:         ofPort,
+	verbs.EventPKeyChange:        ofPort,
+	verbs.EventSMChange:          ofPort,
+	verbs.EventClientReregister:  ofPort,
+	verbs.EventGIDChange:         ofPort,
+	verbs.EventDeviceFatal:       ofOther,
+	verbs.EventDeviceSpeedChange: ofOther,
+	verbs.EventSRQErr:            ofOther,
+	verbs.EventSRQLimitReached:   ofOther,
+	verbs.EventWQFatal:           ofOther,
+}
+
 // NextAsyncEvent waits for the device's next event, and acknowledges it
 // (ibv_get_async_event).
 func (c *Context) NextAsyncEvent(ctx context.Context) (event AsyncEvent, err error) {
@@ -148,14 +183,12 @@ func (c *Context) NextAsyncEvent(ctx context.Context) (event AsyncEvent, err err
 		}
 		defer func() { _ = verbs.AckAsyncEvent(&raw) }() // it fails only with no library
 		event.Type = raw.EventType
-		switch raw.EventType {
-		case verbs.EventCQErr:
+		switch eventSubjects[raw.EventType] {
+		case ofCQ:
 			event.CQ = c.cqs.find(*raw.Element.CQ())
-		case verbs.EventQPFatal, verbs.EventQPReqErr, verbs.EventQPAccessErr, verbs.EventCommEst, verbs.EventSQDrained,
-			verbs.EventPathMig, verbs.EventPathMigErr, verbs.EventQPLastWQEReached:
+		case ofQP:
 			event.QP = c.qps.find(*raw.Element.QP())
-		case verbs.EventPortActive, verbs.EventPortErr, verbs.EventLIDChange, verbs.EventPKeyChange, verbs.EventSMChange,
-			verbs.EventClientReregister, verbs.EventGIDChange:
+		case ofPort:
 			event.Port = int(*raw.Element.PortNum())
 		}
 		return true, nil

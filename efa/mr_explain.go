@@ -61,7 +61,7 @@ func forkProtectionRefusesHugeTLB() bool {
 // are not checked beforehand: an old library hides the device's RDMA capabilities, and its
 // regions can be the target of RDMA all the same.
 func (mr *MR) explainAccess(op string, err error) error {
-	const known = AccessLocalWrite | AccessRemoteRead | AccessRemoteWrite | AccessRelaxedOrdering
+	const known = allAccessFlags &^ AccessHugeTLB
 	switch c := mr.pd.ctx; {
 	case mr.access&^known != 0:
 		return unsupported(op, "EFA takes only AccessLocalWrite, AccessRemoteRead and AccessRemoteWrite; drop %v", mr.access&^known)

@@ -21,6 +21,9 @@ func (qp *QP) sendError(f fault, wr *SendWR) error {
 	case faultFlags:
 		return qp.flagsError(wr.Flags)
 	case faultHints:
+		if unknown := wr.Hints &^ allProcessingHints; unknown != 0 {
+			return invalid(op, "%v is no hint that this library knows; choose among %v", unknown, allProcessingHints)
+		}
 		return invalid(op, "the QP does not take the hints %v; create it with ProcessingHints", wr.Hints)
 	case faultSGECount:
 		if wr.Op > OpSendImm {

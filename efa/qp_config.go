@@ -123,8 +123,8 @@ func (c *Context) defaultOps(qpType QPType) SendOps {
 func (c *Context) requireOps(op string, qpType QPType, wanted SendOps) error {
 	rdma := wanted &^ messageOps
 	switch {
-	case rdma&^(writeOps|SendOpRDMARead) != 0:
-		return unsupported(op, "EFA has no %v; choose among sends, RDMA writes and RDMA reads", rdma&^(writeOps|SendOpRDMARead))
+	case wanted&^allSendOps != 0:
+		return unsupported(op, "EFA has no %v; choose among sends, RDMA writes and RDMA reads", wanted&^allSendOps)
 	case rdma != 0 && qpType == QPTypeUD:
 		return unsupported(op, "a UD QP has no RDMA; use QPTypeSRD")
 	}
@@ -185,7 +185,7 @@ func newPostRules(pd *PD, cfg *QPConfig) postRules {
 		rules.implied = SendSignaled
 	}
 	if cfg.ProcessingHints {
-		rules.hints = HintBurstPPSSensitive
+		rules.hints = allProcessingHints
 	}
 	return rules
 }

@@ -7,13 +7,6 @@ import (
 	"github.com/efa-go/verbs/internal/work"
 )
 
-// SGE is a piece of a registered region (struct ibv_sge). [MR.SGE] and [MR.All]
-// make them.
-type SGE struct {
-	Addr         uint64
-	Length, LKey uint32
-}
-
 // badLength is the Length of the SGE that MR.All returns for a region that is closed or too
 // long. Every post refuses it.
 const badLength = math.MaxUint32

@@ -75,6 +75,9 @@ const (
 	PortCapIPBasedGIDs PortCapFlags = verbs.PortIPBasedGIDs
 )
 
+const allPortCapFlags = PortCapFlags(0) |
+	PortCapIPBasedGIDs
+
 // EventType is the kind of an asynchronous event (enum ibv_event_type). It prints,
 // and marshals to text, by name.
 type EventType = verbs.EventType
@@ -242,6 +245,16 @@ const (
 	WCFieldsStandard WCFields = verbs.WCStandardFlags
 )
 
+const allWCFields = WCFields(0) |
+	WCFieldByteLen |
+	WCFieldImm |
+	WCFieldQPNum |
+	WCFieldSrcQP |
+	WCFieldSLID |
+	WCFieldSL |
+	WCFieldDLIDPathBits |
+	WCFieldsStandard
+
 // WCFlags says what a completion carries (enum ibv_wc_flags). It prints, and
 // marshals to text, by name.
 type WCFlags = verbs.WCFlags
@@ -255,6 +268,10 @@ const (
 	// IBV_WC_WITH_IMM.
 	WCWithImm WCFlags = verbs.WCWithImm
 )
+
+const allWCFlags = WCFlags(0) |
+	WCGRH |
+	WCWithImm
 
 // AccessFlags says who may read and write a memory region (enum ibv_access_flags).
 // It prints, and marshals to text, by name.
@@ -279,6 +296,13 @@ const (
 	// IBV_ACCESS_RELAXED_ORDERING.
 	AccessRelaxedOrdering AccessFlags = verbs.AccessRelaxedOrdering
 )
+
+const allAccessFlags = AccessFlags(0) |
+	AccessLocalWrite |
+	AccessRemoteWrite |
+	AccessRemoteRead |
+	AccessHugeTLB |
+	AccessRelaxedOrdering
 
 // QPType is a queue pair's transport (enum ibv_qp_type). It prints, and marshals
 // to text, by name.
@@ -311,6 +335,13 @@ const (
 	// SendOpRDMARead allows OpRead. It is IBV_QP_EX_WITH_RDMA_READ.
 	SendOpRDMARead SendOps = verbs.QPExWithRDMARead
 )
+
+const allSendOps = SendOps(0) |
+	SendOpRDMAWrite |
+	SendOpRDMAWriteWithImm |
+	SendOpSend |
+	SendOpSendWithImm |
+	SendOpRDMARead
 
 // QPAttrMask chooses the attributes of a queue pair to modify (enum
 // ibv_qp_attr_mask). It prints, and marshals to text, by name.
@@ -345,6 +376,18 @@ const (
 	// QPAttrCap would resize the queues. EFA refuses it. It is IBV_QP_CAP.
 	QPAttrCap QPAttrMask = verbs.QPAttrCap
 )
+
+const allQPAttrMask = QPAttrMask(0) |
+	QPAttrState |
+	QPAttrCurState |
+	QPAttrEnSQDAsyncNotify |
+	QPAttrPKeyIndex |
+	QPAttrPort |
+	QPAttrQKey |
+	QPAttrRNRRetry |
+	QPAttrRQPSN |
+	QPAttrSQPSN |
+	QPAttrCap
 
 // QPState is a queue pair's state (enum ibv_qp_state). It prints, and marshals to
 // text, by name.
@@ -419,6 +462,12 @@ const (
 	SendInline SendFlags = verbs.SendInline
 )
 
+const allSendFlags = SendFlags(0) |
+	SendFence |
+	SendSignaled |
+	SendSolicited |
+	SendInline
+
 // CounterOps holds the operations that a completion counter counts (enum
 // ibv_qp_attach_comp_cntr_op). It prints, and marshals to text, by name.
 type CounterOps = verbs.QPAttachCompCntrOp
@@ -442,6 +491,14 @@ const (
 	// It is IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE.
 	CounterOpRemoteRDMAWrite CounterOps = verbs.QPAttachCompCntrOpRemoteRDMAWrite
 )
+
+const allCounterOps = CounterOps(0) |
+	CounterOpSend |
+	CounterOpRecv |
+	CounterOpRDMARead |
+	CounterOpRemoteRDMARead |
+	CounterOpRDMAWrite |
+	CounterOpRemoteRDMAWrite
 
 // Caps holds what an EFA device can do (the anonymous enum of
 // EFADV_DEVICE_ATTR_CAPS_*). It prints, and marshals to text, by name.
@@ -472,6 +529,15 @@ const (
 	CapCompCntr Caps = verbs.EFADeviceAttrCapsCompCntr
 )
 
+const allCaps = Caps(0) |
+	CapRDMARead |
+	CapRNRRetry |
+	CapCQWithSGID |
+	CapRDMAWrite |
+	CapUnsolicitedWriteRecv |
+	CapCQWithExtMemDMABuf |
+	CapCompCntr
+
 // WQCaps holds what a work queue's ring supports (the anonymous enum of
 // EFADV_WQ_CAPS_*). It prints, and marshals to text, by name.
 type WQCaps = verbs.EFAWQCaps
@@ -482,6 +548,9 @@ const (
 	// bits, and not only 16. It is EFADV_WQ_CAPS_64_BIT_REQ_ID.
 	WQCap64BitReqID WQCaps = verbs.EFAWQCaps64BitReqID
 )
+
+const allWQCaps = WQCaps(0) |
+	WQCap64BitReqID
 
 // ProcessingHints tells the device how a request is best handled (enum
 // efadv_wr_processing_hint). It prints, and marshals to text, by name.
@@ -494,6 +563,9 @@ const (
 	// EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE.
 	HintBurstPPSSensitive ProcessingHints = verbs.EFAWRProcessingHintBurstPPSSensitive
 )
+
+const allProcessingHints = ProcessingHints(0) |
+	HintBurstPPSSensitive
 
 // MRValidity says which of a memory region's interconnect ids are known (the
 // anonymous enum of EFADV_MR_ATTR_VALIDITY_*). It prints, and marshals to text, by
@@ -514,3 +586,8 @@ const (
 	// EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID.
 	MRValidRDMARecvICID MRValidity = verbs.EFAMRAttrValidityRDMARecvICID
 )
+
+const allMRValidity = MRValidity(0) |
+	MRValidRecvICID |
+	MRValidRDMAReadICID |
+	MRValidRDMARecvICID

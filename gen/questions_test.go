@@ -136,6 +136,14 @@ func TestOneRunAsksForAllThatTheHeadersCannotSay(t *testing.T) {
 	s.generate()
 }
 
+func TestANewFlagJoinsTheMaskOfItsAlias(t *testing.T) {
+	s := newSmall(t)
+	s.rules.Aliases["efadv_hint"] = rules.Alias{Name: "Hints", Prefix: "Hint", Values: rules.Texts{"FAST": "hurries."}, Omitted: "ODD"}
+	s.declare("enum efadv_hint { EFADV_HINT_FAST = 1 << 0, EFADV_HINT_ODD = 1 << 1, EFADV_HINT_NEW = 1 << 2 };")
+	s.generate()
+	assert.Contains(t, readFile(t, s.root, "efa/zz_generated_aliases.go"), "const allHints = Hints(0) |\n\tHintFast |\n\tHintNew\n")
+}
+
 func TestAnEmptySentenceIsNoAnswer(t *testing.T) {
 	s := newSmall(t)
 	s.rules.Topics[0].Pages["ibv_paint.3.md"]["ibv_paint"] = ""

@@ -10,7 +10,27 @@
 // How many of libibverbs' own records are built on the stack at a time.
 enum { CHUNK = 64 };
 
-_Static_assert(sizeof(((struct hand_recv *)0)->sges) == 3 * sizeof(struct ibv_sge), "a receive holds three SGEs");
+// The bits of a descriptor's first control byte that hold its enum hand_kind.
+enum { KIND_MASK = 0x3f };
+
+// The device's layout of the first three words of a descriptor, and of a buffer. See work.Send.
+struct head {
+	uint16_t request_id;
+	uint8_t kind, phase;
+	uint16_t qpn, count;
+	uint32_t imm;
+	uint16_t ahn;
+	uint8_t hints;
+	uint32_t qkey, reserved;
+};
+
+struct buffer {
+	uint32_t length, key;
+	uint64_t addr;
+};
+
+// The word of a descriptor at which its buffers, or its inline bytes, start.
+enum { FIRST_BUFFER = 4 };
 
 static inline struct ibv_qp_ex *start_batch(struct hand_qp *queue)
 {
@@ -24,17 +44,17 @@ static inline struct ibv_qp_ex *start_batch(struct hand_qp *queue)
 static inline void begin_request(struct ibv_qp_ex *qp, uint8_t kind, uint64_t id, uint32_t imm, uint32_t rkey, uint64_t remote)
 {
 	qp->wr_id = id;
-	switch (kind & HAND_KIND_MASK & ~HAND_INLINE) {
-	case HAND_WRITE:
+	switch (kind & KIND_MASK & ~KindInline) {
+	case KindWrite:
 		ibv_wr_rdma_write(qp, rkey, remote);
 		break;
-	case HAND_WRITE | HAND_IMM:
+	case KindWrite | KindImm:
 		ibv_wr_rdma_write_imm(qp, rkey, remote, htobe32(imm));
 		break;
-	case HAND_READ:
+	case KindRead:
 		ibv_wr_rdma_read(qp, rkey, remote);
 		break;
-	case HAND_SEND:
+	case KindSend:
 		ibv_wr_send(qp);
 		break;
 	default:
@@ -43,7 +63,7 @@ static inline void begin_request(struct ibv_qp_ex *qp, uint8_t kind, uint64_t id
 	}
 }
 
-static inline void end_request(struct hand_qp *queue, struct ibv_qp_ex *qp, uintptr_t ah, const struct hand_head *head)
+static inline void end_request(struct hand_qp *queue, struct ibv_qp_ex *qp, uintptr_t ah, const struct head *head)
 {
 	ibv_wr_set_ud_addr(qp, (struct ibv_ah *)ah, head->qpn, head->qkey);
 	if (head->hints)
@@ -55,23 +75,24 @@ void hand_post_records(struct hand_qp *queue, struct hand_send *batch, size_t n)
 	struct ibv_qp_ex *qp = start_batch(queue);
 
 	for (struct hand_send *r = batch; r < batch + n; r++) {
-		struct hand_buffer *b = r->buffers;
+		const struct head *head = (const struct head *)r->Desc;
+		struct buffer *b = (struct buffer *)&r->Desc[FIRST_BUFFER];
 
-		begin_request(qp, r->head.kind, r->id, r->head.imm, b->key, b->addr);
-		if (r->head.kind & (HAND_READ | HAND_WRITE))
+		begin_request(qp, head->kind, r->ID, head->imm, b->key, b->addr);
+		if (head->kind & (KindRead | KindWrite))
 			b++; // the first was the remote buffer
-		if (r->head.kind & HAND_INLINE) {
-			ibv_wr_set_inline_data(qp, b, r->head.count);
-		} else if (r->head.count == 1) {
+		if (head->kind & KindInline) {
+			ibv_wr_set_inline_data(qp, b, head->count);
+		} else if (head->count == 1) {
 			ibv_wr_set_sge(qp, b->key, b->addr, b->length);
 		} else {
 			struct ibv_sge list[] = {
 				{.addr = b[0].addr, .length = b[0].length, .lkey = b[0].key},
 				{.addr = b[1].addr, .length = b[1].length, .lkey = b[1].key},
 			};
-			ibv_wr_set_sge_list(qp, r->head.count, list);
+			ibv_wr_set_sge_list(qp, head->count, list);
 		}
-		end_request(queue, qp, r->ah, &r->head);
+		end_request(queue, qp, r->AH, head);
 	}
 	queue->result = ibv_wr_complete(qp);
 }
@@ -79,11 +100,14 @@ void hand_post_records(struct hand_qp *queue, struct hand_send *batch, size_t n)
 void hand_post_requests(struct hand_qp *queue, struct hand_header *header, struct hand_request *batch, size_t n)
 {
 	struct ibv_qp_ex *qp = start_batch(queue);
+	const struct head *head = (const struct head *)header->Words;
 
 	for (struct hand_request *r = batch; r < batch + n; r++) {
-		begin_request(qp, header->head.kind, r->id, r->imm, r->rkey, r->remote_addr);
-		ibv_wr_set_sge(qp, r->lkey, r->addr, r->length);
-		end_request(queue, qp, header->ah, &header->head);
+		const struct hand_sge *sge = &r->List.SGEs[0];
+
+		begin_request(qp, head->kind, r->ID, r->Imm, r->Remote.RKey, r->Remote.Addr);
+		ibv_wr_set_sge(qp, sge->LKey, sge->Addr, sge->Length);
+		end_request(queue, qp, header->AH, head);
 	}
 	queue->result = ibv_wr_complete(qp);
 }
@@ -92,11 +116,12 @@ void hand_post_segments(struct hand_qp *queue, struct hand_header *header, struc
 			struct hand_segment *batch, size_t n)
 {
 	struct ibv_qp_ex *qp = start_batch(queue);
+	const struct head *head = (const struct head *)header->Words;
 
 	for (struct hand_segment *s = batch; s < batch + n; s++) {
-		begin_request(qp, header->head.kind, id++, 0, from->rkey >> 32, from->remote + s->remote);
-		ibv_wr_set_sge(qp, from->lkey >> 32, from->local + s->local, s->len);
-		end_request(queue, qp, header->ah, &header->head);
+		begin_request(qp, head->kind, id++, 0, from->RKey >> 32, from->Remote + s->Remote);
+		ibv_wr_set_sge(qp, from->LKey >> 32, from->Local + s->Local, s->Len);
+		end_request(queue, qp, header->AH, head);
 	}
 	queue->result = ibv_wr_complete(qp);
 }
@@ -112,10 +137,10 @@ void hand_post_recvs(struct hand_qp *queue, struct hand_recv *batch, size_t n)
 		size_t count = n < CHUNK ? n : CHUNK;
 		for (size_t i = 0; i < count; i++, batch++)
 			wrs[i] = (struct ibv_recv_wr){
-				.wr_id = batch->id,
+				.wr_id = batch->ID,
 				.next = &wrs[i + 1],
-				.sg_list = (struct ibv_sge *)batch->sges,
-				.num_sge = batch->count,
+				.sg_list = (struct ibv_sge *)batch->SGEs,
+				.num_sge = batch->Count,
 			};
 		wrs[count - 1].next = NULL;
 		err = ibv_post_recv((struct ibv_qp *)queue->qp, wrs, &bad);
@@ -128,20 +153,20 @@ void hand_post_recvs(struct hand_qp *queue, struct hand_recv *batch, size_t n)
 static inline void convert(struct hand_completion *c, const struct ibv_wc *wc)
 {
 	*c = (struct hand_completion){
-		.id = wc->wr_id,
-		.status = wc->status,
-		.opcode = wc->opcode,
-		.flags = wc->wc_flags,
-		.vendor_err = wc->vendor_err,
-		.qpn = wc->qp_num,
+		.ID = wc->wr_id,
+		.Status = wc->status,
+		.Opcode = wc->opcode,
+		.Flags = wc->wc_flags,
+		.VendorErr = wc->vendor_err,
+		.QPN = wc->qp_num,
 	};
 	if (!(wc->opcode & IBV_WC_RECV))
 		return;
-	c->byte_len = wc->byte_len;
-	c->src_qpn = wc->src_qp;
-	c->src_ahn = wc->slid;
+	c->ByteLen = wc->byte_len;
+	c->SrcQPN = wc->src_qp;
+	c->SrcAHN = wc->slid;
 	if (wc->wc_flags & IBV_WC_WITH_IMM)
-		c->imm = be32toh(wc->imm_data);
+		c->Imm = be32toh(wc->imm_data);
 }
 
 static inline ptrdiff_t poll_classic(struct ibv_cq *cq, struct hand_completion *dst, size_t n)
@@ -163,20 +188,20 @@ static inline void read_arrival(const struct hand_cq *has, struct ibv_cq_ex *cq,
 	struct efadv_cq *efa = (struct efadv_cq *)has->efa_cq;
 	union ibv_gid gid;
 
-	c->flags = ibv_wc_read_wc_flags(cq);
-	if (c->flags & IBV_WC_WITH_IMM && has->fields & IBV_WC_EX_WITH_IMM)
-		c->imm = be32toh(ibv_wc_read_imm_data(cq));
+	c->Flags = ibv_wc_read_wc_flags(cq);
+	if (c->Flags & IBV_WC_WITH_IMM && has->fields & IBV_WC_EX_WITH_IMM)
+		c->Imm = be32toh(ibv_wc_read_imm_data(cq));
 	if (has->fields & IBV_WC_EX_WITH_BYTE_LEN)
-		c->byte_len = ibv_wc_read_byte_len(cq);
+		c->ByteLen = ibv_wc_read_byte_len(cq);
 	if (has->fields & IBV_WC_EX_WITH_SRC_QP)
-		c->src_qpn = ibv_wc_read_src_qp(cq);
+		c->SrcQPN = ibv_wc_read_src_qp(cq);
 	if (has->fields & IBV_WC_EX_WITH_SLID)
-		c->src_ahn = ibv_wc_read_slid(cq);
-	if (c->opcode != IBV_WC_RECV) {
-		c->unsolicited = has->unsolicited && efadv_wc_is_unsolicited(efa);
-	} else if (has->sgid && c->status == IBV_WC_SUCCESS && !efadv_wc_read_sgid(efa, &gid)) {
-		memcpy(c->sgid, &gid, sizeof(c->sgid));
-		c->has_sgid = true;
+		c->SrcAHN = ibv_wc_read_slid(cq);
+	if (c->Opcode != IBV_WC_RECV) {
+		c->Unsolicited = has->unsolicited && efadv_wc_is_unsolicited(efa);
+	} else if (has->sgid && c->Status == IBV_WC_SUCCESS && !efadv_wc_read_sgid(efa, &gid)) {
+		memcpy(c->SGID, &gid, sizeof(c->SGID));
+		c->HasSGID = true;
 	}
 }
 
@@ -191,12 +216,12 @@ static inline ptrdiff_t poll_extended(const struct hand_cq *queue, struct hand_c
 		return err == ENOENT ? 0 : -err;
 	do {
 		struct hand_completion *c = &dst[done++];
-		*c = (struct hand_completion){.id = cq->wr_id, .status = cq->status};
-		c->opcode = ibv_wc_read_opcode(cq);
-		c->qpn = ibv_wc_read_qp_num(cq);
-		if (c->status != IBV_WC_SUCCESS)
-			c->vendor_err = ibv_wc_read_vendor_err(cq);
-		if (c->opcode & IBV_WC_RECV)
+		*c = (struct hand_completion){.ID = cq->wr_id, .Status = cq->status};
+		c->Opcode = ibv_wc_read_opcode(cq);
+		c->QPN = ibv_wc_read_qp_num(cq);
+		if (c->Status != IBV_WC_SUCCESS)
+			c->VendorErr = ibv_wc_read_vendor_err(cq);
+		if (c->Opcode & IBV_WC_RECV)
 			read_arrival(queue, cq, c);
 	} while (done < n && !ibv_next_poll(cq));
 	ibv_end_poll(cq);

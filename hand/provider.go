@@ -37,7 +37,7 @@ func (p *providerQP) postRecords(batch []work.Send) syscall.Errno {
 	return syscall.Errno(p.c.result)
 }
 
-// The program's requests hold Go pointers, in bytes that C declares as padding and never reads.
+// The program's requests hold Go pointers, which C declares as integers and never reads.
 func (p *providerQP) postRequests(h *work.Header, batch []work.Request) syscall.Errno {
 	C.hand_post_requests(&p.c, (*C.struct_hand_header)(unsafe.Pointer(h)),
 		(*C.struct_hand_request)(unsafe.Pointer(unsafe.SliceData(batch))), C.size_t(len(batch)))

@@ -5,23 +5,6 @@ import "github.com/efa-go/verbs"
 // GID is the underlying type of efa.GID.
 type GID = [16]byte
 
-// Completion has the layout of efa.WC and of struct hand_completion.
-type Completion struct {
-	ID          uint64
-	Status      verbs.WCStatus
-	Opcode      verbs.WCOpcode
-	Flags       verbs.WCFlags
-	VendorErr   uint32
-	ByteLen     uint32
-	Imm         uint32
-	QPN         uint32
-	SrcQPN      uint32
-	SrcAHN      uint16
-	SGID        GID
-	HasSGID     bool
-	Unsolicited bool
-}
-
 // CQ describes an open completion queue to package hand.
 type CQ struct {
 	Raw *verbs.CQ

@@ -1,7 +1,12 @@
 // Package work holds the records that pass between packages efa and hand:
 // checked requests going down, completions coming up, and the count of what is
 // in between. C and assembly read and write them in place.
+//
+// A record that package efa exports is declared there, and gen/records mirrors it here. The
+// data path uses the program's own slice of them, which spares a copy of each.
 package work
+
+//go:generate go run ../../gen/records ../..
 
 import (
 	"math"
@@ -16,13 +21,14 @@ const (
 	MaxQPN        = 1<<16 - 1
 	MaxLKey       = 1<<24 - 1
 	MaxRecvLength = 1<<16 - 1
+	MaxHints      = 1<<2 - 1
 )
 
 // Kind says what a send request does. It is the descriptor's first control
 // byte: one operation, with or without the two modifiers.
 type Kind uint8
 
-// The operations and their modifiers. hand/batch.h repeats them for C.
+// The operations and their modifiers.
 const (
 	KindSend   Kind = 0
 	KindRead   Kind = 1
@@ -30,12 +36,6 @@ const (
 	KindImm    Kind = 1 << 4
 	KindInline Kind = 1 << 5
 )
-
-// SGE is a piece of a registered region, laid out as struct ibv_sge.
-type SGE struct {
-	Addr         uint64
-	Length, LKey uint32
-}
 
 // Send is one checked send request, of a batch that is too varied to be posted as
 // Requests or Segments.
@@ -109,29 +109,6 @@ func (s *Send) SetInline(slot uint8, data []byte) {
 	s.SetCount(uint16(len(data)))
 	copy((*[MaxInline]byte)(unsafe.Pointer(&s.Desc[4+2*slot]))[:], data)
 }
-
-// Request is what the two paths read of an efa.SendWR that has one SGE and no inline bytes.
-// They read the program's own slice, which spares a copy of each request.
-type Request struct {
-	ID         uint64
-	_          uint8
-	Imm        uint32
-	_          [2]uint32
-	_          uintptr
-	_          [2]uint32
-	_          [3]uintptr
-	RemoteAddr uint64
-	_          uint64
-	RKey       uint32
-	_          int
-	Addr       uint64
-	Length     uint32
-	LKey       uint32
-	_          [MaxRecvSGEs - 1]SGE
-}
-
-// Segment is the underlying type of efa.Segment.
-type Segment struct{ Local, Remote, Len int }
 
 // Origins are what the offsets of a batch of segments count from. Each key is shifted left
 // by 32 bits, to where a buffer of Send.Desc has it.

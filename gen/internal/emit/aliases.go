@@ -25,5 +25,18 @@ func aliases(f *jen.File, p *api.Package) {
 				g.Id(m.Name).Id(a.Name).Op("=").Qual(module, m.Of.Name)
 			}
 		})
+		if a.Enum.Flags {
+			mask(f, a)
+		}
 	}
+}
+
+// mask prints all of an alias's flags as one constant, so that package efa need not list them by hand.
+func mask(f *jen.File, a api.Alias) {
+	all := jen.Id(a.Name).Call(jen.Lit(0))
+	for _, m := range a.Members {
+		all = all.Op("|").Line().Id(m.Name)
+	}
+	f.Line()
+	f.Const().Id("all" + a.Name).Op("=").Add(all)
 }

@@ -202,6 +202,8 @@ func finish(g *jen.Group, fn *api.Func, call jen.Code) {
 	case reader == "":
 		g.List(jen.Id("ret"), jen.Id("_")).Op(":=").Add(call)
 		g.Return(plainValue(fn), jen.Nil())
+	case fn.Convention == rules.Count && fn.C.Result.Size == 8:
+		g.Return(jen.Id("toSize").Call(call))
 	case fn.Result == "unsafe.Pointer":
 		g.Return(jen.Id("toMemory").Call(call))
 	case fn.Convention == rules.Object, fn.Convention == rules.View, fn.Convention == rules.Code:

@@ -53,6 +53,6 @@ var (
 	_ [12]byte = [unsafe.Offsetof(completion{}.Opcode)]byte{}
 	_ [32]byte = [unsafe.Offsetof(completion{}.QPN)]byte{}
 	_ [0]byte  = [uint(verbs.WCSuccess) | uint(verbs.WCSend)]byte{}
-	_ [4]byte  = [unsafe.Offsetof(request{}.LKey) - unsafe.Offsetof(request{}.Length)]byte{}
+	_ [4]byte  = [unsafe.Offsetof(work.SGE{}.LKey) - unsafe.Offsetof(work.SGE{}.Length)]byte{}
 	_ [0]byte  = [work.Sends]byte{}
 )

@@ -138,14 +138,14 @@ rdmaRun:
 
 rdma:
 	REQUEST_HEAD
-	MOVL request_RKey(SI), AX
-	MOVL request_Length(SI), R15
+	MOVL const_requestRKey(SI), AX
+	MOVL const_requestLength(SI), R15
 	SHLQ $32, AX
 	ORQ  R15, AX
 	PUT(AX, 4)
-	MOVE(request_RemoteAddr(SI), 5)
-	MOVE(request_Length(SI), 6) // with the lkey above it
-	MOVE(request_Addr(SI), 7)
+	MOVE(const_requestRemoteAddr(SI), 5)
+	MOVE(const_requestLength(SI), 6) // with the lkey above it
+	MOVE(const_requestAddr(SI), 7)
 	NEXT(request__size, rdma, narrowRDMA)
 	END_RUN(rdmaRun, rdmaPhase, rdmaDone)
 
@@ -154,8 +154,8 @@ sendRun:
 
 send:
 	REQUEST_HEAD
-	MOVE(request_Length(SI), 4)
-	MOVE(request_Addr(SI), 5)
+	MOVE(const_requestLength(SI), 4)
+	MOVE(const_requestAddr(SI), 5)
 	PUT($0, 6)
 	PUT($0, 7)
 	NEXT(request__size, send, narrowSend)

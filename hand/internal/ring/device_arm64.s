@@ -149,13 +149,13 @@ rdmaRun:
 
 rdma:
 	REQUEST_HEAD
-	MOVWU request_RKey(R1), R16
-	MOVWU request_Length(R1), R15
+	MOVWU const_requestRKey(R1), R16
+	MOVWU const_requestLength(R1), R15
 	ORR   R16<<32, R15
 	PUT(R15, 4)
-	MOVE(request_RemoteAddr(R1), 5)
-	MOVE(request_Length(R1), 6) // with the lkey above it
-	MOVE(request_Addr(R1), 7)
+	MOVE(const_requestRemoteAddr(R1), 5)
+	MOVE(const_requestLength(R1), 6) // with the lkey above it
+	MOVE(const_requestAddr(R1), 7)
 	NEXT(request__size, rdma, narrowRDMA)
 	END_RUN(rdmaRun, rdmaPhase)
 
@@ -164,8 +164,8 @@ sendRun:
 
 send:
 	REQUEST_HEAD
-	MOVE(request_Length(R1), 4)
-	MOVE(request_Addr(R1), 5)
+	MOVE(const_requestLength(R1), 4)
+	MOVE(const_requestAddr(R1), 5)
 	PUT(ZR, 6)
 	PUT(ZR, 7)
 	NEXT(request__size, send, narrowSend)

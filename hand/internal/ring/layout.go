@@ -1,6 +1,8 @@
 package ring
 
 import (
+	"unsafe"
+
 	"github.com/efa-go/verbs"
 	"github.com/efa-go/verbs/internal/work"
 )
@@ -15,6 +17,17 @@ type (
 	segment    work.Segment
 	workQueue  work.Queue //nolint:unused // the assembly uses it
 	completion work.Completion
+)
+
+// The places in a request of its remote buffer and its first SGE.
+//
+//nolint:unused // the assembly uses them
+const (
+	requestRemoteAddr = unsafe.Offsetof(request{}.Remote) + unsafe.Offsetof(work.Remote{}.Addr)
+	requestRKey       = unsafe.Offsetof(request{}.Remote) + unsafe.Offsetof(work.Remote{}.RKey)
+	requestSGE        = unsafe.Offsetof(request{}.List) + unsafe.Offsetof(work.SGEList{}.SGEs)
+	requestAddr       = requestSGE + unsafe.Offsetof(work.SGE{}.Addr)
+	requestLength     = requestSGE + unsafe.Offsetof(work.SGE{}.Length)
 )
 
 // writeOpcode is a successful write's status and opcode, as one word. A send's is zero.

@@ -80,10 +80,13 @@ func TestRequestsAndSegmentsAreWrittenAsLibefaWritesThem(t *testing.T) {
 			segments, requests := make([]work.Segment, s.count), make([]work.Request, s.count)
 			for i := range s.count {
 				g := scriptSegment(first + i)
-				segments[i], requests[i] = g, work.Request{
-					ID: 1<<40 + uint64(first+i), Imm: scriptImm(first + i), RemoteAddr: scriptRemote + uint64(g.Remote), RKey: scriptKey,
-					Addr: scriptLocal + uint64(g.Local), Length: uint32(g.Len), LKey: scriptLKey,
+				segments[i] = g
+				requests[i] = work.Request{
+					ID:     1<<40 + uint64(first+i),
+					Imm:    scriptImm(first + i),
+					Remote: work.Remote{Addr: scriptRemote + uint64(g.Remote), RKey: scriptKey},
 				}
+				requests[i].List.SGEs[0] = work.SGE{Addr: scriptLocal + uint64(g.Local), Length: uint32(g.Len), LKey: scriptLKey}
 			}
 			if s.segments {
 				from := work.Origins{Local: scriptLocal, Remote: scriptRemote, LKey: scriptLKey << 32, RKey: scriptKey << 32}
