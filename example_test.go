@@ -74,7 +74,8 @@ func Example_send() {
 
 	ex := must(verbs.QPToQPEx(qp))
 	check(verbs.WRStart(ex))
-	ex.WRID, ex.WRFlags = 2, verbs.SendSignaled
+	ex.WRID = 2
+	ex.WRFlags = verbs.SendSignaled
 	check(verbs.WRSend(ex))
 	check(verbs.WRSetSGE(ex, mr.LKey, uint64(mr.Addr), uint32(copy(buf, "hello"))))
 	check(verbs.WRSetUDAddr(ex, ah, qp.QPNum, qkey))

@@ -146,7 +146,9 @@ func createWQ(context *Context, attr *WQInitAttr) (*WQ, error) {
 	}
 	// Copied as a number, since the field holds garbage that the collector must not see.
 	*(*uintptr)(unsafe.Pointer(&wq.WQContext)) = uintptr(attr.WQContext)
-	wq.EventsCompleted, wq.mutex, wq.cond = 0, pthreadMutex{}, pthreadCond{}
+	wq.EventsCompleted = 0
+	wq.mutex = pthreadMutex{}
+	wq.cond = pthreadCond{}
 	return wq, nil
 }
 

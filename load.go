@@ -35,7 +35,8 @@ var libraries = sync.OnceValues(func() (libs [len(libraryFiles)]dl.Library, err 
 		return libs, dl.ErrPlatform
 	}
 	for i, file := range libraryFiles {
-		if libs[i], err = dl.Open(file); err != nil {
+		libs[i], err = dl.Open(file)
+		if err != nil {
 			return libs, fmt.Errorf("%w (%w): install libibverbs1 and ibverbs-providers on Debian or Ubuntu, "+
 				"or libibverbs on Amazon Linux or Red Hat, or add their folder to LD_LIBRARY_PATH", ErrNoLibrary, err)
 		}

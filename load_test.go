@@ -86,7 +86,8 @@ func TestNothingIsReadInFrontOfAShortContext(t *testing.T) {
 		size    uintptr
 		context Context
 	})(unsafe.Pointer(&memory[page]))
-	old.size, old.context.ABICompat = unsafe.Sizeof(*old), verbsABIIsExtended
+	old.size = unsafe.Sizeof(*old)
+	old.context.ABICompat = verbsABIIsExtended
 
 	_, err = CreateCQEx(&old.context, &CQInitAttrEx{})
 	assert.ErrorIs(t, err, errors.ErrUnsupported)

@@ -53,7 +53,8 @@ func newLoopback(t *testing.T) *loopback {
 	defer free()
 	ctx := destroyLater(t, verbs.CloseDevice, must(verbs.OpenDevice(devices[0])))
 	l := &loopback{pd: destroyLater(t, verbs.DeallocPD, must(verbs.AllocPD(ctx)))}
-	if l.cqEx, err = verbs.CreateCQEx(ctx, &verbs.CQInitAttrEx{CQE: 64, WCFlags: verbs.WCStandardFlags}); errors.Is(err, errors.ErrUnsupported) {
+	l.cqEx, err = verbs.CreateCQEx(ctx, &verbs.CQInitAttrEx{CQE: 64, WCFlags: verbs.WCStandardFlags})
+	if errors.Is(err, errors.ErrUnsupported) {
 		l.cq = must(verbs.CreateCQ(ctx, 64, nil, nil, 0))
 	} else {
 		l.cq = verbs.CQExToCQ(must(l.cqEx, err))

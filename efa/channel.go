@@ -38,11 +38,13 @@ func (c *Context) CreateCompChannel() (*CompChannel, error) {
 }
 
 func (ch *CompChannel) open() (err error) {
-	if ch.raw, err = verbs.CreateCompChannel(ch.ctx.raw); err != nil {
+	ch.raw, err = verbs.CreateCompChannel(ch.ctx.raw)
+	if err != nil {
 		return err
 	}
 	ch.event = new(cqEvent)
-	if ch.events, err = newEventFile(ch.raw.FD); err != nil {
+	ch.events, err = newEventFile(ch.raw.FD)
+	if err != nil {
 		_ = verbs.DestroyCompChannel(ch.raw) // the first error says more
 	}
 	return err

@@ -48,10 +48,12 @@ const onlyPort = 1
 func openDevice(d Device, raw *verbs.Device) (*Context, error) {
 	c := &Context{device: d}
 	err := c.res.create(opOpen, "device", []*resource{&process}, func() (err error) {
-		if c.raw, err = verbs.OpenDevice(raw); err != nil {
+		c.raw, err = verbs.OpenDevice(raw)
+		if err != nil {
 			return whyNotOpened(raw, err)
 		}
-		if err = c.queryAttrs(); err == nil {
+		err = c.queryAttrs()
+		if err == nil {
 			c.events, err = newEventFile(c.raw.AsyncFD)
 		}
 		if err != nil {
@@ -81,7 +83,8 @@ func whyNotOpened(raw *verbs.Device, err error) error {
 
 func (c *Context) queryAttrs() (err error) {
 	c.vectors = int(c.raw.NumCompVectors)
-	if c.attr, err = queryDevice(c.raw); err != nil {
+	c.attr, err = queryDevice(c.raw)
+	if err != nil {
 		return err
 	}
 	c.efa, err = queryEFADevice(c.raw)
@@ -92,7 +95,9 @@ func (c *Context) queryAttrs() (err error) {
 		return err
 	}
 	port, err := queryPort(c.raw, onlyPort)
-	c.isEFA, c.maxMessage, c.gids = true, port.MaxMsgSize, port.GIDTableLen
+	c.isEFA = true
+	c.maxMessage = port.MaxMsgSize
+	c.gids = port.GIDTableLen
 	return err
 }
 

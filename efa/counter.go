@@ -46,7 +46,8 @@ func (c *Context) QueryCompCounterCaps() (CompCounterCaps, error) {
 func (c *Context) CreateCompCounter() (*CompCounter, error) {
 	counter := &CompCounter{ctx: orClosed(c)}
 	err := counter.res.create(opCreateCounter, "completion counter", []*resource{&counter.ctx.res}, func() (err error) {
-		if err = c.requireAll(opCreateCounter, need{true, &featureCounters}); err == nil {
+		err = c.requireAll(opCreateCounter, need{true, &featureCounters})
+		if err == nil {
 			counter.raw, err = verbs.CreateCompCntr(c.raw, &verbs.CompCntrInitAttr{Type: verbs.CompCntrTypeWRs})
 		}
 		if errors.Is(err, syscall.ENOMEM) {
@@ -82,7 +83,8 @@ func (c *CompCounter) Context() *Context { return orClosed(c).ctx }
 func (c *CompCounter) Read() (CompCounts, error) {
 	c = orClosed(c)
 	return query(&c.res, "read completion counter", func() (counts CompCounts, err error) {
-		if err = verbs.ReadCompCntr(c.raw, &counts.Completed); err == nil {
+		err = verbs.ReadCompCntr(c.raw, &counts.Completed)
+		if err == nil {
 			err = verbs.ReadErrCompCntr(c.raw, &counts.Failed)
 		}
 		return counts, err

@@ -226,7 +226,8 @@ func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err err
 	cfg := &cq.config
 	attr := verbs.CQInitAttrEx{CQE: uint32(cfg.Entries), Channel: channel, CompVector: uint32(cfg.Vector), WCFlags: cfg.Fields}
 	if featureSingleThreaded.inLibrary() { // our own lock covers every poll
-		attr.CompMask, attr.Flags = verbs.CQInitAttrMaskFlags, verbs.CreateCQAttrSingleThreaded
+		attr.CompMask = verbs.CQInitAttrMaskFlags
+		attr.Flags = verbs.CreateCQAttrSingleThreaded
 	}
 	var efaAttr verbs.EFACQInitAttr
 	if cfg.SGID {
@@ -238,13 +239,17 @@ func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err err
 	if mem := cfg.DMABuf; mem != nil {
 		efaAttr.Flags = verbs.EFACQInitFlagsExtMemDMABuf
 		ext := &efaAttr.ExtMemDMABuf
-		ext.FD, ext.Offset, ext.Length, ext.Buffer = int32(mem.FD), mem.Offset, uint64(mem.Length), unsafe.SliceData(mem.Mapping)
+		ext.FD = int32(mem.FD)
+		ext.Offset = mem.Offset
+		ext.Length = uint64(mem.Length)
+		ext.Buffer = unsafe.SliceData(mem.Mapping)
 		if mem.Mapping != nil {
 			cq.pinner.Pin(ext.Buffer)
 		}
 	}
 	// Releases 43 to 60 misread a length shorter than their own struct, so pass all of ours.
-	if desc.Ex, err = verbs.EFACreateCQ(cq.ctx.raw, &attr, &efaAttr, sizeOf(&efaAttr)); err != nil {
+	desc.Ex, err = verbs.EFACreateCQ(cq.ctx.raw, &attr, &efaAttr, sizeOf(&efaAttr))
+	if err != nil {
 		if cfg.DMABuf != nil && errors.Is(err, syscall.EINVAL) {
 			return invalid(opCreateCQ, "DMABuf is no range of a dma-buf, is too short for the entries, or is not physically contiguous; "+
 				"give it 32 bytes for each, in whole pages of one contiguous allocation")
@@ -252,7 +257,9 @@ func (cq *CQ) createExtended(channel *verbs.CompChannel, desc *work.CQ) (err err
 		return err
 	}
 	cq.raw = verbs.CQExToCQ(desc.Ex)
-	if desc.SGID, desc.Unsolicited = cfg.SGID, cfg.Unsolicited; cfg.SGID || cfg.Unsolicited {
+	desc.SGID = cfg.SGID
+	desc.Unsolicited = cfg.Unsolicited
+	if cfg.SGID || cfg.Unsolicited {
 		desc.EFA, err = verbs.EFACQFromCQEx(desc.Ex)
 	}
 	return err

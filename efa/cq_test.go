@@ -47,7 +47,10 @@ func TestACQReportsOnlyItsChosenFields(t *testing.T) {
 				efa.WCFieldByteLen: {ByteLen: 9}, efa.WCFieldImm: {Imm: imm},
 				efa.WCFieldSrcQP: {SrcQPN: a.QP.Num()}, efa.WCFieldSLID: {SrcAHN: efa.UnknownAHN},
 			}[field]
-			want.ID, want.Opcode, want.Flags, want.QPN = 1, efa.WCRecv, efa.WCWithImm, b.QP.Num()
+			want.ID = 1
+			want.Opcode = efa.WCRecv
+			want.Flags = efa.WCWithImm
+			want.QPN = b.QP.Num()
 			require.Equal(t, want, b.Next())
 		}
 		err := second(a.Dev.CreateCQEx(efa.CQExConfig{Fields: verbs.WCExWithCompletionTimestamp}))

@@ -53,7 +53,8 @@ func Open(name string) (c *Context, err error) {
 	if len(name) > maxText {
 		return nil, noDevice(fmt.Sprintf("the name has %d bytes, which no device's has; take one from Devices", len(name)))
 	}
-	if name = strings.TrimSpace(name); name == "" {
+	name = strings.TrimSpace(name)
+	if name == "" {
 		return openFirst()
 	}
 	var others []string

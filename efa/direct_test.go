@@ -90,10 +90,15 @@ type twins struct {
 }
 
 func newTwins(r rig, cfg efa.QPConfig, cqCfg efa.CQExConfig) *twins {
-	cfg.MaxSendWR, cfg.MaxRecvWR, cqCfg.Entries, cqCfg.SGID = 32, 20, 128, true
+	cfg.MaxSendWR = 32
+	cfg.MaxRecvWR = 20
+	cqCfg.Entries = 128
+	cqCfg.SGID = true
 	other := efatest.Config{QP: efa.QPConfig{Type: cfg.Type, UnsolicitedWriteRecv: cfg.UnsolicitedWriteRecv}}
 	w := &twins{t: r.t, random: rand.New(rand.NewPCG(1, 2)), cfg: cfg}
-	w.node, w.peer, w.stranger = r.node(0, efatest.Config{}), r.node(1, other), r.node(0, other)
+	w.node = r.node(0, efatest.Config{})
+	w.peer = r.node(1, other)
+	w.stranger = r.node(0, other)
 	w.toPeer = w.node.Resolve(w.peer)
 	w.peerAHs = [2]*efa.AH{w.peer.Resolve(w.node).AH, w.stranger.Resolve(w.node).AH}
 	for i := range w.qps {
@@ -160,14 +165,19 @@ func (w *twins) randomBatch(count int) func(*efa.QP) error {
 	case kind == 1 && count > 0:
 		for i := range sends {
 			wr, first := &sends[i], sends[0]
-			wr.Op, wr.Dest, wr.Flags, wr.Hints, wr.Inline = first.Op, first.Dest, first.Flags, first.Hints, nil
+			wr.Op = first.Op
+			wr.Dest = first.Dest
+			wr.Flags = first.Flags
+			wr.Hints = first.Hints
+			wr.Inline = nil
 			wr.Remote = w.peer.Remote(8192+w.random.IntN(1000), 500)
 			wr.SetSGEs(w.node.SGE(w.offsetFor(wr.Op), 1+w.random.IntN(500)))
 		}
 	case kind == 2 && w.cfg.Type != efa.QPTypeUD:
 		op, post := efa.OpWrite, (*efa.QP).PostWrites
 		if w.random.IntN(2) == 0 {
-			op, post = efa.OpRead, (*efa.QP).PostReads
+			op = efa.OpRead
+			post = (*efa.QP).PostReads
 		}
 		first := w.id() << 8
 		segments := numbered(0, count, func(uint64) efa.Segment { // a few pass the Remote's end
@@ -198,7 +208,8 @@ func (w *twins) randomSend(uint64) efa.SendWR {
 			wr.SetSGEs(w.node.SGE(w.offsetFor(wr.Op), w.random.IntN(500)))
 		}
 	}
-	if wr.Imm = w.random.Uint32(); wr.Op != efa.OpRead && w.random.IntN(2) == 0 {
+	wr.Imm = w.random.Uint32()
+	if wr.Op != efa.OpRead && w.random.IntN(2) == 0 {
 		wr = wr.WithImm(wr.Imm)
 	}
 	inlines := wr.Op <= efa.OpSendImm || wr.Op != efa.OpRead && w.cfg.InlineWrite
@@ -207,7 +218,8 @@ func (w *twins) randomSend(uint64) efa.SendWR {
 		wr.SetSGEs()
 	}
 	if w.cfg.ProcessingHints && w.random.IntN(2) == 0 {
-		wr.Hints, wr.Flags = efa.HintBurstPPSSensitive, 0
+		wr.Hints = efa.HintBurstPPSSensitive
+		wr.Flags = 0
 	}
 	switch w.random.IntN(60) {
 	case 0: // fails the batch

@@ -59,7 +59,8 @@ func (e *eventFile) wait(ctx context.Context, try func() (done bool, err error))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if e.try = try; ctx.Done() != nil {
+	e.try = try
+	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, e.wake)()
 	}
 

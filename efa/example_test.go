@@ -290,16 +290,20 @@ func plainCQ(dev *efa.Context) (*efa.CQ, error) { return dev.CreateCQ(efa.CQConf
 
 func newHost(createCQ func(*efa.Context) (*efa.CQ, error), cfg efa.QPConfig) *host {
 	h := &host{dev: must(efa.Open(""))}
-	h.pd, h.cq = must(h.dev.AllocPD()), must(createCQ(h.dev))
-	cfg.SendCQ, cfg.RecvCQ = h.cq, h.cq
-	h.qp, h.inbox = must(h.pd.CreateQP(cfg)), must(h.pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite))
+	h.pd = must(h.dev.AllocPD())
+	h.cq = must(createCQ(h.dev))
+	cfg.SendCQ = h.cq
+	cfg.RecvCQ = h.cq
+	h.qp = must(h.pd.CreateQP(cfg))
+	h.inbox = must(h.pd.RegMR(make([]byte, 4096), efa.AccessLocalWrite))
 	check(h.qp.Prepare(efa.PrepareConfig{}))
 	return h
 }
 
 // newHosts returns two hosts that know each other.
 func newHosts(cfg efa.QPConfig) (a, b *host) {
-	a, b = newHost(plainCQ, cfg), newHost(plainCQ, cfg)
+	a = newHost(plainCQ, cfg)
+	b = newHost(plainCQ, cfg)
 	a.meet(b)
 	b.meet(a)
 	return a, b

@@ -21,4 +21,7 @@ func RefuseRegion(pd *PD, addr uintptr, length int, access AccessFlags, errno sy
 func UnlessLost(c *Context, err error) error { return c.unlessLost(err) }
 
 // Disguise makes c pass for a device of another maker.
-func Disguise(c *Context) { c.isEFA, c.efa = false, EFADeviceAttr{} }
+func Disguise(c *Context) {
+	c.isEFA = false
+	c.efa = EFADeviceAttr{}
+}

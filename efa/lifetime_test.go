@@ -236,7 +236,8 @@ func TestCloseRacesWithPostsAndPolls(t *testing.T) {
 			started.Add(1)
 			stopped.Go(func() {
 				for lap := 0; errs[i] == nil || errors.Is(errs[i], efa.ErrQueueFull); lap++ {
-					if errs[i] = call(); lap == 20 {
+					errs[i] = call()
+					if lap == 20 {
 						started.Done()
 					}
 					runtime.Gosched()

@@ -51,7 +51,8 @@ func devicesForGPU(pciAddress string, open func(Device) (*Context, error)) ([]De
 	for _, d := range all {
 		devices[d.PCIAddress] = d
 	}
-	gpu, others := functions[at], sysfs.Cards(functions)
+	gpu := functions[at]
+	others := sysfs.Cards(functions)
 	var share []Device
 	for cards := sysfs.Share(gpu, functions); len(share) == 0; cards = sysfs.Nearest(gpu, others) {
 		if len(cards) == 0 {

@@ -32,8 +32,13 @@ func TestMain(m *testing.M) {
 	devices[10].Notifications = false
 	devices[11].Zone = "elsewhere"
 	tiny := &devices[12]
-	tiny.MaxQP, tiny.MaxCQ, tiny.MaxPD, tiny.MaxAH = tinyLimit, tinyLimit, tinyLimit, tinyLimit
-	tiny.MaxCQE, tiny.MaxSQDepth, tiny.MaxRQDepth = 64, 32, 32
+	tiny.MaxQP = tinyLimit
+	tiny.MaxCQ = tinyLimit
+	tiny.MaxPD = tinyLimit
+	tiny.MaxAH = tinyLimit
+	tiny.MaxCQE = 64
+	tiny.MaxSQDepth = 32
+	tiny.MaxRQDepth = 32
 	efasim.Main(withoutUnsupportedExamples{m}, efasim.Config{Devices: devices})
 }
 
@@ -168,7 +173,8 @@ func (r rig) orSkip() rig {
 func (r rig) takesQP(cfg efa.QPConfig, features ...feature) bool {
 	r.t.Helper()
 	n := r.node(0, efatest.Config{})
-	cfg.SendCQ, cfg.RecvCQ = n.CQ, n.CQ
+	cfg.SendCQ = n.CQ
+	cfg.RecvCQ = n.CQ
 	qp, err := n.PD.CreateQP(cfg)
 	require.NoError(r.t, qp.Close())
 	return r.supports(err, features...)
@@ -197,7 +203,8 @@ func (r rig) node(side int, cfg efatest.Config) *efatest.Node {
 // pair makes a node on each device, and an address handle each way.
 func (r rig) pair(cfg efatest.Config) (a, b *efatest.Node, toB efa.Dest) {
 	r.t.Helper()
-	a, b = r.node(0, cfg), r.node(1, cfg)
+	a = r.node(0, cfg)
+	b = r.node(1, cfg)
 	b.Resolve(a)
 	return a, b, a.Resolve(b)
 }

@@ -98,13 +98,17 @@ func (pd *PD) RegDMABufMR(fd int, offset uint64, length int, iova uint64, access
 
 func (mr *MR) register(op string, held *heldMemory, verb func() (*verbs.MR, error)) (*MR, error) {
 	err := mr.res.create(op, "MR", []*resource{&mr.pd.res}, func() (err error) {
-		if err = mr.check(op); err != nil {
+		err = mr.check(op)
+		if err != nil {
 			return err
 		}
-		if mr.raw, err = verb(); err != nil {
+		mr.raw, err = verb()
+		if err != nil {
 			return mr.explain(op, err, held.locked)
 		}
-		mr.lkey, mr.rkey, mr.handle = mr.raw.LKey, mr.raw.RKey, mr.raw.Handle
+		mr.lkey = mr.raw.LKey
+		mr.rkey = mr.raw.RKey
+		mr.handle = mr.raw.Handle
 		mr.held.Store(held)
 		memlock.Add(held.locked)
 		atomic.StoreUint64(&mr.limit, uint64(mr.length)+1)

@@ -109,7 +109,8 @@ func explainEFAULT(start, end uint64, write bool) string {
 		if err != nil || from > start || !strings.HasPrefix(mode, "r") {
 			break
 		}
-		writable, shared := strings.Contains(mode, "w"), strings.HasSuffix(mode, "s")
+		writable := strings.Contains(mode, "w")
+		shared := strings.HasSuffix(mode, "s")
 		switch {
 		case write && !writable && shared:
 			return "the range is read-only, and write access was asked for; drop the write flags, and note that " + causeSharedReadOnly

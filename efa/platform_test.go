@@ -80,7 +80,8 @@ var hardwarePlatform = sync.OnceValues(func() (platform, error) {
 	cq, cqErr := dev.CreateCQ(efa.CQConfig{})
 	channel, channelErr := dev.CreateCompChannel()
 	defer func() { _ = errors.Join(channel.Close(), cq.Close(), pd.Close(), dev.Close()) }() // the tests check Close
-	if err = errors.Join(err, openErr, attrErr, efaErr, pdErr, cqErr, channelErr); err != nil {
+	err = errors.Join(err, openErr, attrErr, efaErr, pdErr, cqErr, channelErr)
+	if err != nil {
 		return platform{}, err
 	}
 	// Where no capability tells, or an old library hides it, an attempt does.
@@ -192,7 +193,8 @@ func needFlushAtErr(t *testing.T) {
 // A card's abilities follow its firmware and its driver, so a p6's part id may come with a p4d's.
 func TestTheTestsReadWhatHardwareCanDo(t *testing.T) {
 	devices := efatest.Profiles("p4d")
-	devices[0].PartID, devices[0].Notifications = efatest.Profiles("p6")[0].PartID, false
+	devices[0].PartID = efatest.Profiles("p6")[0].PartID
+	devices[0].Notifications = false
 	if !efatest.OwnFabric(t, efasim.Config{Devices: devices}) {
 		return
 	}

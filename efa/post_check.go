@@ -53,7 +53,10 @@ func (p *postRules) setRoute(op Op, to *Dest, flags SendFlags, hints ProcessingH
 		return faultFlags
 	}
 	last := &p.last
-	last.ah, last.qpnAndQKey, last.flagsAndHints, last.op = ah, pair(to.QPN, to.QKey), pair(uint32(flags), uint32(hints)), uint32(op)+1
+	last.ah = ah
+	last.qpnAndQKey = pair(to.QPN, to.QKey)
+	last.flagsAndHints = pair(uint32(flags), uint32(hints))
+	last.op = uint32(op) + 1
 	last.header = work.NewHeader(ops[op].kind, ah.address, ah.num, uint16(to.QPN), to.QKey, uint8(hints))
 	last.limit = p.maxRDMA
 	if op <= OpSendImm {
@@ -209,7 +212,8 @@ func (p *postRules) encodeRecvs(batch []work.Recv, wrs []RecvWR) (int, fault) {
 		if uint(wr.list.count)-1 >= uint(p.maxRecvSGEs) {
 			return i, faultSGECount
 		}
-		r.ID, r.Count = wr.ID, uint32(wr.list.count)
+		r.ID = wr.ID
+		r.Count = uint32(wr.list.count)
 		for j := range min(wr.list.count, work.MaxRecvSGEs) {
 			sge := &wr.list.sges[j]
 			switch {

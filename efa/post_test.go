@@ -182,7 +182,8 @@ func TestDataPathAllocatesNothing(t *testing.T) {
 		}
 
 		allocations := testing.AllocsPerRun(20, func() {
-			sends, recvs = sends[:0], recvs[:0]
+			sends = sends[:0]
+			recvs = recvs[:0]
 			for i := range uint64(4) {
 				short := efa.Send(i, toB)
 				short.Inline = inline

@@ -136,23 +136,27 @@ func createRawQP(pd *PD, cfg *QPConfig) (raw *verbs.QP, _ verbs.QPCap, err error
 	// Releases 28.0 to 28.3 and 33.0 misread a struct longer than their own, which ends here.
 	length := uint32(unsafe.Offsetof(efaAttr.WRFlags))
 	if cfg.ProcessingHints {
-		efaAttr.WRFlags, length = verbs.EFAWRExWithProcessingHints, sizeOf(&efaAttr)
+		efaAttr.WRFlags = verbs.EFAWRExWithProcessingHints
+		length = sizeOf(&efaAttr)
 	}
 	raw, err = verbs.EFACreateQPEx(pd.ctx.raw, &attr, &efaAttr, length)
 	return raw, attr.Cap, err
 }
 
 func (qp *QP) initQueues(desc *work.QP, cfg *QPConfig) (err error) {
-	if desc.Ex, err = verbs.QPToQPEx(desc.Raw); err != nil {
+	desc.Ex, err = verbs.QPToQPEx(desc.Raw)
+	if err != nil {
 		return err
 	}
 	if cfg.ProcessingHints {
-		if desc.EFA, err = verbs.EFAQPFromQPEx(desc.Ex); err != nil {
+		desc.EFA, err = verbs.EFAQPFromQPEx(desc.Ex)
+		if err != nil {
 			return err
 		}
 	}
 	if cfg.SendCQ.config.Direct {
-		if desc.SendRing, desc.RecvRing, err = queryRings(desc.Raw); err != nil {
+		desc.SendRing, desc.RecvRing, err = queryRings(desc.Raw)
+		if err != nil {
 			return err
 		}
 	}

@@ -73,9 +73,11 @@ func (c *Context) resolveQPConfig(cfg *QPConfig) error {
 	if err != nil {
 		return err
 	}
-	maxSend, maxRecv := min(c.efa.MaxSQWR, c.attr.MaxQPWR), c.efa.MaxRQWR/cfg.MaxRecvSGE
+	maxSend := min(c.efa.MaxSQWR, c.attr.MaxQPWR)
+	maxRecv := c.efa.MaxRQWR / cfg.MaxRecvSGE
 	if c.isWide(cfg) {
-		if maxSend, err = c.maxSQDepth(cfg); err != nil {
+		maxSend, err = c.maxSQDepth(cfg)
+		if err != nil {
 			return err
 		}
 	}
@@ -86,7 +88,8 @@ func (c *Context) resolveQPConfig(cfg *QPConfig) error {
 
 // resolveRequestSize is the part of resolveQPConfig for the fields that limit the depths.
 func (c *Context) resolveRequestSize(op string, cfg *QPConfig) error {
-	cfg.MaxSendSGE, cfg.MaxRecvSGE = cmp.Or(cfg.MaxSendSGE, 1), cmp.Or(cfg.MaxRecvSGE, 1)
+	cfg.MaxSendSGE = cmp.Or(cfg.MaxSendSGE, 1)
+	cfg.MaxRecvSGE = cmp.Or(cfg.MaxRecvSGE, 1)
 	maxInline := min(max(c.efa.InlineBufSize, c.efa.InlineBufSizeEx), work.MaxInline)
 	err := c.requireAll(op, need{cfg.InlineWrite, &featureWrite}, need{c.isWide(cfg), &featureWideRequests})
 	switch {

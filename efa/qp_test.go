@@ -19,7 +19,8 @@ import (
 
 // freshQP makes a QP on n's CQ, and leaves it in RESET.
 func freshQP(t *testing.T, n *efatest.Node, cfg efa.QPConfig) *efa.QP {
-	cfg.SendCQ, cfg.RecvCQ = n.CQ, n.CQ
+	cfg.SendCQ = n.CQ
+	cfg.RecvCQ = n.CQ
 	return efatest.Own(n.PD.CreateQP(cfg))(t)
 }
 
@@ -83,7 +84,8 @@ func TestQPConfigRefusals(t *testing.T) {
 	eachPlatform(t, func(t *testing.T, r rig) {
 		n, other := r.node(0, efatest.Config{}), r.node(0, efatest.Config{})
 		create := func(cfg efa.QPConfig) error {
-			cfg.SendCQ, cfg.RecvCQ = n.CQ, n.CQ
+			cfg.SendCQ = n.CQ
+			cfg.RecvCQ = n.CQ
 			return second(n.PD.CreateQP(cfg))
 		}
 		mostRecvs := efatest.Must(n.Dev.QueryEFADevice())(t).MaxRQWR / 2
@@ -135,7 +137,8 @@ func TestGreatestDepths(t *testing.T) {
 				require.Equal(t, c.recv, depth)
 			}
 			if r.has(c.needs...) {
-				c.cfg.MaxSendWR, c.cfg.MaxRecvWR = c.send, c.recv
+				c.cfg.MaxSendWR = c.send
+				c.cfg.MaxRecvWR = c.recv
 				granted := freshQP(t, n, c.cfg).Cap()
 				require.Equal(t, []int{c.send, c.recv}, []int{granted.MaxSendWR, granted.MaxRecvWR})
 			}

@@ -94,7 +94,9 @@ type SendWR struct {
 // Send returns a signaled request that sends the bytes of src, in order, as one
 // message. It uses up a receive at the peer.
 func Send(id uint64, to Dest, src ...SGE) (wr SendWR) {
-	wr.ID, wr.Flags, wr.Dest = id, SendSignaled, to
+	wr.ID = id
+	wr.Flags = SendSignaled
+	wr.Dest = to
 	wr.list.set(src)
 	return wr
 }
@@ -102,7 +104,11 @@ func Send(id uint64, to Dest, src ...SGE) (wr SendWR) {
 // Write returns a signaled request that writes src, one SGE, to the start of dst.
 // The target must hold an AH for this device.
 func Write(id uint64, to Dest, dst Remote, src ...SGE) (wr SendWR) {
-	wr.ID, wr.Op, wr.Flags, wr.Dest, wr.Remote = id, OpWrite, SendSignaled, to, dst
+	wr.ID = id
+	wr.Op = OpWrite
+	wr.Flags = SendSignaled
+	wr.Dest = to
+	wr.Remote = dst
 	wr.list.set(src)
 	return wr
 }
@@ -110,7 +116,11 @@ func Write(id uint64, to Dest, dst Remote, src ...SGE) (wr SendWR) {
 // Read returns a signaled request that fills dst, one SGE, from the start of src.
 // The target must hold an AH for this device.
 func Read(id uint64, from Dest, src Remote, dst ...SGE) (wr SendWR) {
-	wr.ID, wr.Op, wr.Flags, wr.Dest, wr.Remote = id, OpRead, SendSignaled, from, src
+	wr.ID = id
+	wr.Op = OpRead
+	wr.Flags = SendSignaled
+	wr.Dest = from
+	wr.Remote = src
 	wr.list.set(dst)
 	return wr
 }
@@ -132,9 +142,16 @@ func (wr *SendWR) SetRead(id uint64, from Dest, src Remote, dst SGE) {
 // set assigns field by field, because the compiler builds a literal elsewhere and copies it.
 func (wr *SendWR) set(id uint64, op Op, dest Dest, remote Remote, local SGE) {
 	if wr != nil {
-		wr.ID, wr.Op, wr.Imm, wr.Flags, wr.Hints = id, op, 0, SendSignaled, 0
-		wr.Dest, wr.Inline, wr.Remote = dest, nil, remote
-		wr.list.count, wr.list.sges[0] = 1, local
+		wr.ID = id
+		wr.Op = op
+		wr.Imm = 0
+		wr.Flags = SendSignaled
+		wr.Hints = 0
+		wr.Dest = dest
+		wr.Inline = nil
+		wr.Remote = remote
+		wr.list.count = 1
+		wr.list.sges[0] = local
 		*(*[work.MaxRecvSGEs - 1]SGE)(wr.list.sges[1:]) = [work.MaxRecvSGEs - 1]SGE{}
 	}
 }

@@ -51,7 +51,9 @@ func (r *resource) create(op, kind string, parents []*resource, build func() err
 	lifetimeMu.Lock()
 	err := r.link(op, parents...)
 	if err == nil {
-		r.self, r.kind, r.state = r, kind, opening
+		r.self = r
+		r.kind = kind
+		r.state = opening
 	}
 	lifetimeMu.Unlock()
 	if err != nil {
@@ -81,7 +83,8 @@ func (r *resource) dependOn(op string, parent *resource, attach func() error) er
 	if err != nil {
 		return err
 	}
-	if err = attach(); err != nil && added {
+	err = attach()
+	if err != nil && added {
 		lifetimeMu.Lock()
 		defer lifetimeMu.Unlock()
 		delete(parent.children, r)
@@ -110,7 +113,8 @@ func (r *resource) end() {
 	for _, p := range r.parents {
 		delete(p.children, r)
 	}
-	r.state, r.parents = closed, nil
+	r.state = closed
+	r.parents = nil
 }
 
 // use runs f while holding off Close.
@@ -126,7 +130,8 @@ func (r *resource) use(op string, f func() error) error {
 	defer func() {
 		lifetimeMu.Lock()
 		defer lifetimeMu.Unlock()
-		if r.users--; r.users == 0 {
+		r.users--
+		if r.users == 0 {
 			lifetimeChanged.Broadcast()
 		}
 	}()

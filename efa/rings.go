@@ -53,7 +53,8 @@ func (cq *CQ) QueryRing() (CQLayout, error) {
 }
 
 func queryRings(raw *verbs.QP) (send, recv *verbs.EFAWQAttr, err error) {
-	send, recv = new(verbs.EFAWQAttr), new(verbs.EFAWQAttr)
+	send = new(verbs.EFAWQAttr)
+	recv = new(verbs.EFAWQAttr)
 	return send, recv, verbs.EFAQueryQPWQs(raw, send, recv, sizeOf(send))
 }
 

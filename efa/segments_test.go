@@ -46,7 +46,8 @@ func TestSegmentsMoveTheirBytesAndNoOthers(t *testing.T) {
 		})
 		source, target := a, b
 		if !writing {
-			source, target = b, a
+			source = b
+			target = a
 		}
 		copy(source.Buf, efatest.Pattern(3, len(source.Buf)))
 		want := make([]byte, len(target.Buf))
@@ -155,7 +156,9 @@ func TestSegmentsAndRefilledRequestsAllocateNothing(t *testing.T) {
 func TestRefillingARequestEqualsAssigningIt(t *testing.T) {
 	to, remote, sge := efa.Dest{AH: new(efa.AH), QPN: 2, QKey: 3}, efa.Remote{Addr: 4, Len: 5, RKey: 6}, efa.SGE{Addr: 7, Length: 8, LKey: 9}
 	used := efa.Write(99, efa.Dest{QPN: 99}, efa.Remote{Addr: 99}, sge, sge, sge).WithImm(99)
-	used.Flags, used.Hints, used.Inline = efa.SendInline, efa.HintBurstPPSSensitive, []byte("old")
+	used.Flags = efa.SendInline
+	used.Hints = efa.HintBurstPPSSensitive
+	used.Inline = []byte("old")
 	send, write, read := used, used, used
 	send.SetSend(1, to, sge)
 	write.SetWrite(1, to, remote, sge)

@@ -140,8 +140,10 @@ func sendStream(ctx context.Context, n *efatest.Node, to efa.Dest, count uint64)
 	free, wcs := idRange(0, streamDepth), make([]efa.WC, streamDepth)
 	batch := make([]efa.SendWR, 0, streamDepth)
 	for next, done := uint64(0), uint64(0); done < count; {
-		for batch = batch[:0]; len(free) > 0 && next < count; next, free = next+1, free[:len(free)-1] {
+		batch = batch[:0]
+		for ; len(free) > 0 && next < count; next++ {
 			slot := free[len(free)-1]
+			free = free[:len(free)-1]
 			binary.LittleEndian.PutUint64(n.Buf[slot*messageSize:], next)
 			binary.LittleEndian.PutUint64(n.Buf[slot*messageSize+8:], ^next)
 			batch = append(batch, efa.Send(slot, to, slotSGE(n, slot)).WithImm(uint32(next)))
@@ -149,7 +151,8 @@ func sendStream(ctx context.Context, n *efatest.Node, to efa.Dest, count uint64)
 		err := n.QP.PostSend(batch...)
 		got, waitErr := n.CQ.Wait(ctx, wcs)
 		for _, wc := range wcs[:got] {
-			err, free = errors.Join(err, wc.Err()), append(free, wc.ID)
+			err = errors.Join(err, wc.Err())
+			free = append(free, wc.ID)
 		}
 		if err := errors.Join(err, waitErr); err != nil {
 			return err
@@ -176,10 +179,13 @@ func receiveStream(ctx context.Context, t *testing.T, n *efatest.Node, count uin
 			if number < previous {
 				overtakes++
 			}
-			if arrived++; arrived%(count/20) == 0 {
+			arrived++
+			if arrived%(count/20) == 0 {
 				runtime.GC()
 			}
-			seen[number], previous, batch = true, number, append(batch, efa.Recv(wc.ID, slotSGE(n, wc.ID)))
+			seen[number] = true
+			previous = number
+			batch = append(batch, efa.Recv(wc.ID, slotSGE(n, wc.ID)))
 		}
 	}
 	return overtakes

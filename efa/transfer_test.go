@@ -95,7 +95,11 @@ func (o operation) expect(r rig, n *efatest.Node, from efa.Dest) (check func()) 
 	return func() {
 		if o.arrival != nil {
 			want := *o.arrival
-			want.ID, want.ByteLen, want.QPN, want.SrcQPN, want.SrcAHN = id, uint32(o.size), n.QP.Num(), from.QPN, from.AH.Num()
+			want.ID = id
+			want.ByteLen = uint32(o.size)
+			want.QPN = n.QP.Num()
+			want.SrcQPN = from.QPN
+			want.SrcAHN = from.AH.Num()
 			got := n.Next()
 			require.Equal(r.t, want, got)
 			require.True(r.t, got.IsRecv())
@@ -109,7 +113,8 @@ func TestFiveOperationsBetweenDevices(t *testing.T) {
 	eachPath(t, func(_ *testing.T, r rig) {
 		a, b := r.node(0, efatest.Config{Size: operationRoom}), r.node(1, efatest.Config{Size: operationRoom})
 		// No number is left at zero, or equal on both sides.
-		a.QP, b.QP = a.NewQP(efa.QPConfig{}), b.NewQP(efa.QPConfig{})
+		a.QP = a.NewQP(efa.QPConfig{})
+		b.QP = b.NewQP(efa.QPConfig{})
 		b.QP = b.NewQP(efa.QPConfig{})
 		b.Resolve(b)
 		toB, toA := a.Resolve(b), b.Resolve(a)
@@ -167,7 +172,9 @@ func connectToChild(t *testing.T) net.Conn {
 	defer theirs.Close()
 	var output bytes.Buffer
 	cmd := efatest.Child(t)
-	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{theirs}, &output, &output
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { require.NoError(t, cmd.Wait(), "%s", &output) })
 	return open(os.NewFile(uintptr(fds[0]), "parent"))

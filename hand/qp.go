@@ -33,7 +33,8 @@ func (q *QP) Init(cfg *work.QP) (err error) {
 	if !q.direct {
 		return nil
 	}
-	if q.sq, err = ring.NewSQ(cfg.SendRing); err != nil {
+	q.sq, err = ring.NewSQ(cfg.SendRing)
+	if err != nil {
 		return err
 	}
 	q.rq, err = ring.NewRQ(cfg.RecvRing)

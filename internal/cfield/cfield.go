@@ -24,7 +24,8 @@ func Int(storage unsafe.Pointer, shift, width uint) int64 {
 // Set stores the low width bits of v in a bit-field, and changes no other bit.
 func Set(storage unsafe.Pointer, shift, width uint, v uint64) {
 	for i := range width {
-		b, bit := byteAt(storage, shift+i), (shift+i)%8
+		b := byteAt(storage, shift+i)
+		bit := (shift + i) % 8
 		*b = *b&^(1<<bit) | byte(v>>i&1)<<bit
 	}
 }

@@ -81,7 +81,8 @@ func Open(name string) (Library, error) {
 
 // Symbol returns the address of one version of a symbol, or 0.
 func (l Library) Symbol(name, version string) uintptr {
-	cname, cversion := C.CString(name), C.CString(version)
+	cname := C.CString(name)
+	cversion := C.CString(version)
 	defer C.free(unsafe.Pointer(cname))
 	defer C.free(unsafe.Pointer(cversion))
 	return uintptr(C.find_symbol(l.handle, cname, cversion))

@@ -84,7 +84,8 @@ func NewHeader(kind Kind, ah uintptr, ahn, qpn uint16, qkey uint32, hints uint8)
 
 // Begin fills what every request has.
 func (s *Send) Begin(h *Header, id uint64, imm uint32) {
-	s.ID, s.AH = id, h.AH
+	s.ID = id
+	s.AH = h.AH
 	s.Desc[0] = h.Words[0]
 	s.Desc[1] = h.Words[1] | uint64(imm&h.ImmMask)
 	s.Desc[2] = h.Words[2]

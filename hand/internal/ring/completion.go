@@ -168,7 +168,8 @@ func (q *CQ) read(first *entry, dst *work.Completion, count uint32) (n uint32) {
 // request ids, as those of a batch mostly do. model is e's completion, and a copy with the new
 // id is stored after it for each. It returns how many it read, up to limit.
 func readAlike(queue *work.Queue, e *entry, model *work.Completion, limit uint32) (n uint32) {
-	first, second := e.words()[0]&^math.MaxUint16|uint64(queue.Pool.Generation), e.words()[1]
+	first := e.words()[0]&^math.MaxUint16 | uint64(queue.Pool.Generation)
+	second := e.words()[1]
 	for c := model; n < limit; n++ {
 		e = at(e, 1)
 		index := e.words()[0] ^ first // any other difference makes this too large
@@ -195,7 +196,8 @@ func (q *CQ) readArrival(c *work.Completion, e *entry) {
 		c.Unsolicited = e.head&headUnsolicited != 0
 		length |= uint32(e.tail[0])<<16 | uint32(e.tail[1])<<24
 	} else if q.sgid && e.ahn == unknownSender && c.VendorErr == 0 {
-		c.SGID, c.HasSGID = e.tail, true
+		c.SGID = e.tail
+		c.HasSGID = true
 	}
 	if e.head&headImm != 0 {
 		c.Flags = verbs.WCWithImm

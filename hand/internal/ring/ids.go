@@ -16,7 +16,8 @@ import (
 // completions from those of an earlier QP with the same number.
 func NewIDPool(depth uint32, generation uint16) work.IDPool {
 	width := bits.Len32(depth - 1)
-	ids, free := make([]uint64, 1<<width), make([]uint16, 1<<width)
+	ids := make([]uint64, 1<<width)
+	free := make([]uint16, 1<<width)
 	for i := range free {
 		free[i] = uint16(i)
 	}

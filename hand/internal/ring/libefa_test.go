@@ -28,7 +28,8 @@ func TestTheTranscriptsAreLibefas(t *testing.T) {
 	for size, inline := range map[uint32]int{64: 0, 128: 80} {
 		n := efatest.NewNode(t, efatest.Config{QP: efa.QPConfig{MaxSendWR: scriptDepth, MaxInlineData: inline, ProcessingHints: true}})
 		to, remote := n.Resolve(n), efa.Remote{Addr: scriptRemote, Len: 1 << 33, RKey: scriptKey}
-		to.QPN, to.QKey = scriptQPN, scriptQKey
+		to.QPN = scriptQPN
+		to.QKey = scriptQKey
 		sq, _, err := n.QP.QueryWQs()
 		require.NoError(t, err)
 
@@ -64,7 +65,10 @@ func postStep(n *efatest.Node, to efa.Dest, remote efa.Remote, s step, first int
 		g := efa.Segment(scriptSegment(first + i))
 		wrs[i].SetWrite(0, to, efa.Remote{Addr: remote.Addr + uint64(g.Remote), Len: uint64(g.Len), RKey: remote.RKey},
 			efa.SGE{Addr: scriptLocal + uint64(g.Local), Length: uint32(g.Len), LKey: scriptLKey})
-		segments[i], wrs[i].Op, wrs[i].Imm, wrs[i].Hints = g, op, scriptImm(first+i), efa.ProcessingHints(s.hints)
+		segments[i] = g
+		wrs[i].Op = op
+		wrs[i].Imm = scriptImm(first + i)
+		wrs[i].Hints = efa.ProcessingHints(s.hints)
 	}
 	switch {
 	case !s.segments:

@@ -64,7 +64,8 @@ func (q *RQ) Post(batch []work.Recv) {
 			marks = 0
 		}
 	}
-	q.produced, q.taken = produced, q.taken+uint32(len(batch))
+	q.produced = produced
+	q.taken += uint32(len(batch))
 	publish()
 	ringAfterWrites(q.doorbell, uint32(uint16(produced)))
 }

@@ -76,7 +76,8 @@ func (c *completer) complete(deviceID uint16, status, flags byte) []byte {
 	e := c.entry(c.produced)
 	clear(e)
 	le.PutUint16(e, deviceID)
-	e[2], e[3] = status, flags|byte(c.produced/c.entries+1)&1
+	e[2] = status
+	e[3] = flags | byte(c.produced/c.entries+1)&1
 	le.PutUint16(e[4:], qpn)
 	c.produced++
 	return e
@@ -123,7 +124,8 @@ func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 				if _, taken := ids[deviceID]; taken || desc[3] != byte(seen/depth)&1 || !bytes.Equal(want, desc[8:]) {
 					t.Fatalf("request %d has an id in use, the wrong phase or the wrong body: %x", seen, desc)
 				}
-				held, ids[deviceID] = append(held, deviceID), batch[i].ID
+				held = append(held, deviceID)
+				ids[deviceID] = batch[i].ID
 				seen++
 			}
 			require.Equal(t, seen&0xffff, m.doorbell)
@@ -134,7 +136,8 @@ func TestSendsGoRoundTheRingsAndComeBackWithTheirIDs(t *testing.T) {
 				want[i] = work.Completion{ID: ids[held[i]], QPN: qpn, Opcode: verbs.WCSend}
 				flags := byte(sendQueue)
 				if random.IntN(4) == 0 {
-					want[i].Opcode, flags = verbs.WCRDMAWrite, sendQueue|wasWrite
+					want[i].Opcode = verbs.WCRDMAWrite
+					flags = sendQueue | wasWrite
 				}
 				c.complete(held[i], 0, flags)
 				delete(ids, held[i])
@@ -193,7 +196,8 @@ func TestCompletionsOfADeadQPArePassedOver(t *testing.T) {
 	}
 
 	c.queues.Set(qpn, work.Sends, live)
-	live.Posted, *live.Pool.IDs = 1, 42
+	live.Posted = 1
+	*live.Pool.IDs = 42
 	c.complete(uint16(dead.Pool.Generation), 0, sendQueue)
 	c.complete(uint16(live.Pool.Generation), 200, sendQueue)
 	c.complete(uint16(dead.Pool.Generation), 200, sendQueue)
@@ -233,7 +237,9 @@ func TestUnknownLayoutsAreRefused(t *testing.T) {
 func TestSendsOfSeveralQPsInterleave(t *testing.T) {
 	c, other := newCompleter(t, 8, verbs.WCStandardFlags), newQueue(4, 2)
 	own := newQueue(4, 1)
-	other.QPN, *own.Pool.IDs, *other.Pool.IDs = qpn+1, 10, 20
+	other.QPN = qpn + 1
+	*own.Pool.IDs = 10
+	*other.Pool.IDs = 20
 	c.queues.Set(qpn, work.Sends, own)
 	c.queues.Set(qpn+1, work.Sends, other)
 	for _, q := range []*work.Queue{own, other, other, own} {

@@ -50,7 +50,10 @@ func NewSQ(attr *verbs.EFAWQAttr) (SQ, error) {
 }
 
 // UsePool gives q its request ids, before the first post.
-func (q *SQ) UsePool(ids work.IDPool) { q.pool, q.marks = pool(ids), ids.Generation }
+func (q *SQ) UsePool(ids work.IDPool) {
+	q.pool = pool(ids)
+	q.marks = ids.Generation
+}
 
 // PostRecords posts requests of any kind.
 func (q *SQ) PostRecords(batch []work.Send) {
