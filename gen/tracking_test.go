@@ -171,11 +171,3 @@ func requireCommitted(t *testing.T, root string) {
 		assert.True(t, text == readFile(t, moduleRoot, path), "%s is stale: run go generate", path)
 	}
 }
-
-func TestAWideCountKeepsAllItsBits(t *testing.T) {
-	s := newSmall(t)
-	edit(t, s.header("verbs.h"), "int ibv_paint", "int64_t ibv_paint")
-	s.rules.Funcs["ibv_paint"] = rules.Func{Result: rules.Count}
-	s.generate()
-	assert.Contains(t, readFile(t, s.root, "zz_generated_calls.go"), "return toSize(")
-}

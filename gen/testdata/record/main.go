@@ -82,10 +82,10 @@ func (k call) inC() (string, syscall.Errno) {
 		return "", 0
 	case t.Kind() == reflect.Interface:
 		return "", failure
-	case t.Kind() == reflect.Int && n < 0:
+	case t.Kind() == reflect.Int && int(ret) < 0: // C has extended an int's sign, and an ssize_t has 64 bits
 		return "0", failure
 	case t.Kind() == reflect.Int:
-		return fmt.Sprint(n), 0
+		return fmt.Sprint(int(ret)), 0
 	case k.name == "ibv_qp_to_qp_ex" && ret == 0:
 		return "<nil>", syscall.EOPNOTSUPP
 	case k.name == "ibv_rereg_mr" && n != 0,
