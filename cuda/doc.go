@@ -5,7 +5,8 @@
 // Get a [Buffer] from [Alloc], or from [Wrap] for memory that another library owns.
 // [Register] turns it into an [efa.MR] like any other. The GPU's work and the
 // device's are not ordered: let CUDA finish with a buffer before a request uses it,
-// and call [FlushWrites] between the arrival of data and the kernel that uses it.
+// and call [FlushWrites] between the arrival of data and the kernel that uses it. A
+// helpers.Link does that by itself.
 //
 // Every call is safe from any goroutine. It finds the CUDA context from the buffer's
 // address, and leaves the thread's current context as it was.

@@ -61,10 +61,8 @@ type heldWrite struct {
 }
 
 func newHeldWrite(t *testing.T) *heldWrite {
+	needsWrite(t)
 	w := &heldWrite{link: newLink(t), buf: slice(t, alloc(t, 1, 3*pageSize), pageSize+1, 1000), fresh: efatest.Pattern(2, 1000)}
-	if w.src.QP.SendOps()&efa.SendOpRDMAWrite == 0 {
-		t.Skip("needs rdma-core 46")
-	}
 	holdGPUWrites(t)
 	w.old = fill(t, w.buf, 1)
 	w.mr = register(t, w.dst, w.buf)

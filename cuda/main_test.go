@@ -64,12 +64,18 @@ func onStandIn(t *testing.T) bool {
 // onTwoSwitches is like onStandIn, on the fabric of cudatest.Topology.
 func onTwoSwitches(t *testing.T) bool {
 	t.Helper()
+	return onFabric(t, cudatest.Topology())
+}
+
+// onFabric is like onStandIn, on a fabric of the test's own.
+func onFabric(t *testing.T, cfg efasim.Config) bool {
+	t.Helper()
 	if !efatest.IsChild(t) {
 		efatest.Run(t, efatest.Child(t, "CUDATEST=standin", "EFASIM=off"))
 		return false
 	}
 	t.Cleanup(func() { requireNothingLeft(t) })
-	return efatest.OwnFabric(t, cudatest.Topology())
+	return efatest.OwnFabric(t, cfg)
 }
 
 // onReachableGPU is like onStandIn, but stays here with a real GPU and a real EFA
@@ -88,6 +94,13 @@ func requireNothingLeft(t *testing.T) {
 
 // dmaBufRelease is the first rdma-core whose libefa registers a dma-buf.
 const dmaBufRelease = 38
+
+func needsWrite(t *testing.T) {
+	t.Helper()
+	if efatest.Release(t) < 46 {
+		t.Skip("needs rdma-core 46")
+	}
+}
 
 // eachRoute runs f with Register free to choose, and then with only one route open.
 func eachRoute(t *testing.T, f func(*testing.T)) {
