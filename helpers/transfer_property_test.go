@@ -23,8 +23,8 @@ import (
 )
 
 var (
-	seed = flag.Uint64("seed", 1, "the first seed of TestRandomTransfersAndFaults")
-	soak = flag.Duration("soak", 0, "keep TestRandomTransfersAndFaults going for so long, with further seeds")
+	seed = flag.Uint64("seed", 1, "the first seed of the property tests")
+	soak = flag.Duration("soak", 0, "keep each property test going for so long, with further seeds")
 )
 
 const (

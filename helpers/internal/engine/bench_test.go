@@ -21,7 +21,7 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// docs/transfers.md has these benchmarks' figures. They go through package helpers.
+// docs/performance.md has these benchmarks' figures. They go through package helpers.
 
 const (
 	depth = 128 // the default QueueDepth
@@ -30,12 +30,13 @@ const (
 
 // rig is two linked Transports, and beside them a bare QP on each of the same cards.
 type rig struct {
-	b       *testing.B
-	near    *helpers.Transport
-	out, in *helpers.Link
-	src     *helpers.Region
-	dst     helpers.RemoteRegion
-	bare    []*bareQueue
+	b         *testing.B
+	near, far *helpers.Transport
+	out, in   *helpers.Link
+	src       *helpers.Region
+	landing   *helpers.Region // what dst is
+	dst       helpers.RemoteRegion
+	bare      []*bareQueue
 }
 
 type bareQueue struct {
@@ -54,19 +55,26 @@ func newRig(b *testing.B, direct bool, cards, size int) *rig {
 		b.Skip("needs rdma-core 60")
 	}
 	cfg, src, dst := helpers.TransportConfig{Direct: direct, Timeout: time.Hour}, bytes.Repeat([]byte{1}, size), bytes.Repeat([]byte{2}, size)
-	r, far := &rig{b: b, near: open(b, cfg, 0, cards)}, open(b, cfg, cards, cards)
-	r.src, r.dst = efatest.Own(r.near.Register(src, 0))(b), efatest.Own(far.Register(dst, access))(b).Remote()
-	r.out, r.in = connect(b, r.near, far)
+	r := &rig{b: b, near: open(b, cfg, 0, cards), far: open(b, cfg, cards%32, cards)}
+	r.link(src, dst)
 	for i := range cards {
 		node := efatest.Config{Device: fmt.Sprint("efa_", i)}
 		if direct {
 			node.CQEx = &efa.CQExConfig{Direct: true}
 		}
-		from, to := efatest.NewNode(b, node), efatest.NewNode(b, efatest.Config{Device: fmt.Sprint("efa_", cards+i)})
+		from, to := efatest.NewNode(b, node), efatest.NewNode(b, efatest.Config{Device: fmt.Sprint("efa_", (cards+i)%32)})
 		to.Resolve(from)
 		r.bare = append(r.bare, &bareQueue{Node: from, to: from.Resolve(to), src: from.Register(src), dst: to.Register(dst).Remote()})
 	}
 	return r
+}
+
+// link registers the memory, and connects the Transports.
+func (r *rig) link(src, dst []byte) {
+	r.src = efatest.Own(r.near.Register(src, 0))(r.b)
+	r.landing = efatest.Own(r.far.Register(dst, access))(r.b)
+	r.dst = r.landing.Remote()
+	r.out, r.in = connect(r.b, r.near, r.far)
 }
 
 func check(b *testing.B, err error) {
@@ -85,7 +93,9 @@ func (r *rig) start(pages []efa.Segment) *helpers.Transfer {
 func (r *rig) share(pages []efa.Segment) {
 	for i, q := range r.bare {
 		n := len(pages) / len(r.bare)
-		q.pages, q.posted, q.done = pages[i*n:][:n], 0, 0
+		q.pages = pages[i*n:][:n]
+		q.posted = 0
+		q.done = 0
 	}
 }
 
@@ -166,9 +176,9 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 
 const pagesPerCall = 4096
 
-func eachShape(b *testing.B, run func(b *testing.B, r *rig, size int)) {
+func eachShape(b *testing.B, cardCounts []int, run func(b *testing.B, r *rig, size int)) {
 	for _, path := range []string{"provider", "direct"} {
-		for _, cards := range []int{1, 4} {
+		for _, cards := range cardCounts {
 			for _, size := range []int{256, 4 << 10, 32 << 10} {
 				b.Run(fmt.Sprintf("%s/%d cards/%d B", path, cards, size), func(b *testing.B) {
 					run(b, newRig(b, path == "direct", cards, pagesPerCall*size), size)
@@ -182,7 +192,7 @@ func eachShape(b *testing.B, run func(b *testing.B, r *rig, size int)) {
 // BenchmarkPageRate reports a transfer's pages a second as a share of a bare loop's, both
 // of one that polls and of one that waits, and a transfer's allocations.
 func BenchmarkPageRate(b *testing.B) {
-	eachShape(b, func(b *testing.B, r *rig, size int) {
+	eachShape(b, []int{1, 4}, func(b *testing.B, r *rig, size int) {
 		pages := scatter(pagesPerCall, pagesPerCall, size)
 		transfer := func() { check(b, r.start(pages).Wait()) }
 		var ofPolling, ofWaiting []float64
@@ -193,13 +203,14 @@ func BenchmarkPageRate(b *testing.B) {
 		b.ReportMetric(median(ofPolling), "x-polling")
 		b.ReportMetric(median(ofWaiting), "x-waiting")
 		b.ReportMetric(testing.AllocsPerRun(3, transfer), "allocs/transfer")
+		b.ReportMetric(mostFences(r.near, r.far), "fences")
 	})
 }
 
 // BenchmarkPageCPU times the host's work for a page, with the emulator paused and its work
 // untimed. The pollers' work is done on the benchmark's goroutine.
 func BenchmarkPageCPU(b *testing.B) {
-	eachShape(b, func(b *testing.B, r *rig, size int) {
+	eachShape(b, []int{1, 4, 32}, func(b *testing.B, r *rig, size int) {
 		e := engineOf(r.near)
 		e.HoldPollers()
 		fabric := efatest.Pause(b)
