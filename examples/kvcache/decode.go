@@ -23,14 +23,21 @@ const (
 
 // decoder is a decode process.
 type decoder struct {
-	cache  []byte
-	region *helpers.Region
+	cache  *helpers.Region
 	link   *helpers.Link
 	orders *json.Encoder
-	free   []int         // slots
-	held   map[int][]int // slots, by request
+	free   []int // slots
+	active map[int]*request
+	asked  int
 
-	pages, cancelled, retired int
+	pages, cancelled int
+}
+
+// request holds slots, which are lent to the prefill process until the lease is closed.
+type request struct {
+	slots  []int
+	lease  *helpers.Lease
+	layers int // that have arrived
 }
 
 // decode asks for requests and checks their pages. It cancels every fourth after its first layer.
@@ -40,110 +47,114 @@ func decode(ctx context.Context, transport *helpers.Transport, prefill string, d
 		return err
 	}
 	defer conn.Close()
-	d := &decoder{cache: make([]byte, pageOffset(layers, 0)), orders: json.NewEncoder(conn), free: rand.Perm(slots), held: map[int][]int{}}
-	if d.region, err = transport.Register(d.cache, efa.AccessLocalWrite|efa.AccessRemoteWrite); err != nil {
+	d := &decoder{orders: json.NewEncoder(conn), free: rand.Perm(slots), active: map[int]*request{}}
+	if d.cache, err = transport.Alloc(pageOffset(layers, 0), efa.AccessLocalWrite|efa.AccessRemoteWrite); err != nil {
 		return err
 	}
-	defer d.region.Close()
-	if d.link, err = transport.Connect(ctx, conn); err != nil {
+	defer d.cache.Close()
+	replies := json.NewDecoder(conn)
+	if err := d.connect(transport, replies); err != nil {
 		return err
 	}
+	defer d.link.Close()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	outcomes, known := make(chan outcome, requestsEach), map[int]outcome{}
-	go func() { fail(readOutcomes(conn, outcomes)) }()
-	for request, asked := 0, 0; request < requestsEach; request++ {
-		for ; asked < min(request+inFlight, requestsEach) && len(d.free) >= slotsPerRequest; asked++ {
-			d.held[asked], d.free = d.free[:slotsPerRequest], d.free[slotsPerRequest:]
-			if err := d.orders.Encode(order{Request: asked, Cache: d.region.Remote(), Slots: d.held[asked]}); err != nil {
-				return err
-			}
+	go func() { fail(readFailure(replies)) }()
+	for d.asked < requestsEach || len(d.active) > 0 {
+		if err := d.ask(); err != nil {
+			return err
 		}
-		if asked == request {
-			return fmt.Errorf("%d slots are retired; close the Region and register it again to get them back", d.retired)
-		}
-		if die && request == requestsEach/2 {
-			fmt.Printf("decoder: dying with %d requests under way\n", len(d.held))
+		if die && d.asked > requestsEach/2 {
+			fmt.Printf("decoder: dying with %d requests under way\n", len(d.active))
 			os.Exit(diedOnPurpose) //nolint:gocritic // like a crash, it cleans nothing up
 		}
-		if err := d.receive(ctx, request); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-		for _, ok := known[request]; !ok; _, ok = known[request] {
-			select {
-			case result := <-outcomes:
-				known[result.Request] = result
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
-		}
-		if err := d.release(ctx, known[request]); err != nil {
+		if err := d.receive(ctx); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	fmt.Printf("decoder: %d requests, %d cancelled, %d pages checked, %d slots retired\n", requestsEach, d.cancelled, d.pages, d.retired)
+	fmt.Printf("decoder: %d requests, %d cancelled, %d pages checked\n", requestsEach, d.cancelled, d.pages)
 	return nil
 }
 
-// readOutcomes returns at the first request that failed, whose tags will never come.
-func readOutcomes(conn net.Conn, outcomes chan<- outcome) error {
-	for answers := json.NewDecoder(conn); ; {
-		var result outcome
-		if err := answers.Decode(&result); err != nil {
-			return err
-		}
-		if result.Error != "" {
-			return fmt.Errorf("request %d: the prefill process says: %q", result.Request, result.Error)
-		}
-		outcomes <- result
+// connect makes the link. Its handshake is one order and one reply, as any RPC could carry.
+func (d *decoder) connect(transport *helpers.Transport, replies *json.Decoder) error {
+	offer, err := transport.Offer()
+	if err != nil {
+		return err
 	}
+	if err := d.orders.Encode(order{Offer: offer.Bytes()}); err != nil {
+		return err
+	}
+	var first reply
+	if err := replies.Decode(&first); err != nil {
+		return err
+	}
+	d.link, err = offer.Finish(first.Answer)
+	return err
 }
 
-func isCancelled(request int) bool { return request%4 == 1 }
+// readFailure returns at the first request that failed, whose tags will never come.
+func readFailure(replies *json.Decoder) error {
+	var failure reply
+	if err := replies.Decode(&failure); err != nil {
+		return err
+	}
+	return fmt.Errorf("request %d: the prefill process says: %q", failure.Request, failure.Error)
+}
 
-// receive checks each layer of a request when its tag comes.
-func (d *decoder) receive(ctx context.Context, request int) error {
-	for layer := range layers {
-		if err := d.link.Wait(ctx, tagOf(request, layer)); err != nil {
+// ask orders requests until enough are under way, each with a lease of its own.
+func (d *decoder) ask() error {
+	for ; len(d.active) < inFlight && d.asked < requestsEach; d.asked++ {
+		lease, err := d.link.Lease(d.cache)
+		if err != nil {
 			return err
 		}
-		if err := d.region.Flush(ctx); err != nil { // a cache in a GPU needs this
+		r := &request{slots: d.free[:slotsPerRequest], lease: lease}
+		d.free = d.free[slotsPerRequest:]
+		d.active[d.asked] = r
+		if err := d.orders.Encode(order{Request: d.asked, Cache: lease.Remote(), Slots: r.slots}); err != nil {
 			return err
-		}
-		want := make([]byte, pageSize)
-		for i, slot := range d.held[request] {
-			computePage(want, request, layer, i)
-			if !bytes.Equal(want, d.cache[pageOffset(layer, slot):][:pageSize]) {
-				return fmt.Errorf("request %d, layer %d: page %d is wrong", request, layer, i)
-			}
-			d.pages++
-		}
-		if isCancelled(request) {
-			d.cancelled++
-			return d.orders.Encode(order{Request: request, Cancel: true})
 		}
 	}
 	return nil
 }
 
-// release frees a request's slots, unless a page may yet land in them.
-func (d *decoder) release(ctx context.Context, result outcome) error {
-	if isCancelled(result.Request) { // a link keeps each tag until it is waited for
-		for _, layer := range result.Layers {
-			if layer == 0 {
-				continue
-			}
-			if err := d.link.Wait(ctx, tagOf(result.Request, layer)); err != nil {
-				return err
-			}
+// receive checks the layer that the next tag announces.
+func (d *decoder) receive(ctx context.Context) error {
+	tag, err := d.link.Next(ctx)
+	if err != nil {
+		return err
+	}
+	id, layer := parseTag(tag)
+	r := d.active[id]
+	if r == nil { // it was cancelled
+		return nil
+	}
+	want := make([]byte, pageSize)
+	for i, slot := range r.slots {
+		computePage(want, id, layer, i)
+		if !bytes.Equal(want, d.cache.Bytes()[pageOffset(layer, slot):][:pageSize]) {
+			return fmt.Errorf("request %d, layer %d: page %d is wrong", id, layer, i)
 		}
+		d.pages++
 	}
-	if result.Settled {
-		d.free = append(d.free, d.held[result.Request]...)
-	} else {
-		d.retired += slotsPerRequest
+	r.layers++
+	if id%4 == 1 {
+		d.cancelled++
+	} else if r.layers < layers {
+		return nil
 	}
-	delete(d.held, result.Request)
+	return d.release(id)
+}
+
+// release ends a request, finished or not. Once its lease is closed, no page can land in its slots.
+func (d *decoder) release(id int) error {
+	r := d.active[id]
+	if err := r.lease.Close(); err != nil {
+		return err
+	}
+	d.free = append(d.free, r.slots...)
+	delete(d.active, id)
 	return nil
 }

@@ -33,24 +33,22 @@ func pageOffset(layer, slot int) int { return (layer*slots + slot) * pageSize }
 // tagOf is what announces one layer of a request.
 func tagOf(request, layer int) helpers.Tag { return helpers.Tag(1 + request*layers + layer) }
 
-// order goes from a decoder to the prefill process, as JSON over TCP. It asks for a
-// request's pages, or cancels the request.
+func parseTag(tag helpers.Tag) (request, layer int) { return int(tag-1) / layers, int(tag-1) % layers }
+
+// order goes from a decoder to the prefill process, as JSON over TCP. The first has only an
+// Offer, and each later one asks for a request's pages.
 type order struct {
+	Offer   []byte
 	Request int
-	Cancel  bool
 	Cache   helpers.RemoteRegion
 	Slots   []int
 }
 
-// outcome is the answer, once every transfer of the request is done.
-type outcome struct {
+// reply goes the other way. The first has only an Answer, and each later one says why a request failed.
+type reply struct {
+	Answer  []byte
 	Request int
-	// Layers arrived whole, each with its tag.
-	Layers []int
-	// Settled means that no page can still land, so that the slots may be reused.
-	Settled bool
-	// Error says why the request failed. A cancel is no failure.
-	Error string
+	Error   string
 }
 
 func main() {
@@ -60,7 +58,8 @@ func main() {
 	flag.Parse()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	err := run(ctx, *prefill, *die)
-	if cancel(); err != nil {
+	cancel()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -97,7 +96,8 @@ func startDecoder(ctx context.Context, prefill net.Listener, die bool) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, self, "-prefill", prefill.Addr().String(), fmt.Sprint("-die=", die))
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); err != nil && cmd.ProcessState.ExitCode() != diedOnPurpose {
 		return fmt.Errorf("decoder: %w", err)
 	}

@@ -35,7 +35,7 @@ func TestEveryPageArrivesThoughADecoderDies(t *testing.T) {
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	t.Logf("%s", out)
-	require.Equal(t, 2, strings.Count(string(out), "24 requests, 6 cancelled, 4800 pages checked, 0 slots retired"))
+	require.Equal(t, 2, strings.Count(string(out), "24 requests, 6 cancelled, 4800 pages checked"))
 	require.Contains(t, string(out), "dying with 3 requests under way")
 }
 
@@ -47,8 +47,12 @@ func TestADecoderStopsWaitingForARequestThatFailed(t *testing.T) {
 	go func() { decoded <- decode(ctx, transport, listener.Addr().String(), false) }()
 
 	conn := efatest.Own(listener.Accept())(t)
-	efatest.Must(transport.Connect(ctx, conn))(t)
-	require.NoError(t, json.NewEncoder(conn).Encode(outcome{Error: "no RDMA write"}))
+	var first order
+	require.NoError(t, json.NewDecoder(conn).Decode(&first))
+	_, answer, err := transport.Accept(first.Offer)
+	require.NoError(t, err)
+	require.NoError(t, json.NewEncoder(conn).Encode(reply{Answer: answer}))
+	require.NoError(t, json.NewEncoder(conn).Encode(reply{Error: "no RDMA write"}))
 
 	require.EqualError(t, <-decoded, `request 0: the prefill process says: "no RDMA write"`)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,83 +40,63 @@ func serve(ctx context.Context, transport *helpers.Transport, listener net.Liste
 
 // serveDecoder takes one decoder's orders until it leaves or dies.
 func serveDecoder(ctx context.Context, transport *helpers.Transport, conn net.Conn) error {
-	link, err := transport.Connect(ctx, conn)
+	orders, replies := json.NewDecoder(conn), json.NewEncoder(conn)
+	var first order
+	if err := orders.Decode(&first); err != nil {
+		return err
+	}
+	link, answer, err := transport.Accept(first.Offer)
 	if err != nil {
 		return err
 	}
 	defer link.Close()
-	cache := make([]byte, pageOffset(layers, 0))
-	region, err := transport.Register(cache, 0)
-	if err != nil {
+	if err := replies.Encode(reply{Answer: answer}); err != nil {
 		return err
 	}
-	defer region.Close()
 
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	var mu sync.Mutex // for the answers
-	cancelled := map[int]chan struct{}{}
-	for orders := json.NewDecoder(conn); ; {
+	var mu sync.Mutex // for the replies
+	for {
 		var o order
 		if orders.Decode(&o) != nil {
 			return nil // its requests end by themselves, with ErrPeerGone
 		}
-		if o.Cancel {
-			close(cancelled[o.Request])
-			continue
-		}
-		stop := make(chan struct{})
-		cancelled[o.Request] = stop
 		requests.Go(func() {
-			result, err := prefill(ctx, link, region, cache, o, stop)
-			if err != nil {
-				result.Error = err.Error()
+			// A decoder cancels a request by closing its lease.
+			if err := prefill(ctx, transport, link, o); err != nil && !errors.Is(err, helpers.ErrRevoked) {
+				mu.Lock()
+				defer mu.Unlock()
+				_ = replies.Encode(reply{Request: o.Request, Error: err.Error()}) // the decoder may be dead
 			}
-			mu.Lock()
-			defer mu.Unlock()
-			_ = json.NewEncoder(conn).Encode(result) // the decoder may be dead
 		})
 	}
 }
 
 // prefill starts each layer's transfer as soon as it is computed, and goes on to the next.
-func prefill(ctx context.Context, link *helpers.Link, region *helpers.Region, cache []byte, o order, stop <-chan struct{}) (outcome, error) {
+func prefill(ctx context.Context, transport *helpers.Transport, link *helpers.Link, o order) error {
+	// A real server registers its cache once, and has an allocator for its pages.
+	cache, err := transport.Alloc(layers*len(o.Slots)*pageSize, 0)
+	if err != nil {
+		return err
+	}
+	defer cache.Close()
 	pages := make([]helpers.Segment, len(o.Slots))
 	var transfers []*helpers.Transfer
-	var failure error
-	for layer := 0; layer < layers && failure == nil; layer++ {
+	for layer := 0; layer < layers && err == nil; layer++ {
 		for i, slot := range o.Slots {
-			// A real server has an allocator of its own. This one mirrors the decoder's slots.
-			pages[i] = helpers.Segment{Local: pageOffset(layer, slots-1-slot), Remote: pageOffset(layer, slot), Len: pageSize}
-			computePage(cache[pages[i].Local:][:pageSize], o.Request, layer, i)
+			pages[i] = helpers.Segment{Local: (layer*len(o.Slots) + i) * pageSize, Remote: pageOffset(layer, slot), Len: pageSize}
+			computePage(cache.Bytes()[pages[i].Local:][:pageSize], o.Request, layer, i)
 		}
-		transfer, err := link.StartWrite(ctx, o.Cache, region, pages, helpers.TransferConfig{Tag: tagOf(o.Request, layer)})
-		if err != nil {
-			failure = err
-			break
+		var transfer *helpers.Transfer
+		transfer, err = link.StartWrite(ctx, o.Cache, cache, pages, helpers.TransferConfig{Tag: tagOf(o.Request, layer)})
+		if err == nil {
+			transfers = append(transfers, transfer)
 		}
-		transfers = append(transfers, transfer)
-		select {
-		case <-time.After(2 * time.Millisecond): // the next layer's computation
-		case <-stop:
-			failure = helpers.ErrStopped
-		}
+		time.Sleep(2 * time.Millisecond) // the next layer's computation
 	}
-
-	result := outcome{Request: o.Request, Settled: true}
-	for layer, transfer := range transfers {
-		if failure != nil {
-			transfer.Stop() // unlike a cancel, this leaves nothing in the network
-		}
-		if err := transfer.Wait(); err == nil {
-			result.Layers = append(result.Layers, layer)
-		} else if !errors.Is(err, helpers.ErrStopped) {
-			failure = err
-		}
-		result.Settled = result.Settled && transfer.Settled()
+	for _, transfer := range transfers {
+		err = cmp.Or(err, transfer.Wait())
 	}
-	if errors.Is(failure, helpers.ErrStopped) {
-		failure = nil
-	}
-	return result, failure
+	return err
 }
