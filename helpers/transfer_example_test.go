@@ -1,9 +1,9 @@
 package helpers_test
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"net"
@@ -24,7 +24,11 @@ func offer(ctx context.Context, t *helpers.Transport, conn net.Conn, data []byte
 		return err
 	}
 	defer link.Close()
-	if err := json.NewEncoder(conn).Encode(region.Remote()); err != nil {
+	lease, err := link.Lease(region) // closing the link closes it
+	if err != nil {
+		return err
+	}
+	if err := json.NewEncoder(conn).Encode(lease.Remote()); err != nil {
 		return err
 	}
 	return link.Wait(ctx, 1)
@@ -67,23 +71,23 @@ func ExampleTransport() {
 	// Output: "a buffer of any size" <nil> <nil>
 }
 
-// sendLayers writes each layer's pages with a tag, and tells whether the peer may reuse them.
-func sendLayers(ctx context.Context, link *helpers.Link, dst helpers.RemoteRegion, src *helpers.Region, layers [][]helpers.Segment) (settled bool, err error) {
-	var transfers []*helpers.Transfer
-	for i, pages := range layers {
-		t, startErr := link.StartWrite(ctx, dst, src, pages, helpers.TransferConfig{Tag: helpers.Tag(1 + i)})
-		if err = startErr; err != nil {
-			break
-		}
-		transfers = append(transfers, t)
+// receive has the peer write into memory, and gives up when ctx ends.
+func receive(ctx context.Context, link *helpers.Link, memory *helpers.Region, request *json.Encoder) error {
+	lease, err := link.Lease(memory)
+	if err != nil {
+		return err
 	}
-	settled = true
-	for _, t := range transfers {
-		if err != nil {
-			t.Stop()
-		}
-		err = cmp.Or(err, t.Wait())
-		settled = settled && t.Settled()
+	if err = request.Encode(lease.Remote()); err == nil {
+		err = link.Wait(ctx, 1)
 	}
-	return settled, err
+	return errors.Join(err, lease.Close()) // whatever has happened, the memory is ours again
+}
+
+// serve answers that request.
+func serve(ctx context.Context, link *helpers.Link, data *helpers.Region, request *json.Decoder) error {
+	var remote helpers.RemoteRegion
+	if err := request.Decode(&remote); err != nil {
+		return err
+	}
+	return link.Write(ctx, remote, data, helpers.TransferConfig{Tag: 1})
 }
