@@ -1,6 +1,7 @@
 package efa
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -71,6 +72,8 @@ func Open(name string) (c *Context, err error) {
 		return nil, listErr
 	case c != nil || err != nil:
 		return c, err
+	case name == filepath.Base(name) && sysfs.Root().RDMADevice(strings.ToLower(name)).IsEFA():
+		return nil, noDevice(whyNotListed(sysfs.Root(), strings.ToLower(name)))
 	case len(others) == 0:
 		return nil, noDevice(whyNoDevice(sysfs.Root()))
 	}
@@ -160,20 +163,30 @@ func noDevice(cause string) error { return &sentinelError{ErrNoDevice, opOpen, c
 // whyNoDevice traces an EFA card from the PCI bus up to libibverbs, and names the first
 // step that is missing.
 func whyNoDevice(root sysfs.Dir) string {
-	// What cannot be read counts as missing.
-	functions, _ := root.Functions()
-	devices, _ := root.RDMADevices()
-	files, _ := filepath.Glob(filepath.Join(deviceFiles, "uverbs*"))
+	cards, _ := root.EFACards() // what cannot be read counts as missing
 	switch {
-	case len(sysfs.Cards(functions)) == 0:
+	case len(cards) == 0:
 		return "this machine has no EFA device; attach an EFA interface to an instance type that takes one, " +
 			"or run the program on the emulator with efa sim"
-	case !slices.ContainsFunc(devices, sysfs.RDMADevice.IsEFA):
-		return "an EFA card is on the PCI bus, but no driver serves it; load one with modprobe efa"
-	case len(files) == 0:
-		return "the EFA driver is loaded, but /dev/infiniband has no uverbs file; load the ib_uverbs module, " +
-			"and in a container pass the device in"
+	case cards[0].Name == "":
+		return cards[0].WhyNoDevice()
 	}
-	return "the kernel has an EFA device that libibverbs does not list; install its efa provider " +
-		"(ibverbs-providers), in a release as new as the card"
+	at := slices.IndexFunc(cards, func(c sysfs.Card) bool { return c.Name != "" && hasDeviceFile(root, c.Name) })
+	return whyNotListed(root, cards[max(at, 0)].Name)
+}
+
+// whyNotListed explains an EFA device that the kernel has and libibverbs does not list.
+func whyNotListed(root sysfs.Dir, name string) string {
+	if !hasDeviceFile(root, name) {
+		return fmt.Sprintf("the kernel has %s, but /dev/infiniband has no uverbs file for it; load the ib_uverbs module, "+
+			"and in a container pass the device in", name)
+	}
+	return fmt.Sprintf("the kernel has %s, which libibverbs does not list; install its efa provider "+
+		"(ibverbs-providers), in a release as new as the card", name)
+}
+
+// hasDeviceFile takes any device's file for this one's only if sysfs does not say which that is.
+func hasDeviceFile(root sysfs.Dir, name string) bool {
+	files, _ := filepath.Glob(filepath.Join(deviceFiles, cmp.Or(root.VerbsFile(name), "uverbs*")))
+	return len(files) > 0
 }

@@ -125,6 +125,10 @@ func TestWhyNoDeviceNamesTheFirstMissingStep(t *testing.T) {
 	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "no uverbs file")
 	write("dev/uverbs0", "")
 	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "install its efa provider")
+	write("class/infiniband_verbs/uverbs1/ibdev", "rdmap85s0\n") // so uverbs0 is another kind of device's
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "no uverbs file")
+	write("dev/uverbs1", "")
+	require.Contains(t, efa.WhyNoDevice(sysfs.Dir(root)), "install its efa provider")
 }
 
 func TestAnotherMakersCardThatCannotBeOpenedIsNoReason(t *testing.T) {

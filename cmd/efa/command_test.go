@@ -45,7 +45,7 @@ func TestTheVersionIsTheChangelogs(t *testing.T) {
 func TestDevicesListsEach(t *testing.T) {
 	_, env := newFabric(t, efasim.Config{Devices: efatest.Profiles("c5n", "p4d")})
 	text := start(t, env, "devices").wait().succeeded(t)
-	require.Regexp(t, `\nefa_1 +fe80:\S+ +0000:\S+ +\d +0xefa0\n`, text)
+	require.Regexp(t, `\nefa_1 +fe80:\S+ +0000:\S+ +\d +0xefa0 +100 Gbit/s\n`, text)
 	require.Regexp(t, `\nefa_0:\s+max send +8928 B\s+max RDMA +-\s+send depth +4096\s+QPs +256\n`, text)
 	require.Regexp(t, `\nefa_1:\s+max send +8928 B\s+max RDMA +1 GiB\n.*\n.*\s+capabilities +read`, text)
 

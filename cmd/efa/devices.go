@@ -12,41 +12,82 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+	"github.com/efa-go/verbs/internal/errtext"
 )
 
+const deviceAdvice = "put a device after --device, as in -d efa_0"
+
 func newDevicesCommand() *cobra.Command {
-	return new(common).attach(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "devices",
 		Short: "List the EFA devices, with their capabilities and limits",
-		Long: `List the EFA devices that this process may open. The capabilities are those that
-both the device and the loaded rdma-core have. With no device, it fails and says
-why. For the hardware counters, see efa stats.`,
+		Long: `List the EFA devices that this process may open, and name the cards on the PCI
+bus that it cannot. The capabilities are those that both the device and the
+loaded rdma-core have. With no device, it fails and says why. For the hardware
+counters, see efa stats.`,
 		Example: `  efa devices
   efa devices --sim --profile p4d --json`,
-	}, func(_ context.Context, out *output) error {
-		devices, err := inventory.Select([]string{inventory.All})
+	}
+	asked := []string{inventory.All}
+	addShortFlag(cmd, &asked, "device", "d", adding(parseNames), "`names` of the devices to list")
+	new(common).attach(cmd, func(_ context.Context, out *output) error {
+		cards, err := inventory.Survey(asked)
 		if err != nil {
 			return err
 		}
+		devices := inventory.Usable(cards)
+		if len(devices) == 0 {
+			return cards[0].Err
+		}
 		printDevices(out, devices)
+		unusable := printUnusable(out, cards)
 		return out.finish(struct {
 			label
-			Devices []inventory.Device `json:"devices"`
-		}{out.label, devices})
-	})
+			Devices  []inventory.Device `json:"devices"`
+			Unusable []unusableCard     `json:"unusable"`
+		}{out.label, devices, unusable})
+	}).Args = refuseArguments(deviceAdvice)
+	return cmd
+}
+
+// unusableCard has a JSON form that is promised.
+type unusableCard struct {
+	Name       string            `json:"name"`
+	PCIAddress string            `json:"pci_address"`
+	Problem    inventory.Problem `json:"problem"`
+	Error      string            `json:"error"`
+}
+
+// printUnusable has a paragraph for each problem, and returns the cards that have one.
+func printUnusable(out *output, cards []inventory.Card) []unusableCard {
+	unusable := []unusableCard{}
+	for _, c := range cards {
+		if c.Problem != "" {
+			unusable = append(unusable, unusableCard{c.Name, c.PCIAddress, c.Problem, errtext.Message(c.Err)})
+		}
+	}
+	for _, alike := range groupBy(unusable, func(c unusableCard) inventory.Problem { return c.Problem }) {
+		var names []string
+		for _, c := range alike {
+			names = append(names, c.Name)
+		}
+		out.printf("\n")
+		out.paragraph("", "Cannot use "+strings.Join(names, ", ")+": "+alike[0].Error)
+	}
+	return unusable
 }
 
 const none = "-"
 
 // printDevices has a row for each device, and then says once what alike devices can do.
 func printDevices(out *output, devices []inventory.Device) {
-	rows := [][]string{{"NAME", "GID", "PCI", "NUMA", "PART"}}
+	rows := [][]string{{"NAME", "GID", "PCI", "NUMA", "PART", "LINK"}}
 	for _, d := range devices {
 		numa := none
 		if d.NUMANode >= 0 {
 			numa = strconv.Itoa(d.NUMANode)
 		}
-		rows = append(rows, []string{d.Name, d.GID.String(), cmp.Or(d.PCIAddress, none), numa, d.PartID})
+		rows = append(rows, []string{d.Name, d.GID.String(), cmp.Or(d.PCIAddress, none), numa, d.PartID, d.LinkRate()})
 	}
 	out.table(rows)
 	for features, alike := range groupBy(devices, describeFeatures) {

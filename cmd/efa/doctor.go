@@ -19,9 +19,9 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that EFA works on this host, and say how to mend it",
-		Long: `Check rdma-core, access to the devices, the driver and the locked-memory limit.
+		Long: `Check rdma-core, each card on the PCI bus, and the locked-memory limit.
 Then move and compare bytes through each device, with each of its operations,
-and check that a fence keeps late RDMA writes out of memory.
+and to and from its GPU's memory. Check that a fence keeps late RDMA writes out.
 
 The status is 1 if a check fails or does not finish. A warning, as for a device
 that is only out of QPs, leaves it 0. The JSON has each check of each device,
@@ -34,8 +34,9 @@ and is all that a report about hardware needs.`,
 	addShortFlag(cmd, &o.Devices, "device", "d", adding(parseNames), "`names` of the devices to check")
 	cmd.Flags().BoolVar(&o.Direct, "direct", false, "check the direct path too")
 	cmd.Flags().BoolVar(&o.NoFence, "no-fence", false, "leave out the checks of fences, which add to the devices' error counters")
+	cmd.Flags().BoolVar(&o.NoGPU, "no-gpu", false, "leave the GPUs alone")
 	addFlag(cmd, &o.Timeout, "timeout", parseTime, "`time` that all checks together may take")
-	return new(common).attach(cmd, func(ctx context.Context, out *output) error {
+	new(common).attach(cmd, func(ctx context.Context, out *output) error {
 		report := doctor.Examine(ctx, o)
 		out.table(summarizeChecks(report))
 		return cmp.Or(report.Failure(), out.finish(struct {
@@ -43,7 +44,8 @@ and is all that a report about hardware needs.`,
 			inventory.Software
 			doctor.Report
 		}{out.label, inventory.DescribeSoftware(version), report}))
-	})
+	}).Args = refuseArguments(deviceAdvice)
+	return cmd
 }
 
 // requestID differs between failures that are otherwise alike.

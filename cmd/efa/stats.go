@@ -1,23 +1,19 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
+	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
-	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/stats"
 )
@@ -82,7 +78,7 @@ func (o *statsOptions) run(ctx context.Context, out *output) error {
 		return o.watchRates(ctx, out, source)
 	}
 	samples := source.Read()
-	o.print(out, samples)
+	out.printf("%s", statsText(samples, o.all))
 	if err := out.finish(statsReport{out.label, time.Now(), samples}); err != nil {
 		return err
 	}
@@ -124,106 +120,18 @@ func (o *statsOptions) watchRates(ctx context.Context, out *output, source *stat
 			out.printf("\n")
 		}
 		out.printf("Rates per second at %s\n", now.Format(time.DateTime))
-		o.print(out, samples)
+		out.printf("%s", ratesText(samples, o.all, tableHeight(out)))
 	}
 	return out.err
 }
 
-// statsColumn is a figure of the table: the sum of those of its counters that exist.
-type statsColumn struct {
-	title    string
-	counters []string
-}
-
-var mainColumns = []statsColumn{
-	{"TX", []string{"tx_bytes"}},
-	{"RX", []string{"rx_bytes"}},
-	{"DROPS", []string{"rx_drops"}},
-	{"RETRANS", []string{"retrans_pkts"}},
-	{"TIMEOUTS", []string{"retrans_timeout_events"}},
-	{"UNRESP", []string{"unresponsive_remote_events"}},
-	{"RDMA ERR", []string{"rdma_read_wr_err", "rdma_write_wr_err"}},
-}
-
-func (o *statsOptions) print(out *output, samples []stats.Sample) {
-	if o.all {
-		out.printf("%s", allCounters(samples))
-	} else {
-		out.printf("%s", mainCounters(samples))
-	}
-	for _, s := range samples {
-		if s.Error != "" {
-			out.paragraph("", s.Name+": "+s.Error)
+// tableHeight is how many lines the terminal has left for the table, or 0 if there is no limit.
+func tableHeight(out *output) int {
+	const otherLines = 3 // the notice, the title and the cursor's
+	if file, ok := out.stdout.(*os.File); ok {
+		if _, rows, err := term.GetSize(int(file.Fd())); err == nil && rows > 0 {
+			return max(rows-otherLines, 1)
 		}
 	}
-}
-
-// mainCounters has a row for each device, and leaves out a column that none of them has.
-func mainCounters(samples []stats.Sample) string {
-	rows := [][]string{{"DEVICE"}}
-	for _, s := range samples {
-		rows = append(rows, []string{s.Name})
-	}
-	for _, column := range mainColumns {
-		if !slices.ContainsFunc(samples, func(s stats.Sample) bool { return column.cell(s) != "" }) {
-			continue
-		}
-		rows[0] = append(rows[0], column.title)
-		for i, s := range samples {
-			rows[i+1] = append(rows[i+1], cmp.Or(column.cell(s), none))
-		}
-	}
-	return layout.Matrix(rows, 1)
-}
-
-// cell is short, and so is rounded. It is empty if s has none of the counters.
-func (c statsColumn) cell(s stats.Sample) string {
-	total, found := 0.0, false
-	for _, name := range c.counters {
-		if rate, ok := s.Rates[name]; ok {
-			total, found = total+rate, true
-		} else if count, ok := s.Counters[name]; ok && s.Rates == nil {
-			total, found = total+float64(count), true
-		}
-	}
-	switch {
-	case !found:
-		return ""
-	case strings.HasSuffix(c.counters[0], "_bytes"):
-		return humanize.IBytesN(uint64(total), 3)
-	case total < 1e4:
-		return formatRate(total)
-	}
-	return strings.ReplaceAll(humanize.SIWithDigits(total, 1, ""), " ", "")
-}
-
-// formatRate never rounds a rare event down to 0.
-func formatRate(rate float64) string {
-	if rate < 10 {
-		return strconv.FormatFloat(math.Ceil(rate*100)/100, 'f', -1, 64)
-	}
-	return strconv.FormatFloat(rate, 'f', 0, 64)
-}
-
-// allCounters has a row for each counter, and a column for each device.
-func allCounters(samples []stats.Sample) string {
-	rows, names := [][]string{{"COUNTER"}}, map[string]uint64{}
-	for _, s := range samples {
-		rows[0] = append(rows[0], s.Name)
-		maps.Copy(names, s.Counters)
-	}
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		row := []string{name}
-		for _, s := range samples {
-			cell := none
-			if rate, ok := s.Rates[name]; ok {
-				cell = formatRate(rate)
-			} else if count, ok := s.Counters[name]; ok && s.Rates == nil {
-				cell = strconv.FormatUint(count, 10)
-			}
-			row = append(row, cell)
-		}
-		rows = append(rows, row)
-	}
-	return layout.Matrix(rows, 1)
+	return 0
 }

@@ -2,16 +2,20 @@ package main
 
 import (
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/stats"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
@@ -71,9 +75,25 @@ func (s fakeSysfs) write(path, text string) {
 }
 
 func (s fakeSysfs) set(device, counter string, value uint64) {
-	const card = "devices/pci0000:00/0000:00:10.0"
+	s.setAt(fmt.Sprintf("0000:%02x:00.0", byte(crc32.ChecksumIEEE([]byte(device)))), device, counter, value)
+}
+
+// plug puts a card with no driver on the bus, and returns its folder.
+func (s fakeSysfs) plug(address string) string {
+	card := "devices/pci0000:00/" + address
 	s.write(card+"/vendor", "0x1d0f")
 	s.write(card+"/device", "0xefa1")
+	require.NoError(s.t, os.MkdirAll(filepath.Join(s.root, "bus/pci/devices"), 0o700))
+	_ = os.Symlink(filepath.Join(s.root, card), filepath.Join(s.root, "bus/pci/devices", address)) // it may be there
+	return card
+}
+
+func (s fakeSysfs) remove(path string) {
+	require.NoError(s.t, os.RemoveAll(filepath.Join(s.root, path)))
+}
+
+func (s fakeSysfs) setAt(address, device, counter string, value uint64) {
+	card := s.plug(address)
 	s.write("class/infiniband/"+device+"/ports/1/hw_counters/"+counter, fmt.Sprint(value))
 	_ = os.Symlink(filepath.Join(s.root, card), filepath.Join(s.root, "class/infiniband", device, "device")) // it may be there
 }
@@ -93,17 +113,35 @@ func TestCountersThatADriverLacksAreLeftOut(t *testing.T) {
 	require.NotRegexp(t, "retrans|mlx5", text)
 }
 
-func TestTheExporterReportsADeviceThatGoesAndOneThatComes(t *testing.T) {
+func TestTheExporterFollowsEachCardByItsPlaceOnTheBus(t *testing.T) {
+	const first, second, third = "0000:10:00.0", "0000:11:00.0", "0000:12:00.0"
 	s := fakeSysfs{t, t.TempDir()}
-	s.set("efa_0", "tx_bytes", 1)
+	s.setAt(first, "efa_0", "tx_bytes", 1)
+	s.plug(third)
 	exporter := start(t, s.env(), "stats", "--listen", anyLoopbackPort)
 	url := exporter.await(exporter.stderr, "serving")
-	require.NoError(t, os.RemoveAll(filepath.Join(s.root, "class/infiniband/efa_0")))
-	s.set(`a"b`, "new-counter", 2)
+	requireUp := func(want ...string) {
+		t.Helper()
+		var got []string
+		for _, match := range regexp.MustCompile(`efa_device_up\{device="(.*)"\} (.)`).FindAllStringSubmatch(get(t, url), -1) {
+			got = append(got, match[1]+" "+match[2])
+		}
+		require.ElementsMatch(t, want, got)
+	}
+	requireUp("efa_0 1", third+" 0")
 
-	text := get(t, url)
-	require.Contains(t, text, `efa_device_up{device="efa_0"} 0`)
-	require.Contains(t, text, `efa_new_counter_total{device="a\"b"} 2`)
+	s.remove("class/infiniband/efa_0")
+	s.setAt(first, `a"b`, "new-counter", 2)
+	s.setAt(second, "efa_1", "tx_bytes", 1)
+	requireUp(`a\"b 1`, "efa_1 1", third+" 0")
+	require.Contains(t, get(t, url), `efa_new_counter_total{device="a\"b"} 2`)
+
+	s.remove("class/infiniband/efa_1")
+	requireUp(`a\"b 1`, "efa_1 0", third+" 0")
+	s.remove("bus/pci/devices/" + second)
+	requireUp(`a\"b 1`, "efa_1 0", third+" 0")
+	s.setAt(third, "efa_1", "tx_bytes", 1)
+	requireUp(`a\"b 1`, second+" 0", "efa_1 1")
 	exporter.signal(syscall.SIGTERM)
 	exporter.wait().succeeded(t)
 }
@@ -138,4 +176,25 @@ func TestWatchGivesRates(t *testing.T) {
 	require.Empty(t, next(5), "a counter that was reset has no rate")
 	watcher.signal(syscall.SIGINT)
 	require.Zero(t, watcher.wait().status)
+}
+
+func TestWatchFitsItsWindowAndKeepsTheTotalAndTheCardsThatMatter(t *testing.T) {
+	var samples []stats.Sample
+	for i := range 32 {
+		rates := map[string]float64{"tx_bytes": 1 << 20, "rx_drops": 0}
+		samples = append(samples, stats.Sample{Name: fmt.Sprint("efa_", i), Rates: rates, Counters: map[string]uint64{"tx_bytes": 1, "rx_drops": 1}})
+	}
+	samples[29].Rates = map[string]float64{"tx_bytes": 0, "rx_drops": 2}
+	samples[30].Rates["tx_bytes"] = 3 << 20
+	samples[31] = stats.Sample{Name: "efa_31", Error: "has gone"}
+	require.Equal(t, 35, strings.Count(ratesText(samples, false, 0), "\n"))
+
+	text := ratesText(samples, false, 21)
+	require.Regexp(t, `^DEVICE +TX +DROPS\nTOTAL +32.0 MiB +2\nefa_0 `, text)
+	require.Regexp(t, `\nefa_29 .*\nefa_30 .*\nefa_31 .*\nefa_31: has gone\nand 15 quieter`, text)
+	for height := range 30 {
+		for _, all := range []bool{false, true} {
+			require.LessOrEqual(t, len(slices.Collect(strings.Lines(ratesText(samples, all, height+1)))), height+1)
+		}
+	}
 }

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -17,7 +14,6 @@ import (
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/sys"
-	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 const (
@@ -44,64 +40,6 @@ func checkLibrary() Check {
 	default:
 		return c.found(OK, "rdma-core %v", release)
 	}
-}
-
-// checkAccess returns the devices that opened.
-func checkAccess(asked []string) (devices []inventory.Device, checks []Check) {
-	c := Check{Name: "access"}
-	names, err := inventory.Resolve(asked)
-	if err != nil {
-		return nil, []Check{c.because(Fail, err)}
-	}
-	var opened []string
-	for _, name := range names {
-		d, err := inventory.Describe(name)
-		if err != nil {
-			checks = append(checks, c.because(Fail, err))
-			continue
-		}
-		if !slices.Contains(opened, d.Name) {
-			devices, opened = append(devices, d), append(opened, d.Name)
-		}
-	}
-	if len(opened) > 0 {
-		checks = append(checks, c.found(OK, "opened %s", summarize(opened)))
-	}
-	if len(opened) > 0 && inventory.SelectsAll(asked) {
-		checks = append(checks, passedOver(c, opened)...)
-	}
-	return devices, checks
-}
-
-// passedOver warns of the EFA devices that would not open. They may be another container's.
-func passedOver(c Check, opened []string) []Check {
-	listed, _ := sysfs.Root().RDMADevices() // libibverbs has just read the same folder
-	var names []string
-	var first error
-	for _, d := range listed {
-		if !d.IsEFA() || slices.Contains(opened, d.Name) {
-			continue
-		}
-		if _, err := inventory.Describe(d.Name); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-			names, first = append(names, d.Name), cmp.Or(first, err)
-		}
-	}
-	if first == nil {
-		return nil
-	}
-	if errors.Is(first, efa.ErrNoDevice) {
-		first = errors.New("the kernel lists more EFA devices than libibverbs does; in a container, " +
-			"pass in their files under /dev/infiniband, unless they are another container's")
-	}
-	return []Check{c.found(Warn, "%s not checked: %s", strings.Join(names, ", "), c.because(Warn, first).Detail)}
-}
-
-// summarize names a few devices, and counts many.
-func summarize(names []string) string {
-	if len(names) > 4 {
-		return fmt.Sprintf("%d devices, from %s to %s", len(names), names[0], names[len(names)-1])
-	}
-	return strings.Join(names, ", ")
 }
 
 // checkDriver has little left to find: with no driver, no device would have opened.
@@ -168,7 +106,7 @@ func (e *examination) moveData(ctx context.Context, d inventory.Device) {
 				e.add(c.found(Skip, "not tried, as the device does not answer"))
 				continue
 			}
-			length, err := e.move(ctx, d, op, direct)
+			length, err := e.move(ctx, perf.Config{Devices: []inventory.Device{d}, Direct: direct}, op)
 			stalled = errors.Is(err, perf.ErrStalled)
 			switch {
 			case err == nil:
@@ -192,19 +130,18 @@ func (e *examination) moveData(ctx context.Context, d inventory.Device) {
 	}
 }
 
-// move sends messages from one QP of d to another, compares every byte, and returns their size.
-func (e *examination) move(ctx context.Context, d inventory.Device, op perf.Op, direct bool) (size.Bytes, error) {
+// move sends messages from one QP of the device to another, compares every byte, and returns their size.
+func (e *examination) move(ctx context.Context, c perf.Config, op perf.Op) (size.Bytes, error) {
 	length := rdmaSize
 	if op == perf.Send || op == perf.SendImm {
-		length = d.Limits.SendBytes
+		length = c.Devices[0].Limits.SendBytes
 	}
 	if ctx.Err() != nil {
 		return length, context.Cause(ctx)
 	}
-	err := perf.Local(ctx, perf.Config{
-		Settings: perf.Settings{Test: perf.Bandwidth, Op: op, Sizes: []size.Bytes{length}, Depth: messages, Verify: true},
-		Devices:  []inventory.Device{d}, Direct: direct, Timeout: e.stall(),
-	}, perf.Quiet{})
+	c.Settings = perf.Settings{Test: perf.Bandwidth, Op: op, Sizes: []size.Bytes{length}, Depth: messages, Verify: true}
+	c.Timeout = e.stall()
+	err := perf.Local(ctx, c, perf.Quiet{})
 	if failed, ok := errors.AsType[*perf.PairsError](err); ok {
 		return length, failed.Failures[0].Err
 	}

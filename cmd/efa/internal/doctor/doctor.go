@@ -38,7 +38,8 @@ type Check struct {
 }
 
 func (c Check) found(status Status, format string, args ...any) Check {
-	c.Status, c.Detail = status, fmt.Sprintf(format, args...)
+	c.Status = status
+	c.Detail = fmt.Sprintf(format, args...)
 	return c
 }
 
@@ -49,11 +50,12 @@ func (c Check) because(status Status, err error) Check {
 
 // Options say what to examine.
 type Options struct {
-	// Devices is as for inventory.Resolve.
+	// Devices is as for inventory.Survey.
 	Devices []string
 	Direct  bool
 	// NoFence leaves out the checks that make writes fail on purpose.
 	NoFence bool
+	NoGPU   bool
 	Timeout time.Duration
 }
 
@@ -111,22 +113,26 @@ func (o Options) stall() time.Duration { return max(minStall, o.Timeout/2) }
 
 func (e *examination) run(ctx context.Context) {
 	library := checkLibrary()
-	if e.add(library); library.Status == Fail {
+	e.add(library)
+	if library.Status == Fail {
 		return
 	}
 	devices, access := checkAccess(e.Devices)
 	e.mu.Lock()
 	e.report.Devices = append(e.report.Devices, devices...)
 	e.mu.Unlock()
-	if e.add(access...); len(devices) == 0 {
+	e.add(access...)
+	if len(devices) == 0 {
 		return
 	}
-	e.add(checkDriver(devices[0]), checkLockedMemory(devices[0], e.report.Host.LockedMemory))
+	e.add(checkDriver(devices[0]), checkLinks(devices), checkLockedMemory(devices[0], e.report.Host.LockedMemory))
+	gpus := sync.OnceValue(e.findGPUs)
 	var group sync.WaitGroup // so that a device that hangs costs the others no time
 	for _, d := range devices {
 		group.Go(func() {
 			e.moveData(ctx, d)
 			e.checkFences(ctx, d)
+			e.checkGPUs(ctx, d, gpus()[d.Name])
 		})
 	}
 	group.Wait()

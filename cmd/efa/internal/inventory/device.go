@@ -25,6 +25,7 @@ type Device struct {
 	PCIAddress    string   `json:"pci_address"`
 	NUMANode      int      `json:"numa_node"`
 	PartID        string   `json:"part_id"`
+	LinkGbps      float64  `json:"link_gbps"`
 	Firmware      string   `json:"firmware"`
 	Driver        string   `json:"driver"`
 	DriverVersion string   `json:"driver_version"`
@@ -32,6 +33,14 @@ type Device struct {
 	Limits        Limits   `json:"limits"`
 
 	Caps efa.Caps `json:"-"`
+}
+
+// LinkRate is LinkGbps for a person.
+func (d Device) LinkRate() string {
+	if d.LinkGbps == 0 {
+		return "unknown"
+	}
+	return fmt.Sprint(d.LinkGbps, " Gbit/s")
 }
 
 // Limits are a device's, and those on objects hold for all processes together.
@@ -96,7 +105,8 @@ func Describe(name string) (d Device, err error) {
 	listed := c.Device()
 	d = Device{
 		Name: listed.Name, GID: gid, GUID: fmt.Sprintf("%#016x", listed.GUID), PCIAddress: listed.PCIAddress, NUMANode: listed.NUMANode,
-		PartID: fmt.Sprintf("%#x", attr.VendorPartID), Firmware: attr.FWVersion, Caps: own.Caps, Capabilities: capabilityNames(own.Caps),
+		PartID: fmt.Sprintf("%#x", attr.VendorPartID), LinkGbps: port.LinkGbps, Firmware: attr.FWVersion,
+		Caps: own.Caps, Capabilities: capabilityNames(own.Caps),
 		Limits: Limits{
 			SendBytes: size.Bytes(port.MaxMsgSize), RDMABytes: size.Bytes(own.MaxRDMASize),
 			InlineBytes: size.Bytes(max(own.InlineBufSize, own.InlineBufSizeEx)), MRBytes: attr.MaxMRSize,
@@ -105,7 +115,8 @@ func Describe(name string) (d Device, err error) {
 		},
 	}
 	kernel := sysfs.Root().RDMADevice(d.Name)
-	d.Driver, d.DriverVersion = kernel.Driver, kernel.DriverVersion
+	d.Driver = kernel.Driver
+	d.DriverVersion = kernel.DriverVersion
 	return d, errors.Join(attrErr, portErr, gidErr)
 }
 

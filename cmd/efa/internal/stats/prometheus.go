@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	upDesc = prometheus.NewDesc("efa_device_up", "Whether the device's counters could be read.", []string{"device"}, nil)
+	upDesc = prometheus.NewDesc("efa_device_up", "Whether the card has a driver, and its counters could be read.", []string{"device"}, nil)
 
 	infoDesc = prometheus.NewDesc("efa_device_info", "What the device is and where it sits. The value is always 1.",
 		[]string{"device", "pci_address", "numa_node", "part_id", "driver_version", "emulated"}, nil)
@@ -66,10 +66,8 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 			up = 0
 		}
 		emit(upDesc, prometheus.GaugeValue, up, sample.Name)
-		if d := sysfs.Root().RDMADevice(sample.Name); d.PCI != nil {
-			emit(infoDesc, prometheus.GaugeValue, 1, d.Name, d.PCI.Address.String(), strconv.Itoa(d.NUMANode),
-				fmt.Sprintf("%#x", d.PCI.Device), d.DriverVersion, strconv.FormatBool(c.emulated))
-		}
+		emit(infoDesc, prometheus.GaugeValue, 1, sample.Name, sample.PCIAddress, strconv.Itoa(sample.function.NUMANode),
+			fmt.Sprintf("%#x", sample.function.Device), sysfs.Root().RDMADevice(sample.Name).DriverVersion, strconv.FormatBool(c.emulated))
 		for name, count := range sample.Counters {
 			desc := prometheus.NewDesc("efa_"+notInMetricName.ReplaceAllString(name, "_")+"_total",
 				cmp.Or(help[name], "The EFA driver's counter "+name+"."), []string{"device"}, nil)

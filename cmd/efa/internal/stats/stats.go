@@ -5,8 +5,9 @@ package stats
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
@@ -15,78 +16,112 @@ import (
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
-// Source is a set of devices.
+// Source is a set of cards. It knows them by PCI address, since a name can change, and is lost
+// with the driver.
 type Source struct {
-	// names are reported even if they go away.
-	names []string
-	// all also takes the devices that appear later.
+	// all also takes the cards that appear later.
 	all bool
-}
 
-func listEFA() (names []string, err error) {
-	devices, err := sysfs.Root().RDMADevices()
-	for _, d := range devices {
-		if d.IsEFA() {
-			names = append(names, d.Name)
-		}
-	}
-	return names, err
+	mu sync.Mutex
+	// seen has each card as it was when it last had a device. They are reported even if they go away.
+	seen map[sysfs.Address]sysfs.Card
 }
 
 // Select takes names in either letter case, or inventory.All.
 func Select(asked []string) (*Source, error) {
-	listed, err := listEFA()
-	switch {
-	case err != nil:
+	cards, err := sysfs.Root().EFACards()
+	if err != nil {
 		return nil, err
-	case len(listed) == 0:
-		return nil, errors.New("the kernel lists no EFA device; run efa doctor to learn why")
-	case inventory.SelectsAll(asked):
-		return &Source{names: listed, all: true}, nil
 	}
-	s := &Source{}
-	for _, name := range asked {
-		at := slices.IndexFunc(listed, func(l string) bool { return strings.EqualFold(l, name) })
-		if at < 0 {
-			return nil, fmt.Errorf("no EFA device is named %.64q; use one of %s", name, strings.Join(listed, ", "))
-		}
-		s.names = append(s.names, listed[at])
+	if len(cards) == 0 {
+		return nil, errors.New("the kernel lists no EFA device; run efa doctor to learn why")
+	}
+	s := &Source{all: inventory.SelectsAll(asked), seen: map[sysfs.Address]sysfs.Card{}}
+	if cards, err = inventory.SelectCards(cards, asked); err != nil {
+		return nil, err
+	}
+	for _, c := range cards {
+		s.seen[c.Address] = c
 	}
 	return s, nil
 }
 
-// Sample is one device's counters at one time. Its JSON form is promised.
+// Sample is one card's counters at one time. Its JSON form is promised.
 type Sample struct {
-	Name     string            `json:"name"`
-	Counters map[string]uint64 `json:"counters"`
+	// Name is the last that the card had, or else its PCI address.
+	Name       string            `json:"name"`
+	PCIAddress string            `json:"pci_address"`
+	Counters   map[string]uint64 `json:"counters"`
 	// Rates is set by SetRates.
 	Rates map[string]float64 `json:"per_second,omitzero"`
 	// Error says why Counters is empty.
 	Error string `json:"error,omitempty"`
 
-	time time.Time
+	function sysfs.Function
+	time     time.Time
 }
 
-// Read samples each device once, in order of name.
+// Read samples each card once, in order of name.
 func (s *Source) Read() []Sample {
-	names := slices.Clone(s.names)
-	if s.all {
-		listed, _ := listEFA() // each device that we know then reports the failure
-		names = append(names, listed...)
-	}
-	slices.SortFunc(names, sysfs.CompareNames)
-	var samples []Sample
-	for _, name := range slices.Compact(names) {
-		counters, err := efa.Device{Name: name}.HardwareCounters()
-		sample := Sample{Name: name, Counters: counters, time: time.Now()}
-		if errors.Is(err, efa.ErrNoDevice) {
-			sample.Counters, sample.Error = map[string]uint64{}, "the device has gone; see the kernel's log"
-		} else if err != nil {
-			sample.Counters, sample.Error = map[string]uint64{}, errtext.Message(err)
+	samples := s.list()
+	for i := range samples {
+		if samples[i].Error == "" {
+			samples[i].readCounters()
 		}
-		samples = append(samples, sample)
 	}
 	return samples
+}
+
+func newSample(c sysfs.Card, problem string) Sample {
+	return Sample{Name: c.Label(), PCIAddress: c.Address.String(), Counters: map[string]uint64{}, Error: problem, function: c.Function}
+}
+
+// list has a sample without counters for each card.
+func (s *Source) list() (samples []Sample) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	cards, _ := sysfs.Root().EFACards() // the cards that we know then read as gone
+	problems := map[sysfs.Address]string{}
+	for address := range s.seen {
+		problems[address] = fmt.Sprintf("the card at %v has gone; see the kernel's log", address)
+	}
+	for _, c := range cards {
+		_, known := s.seen[c.Address]
+		switch {
+		case !known && !s.all:
+		case c.Name != "":
+			s.seen[c.Address] = c
+			delete(problems, c.Address)
+			samples = append(samples, newSample(c, ""))
+		case !known:
+			s.seen[c.Address] = c
+			fallthrough
+		default:
+			problems[c.Address] = c.WhyNoDevice()
+		}
+	}
+	for _, address := range slices.Sorted(maps.Keys(problems)) {
+		c := s.seen[address]
+		if slices.ContainsFunc(samples, func(other Sample) bool { return other.Name == c.Name }) {
+			c.Name = "" // another card has it now
+		}
+		samples = append(samples, newSample(c, problems[address]))
+	}
+	slices.SortFunc(samples, func(a, b Sample) int { return sysfs.CompareNames(a.Name, b.Name) })
+	return samples
+}
+
+func (s *Sample) readCounters() {
+	counters, err := efa.Device{Name: s.Name}.HardwareCounters()
+	s.time = time.Now()
+	switch {
+	case errors.Is(err, efa.ErrNoDevice):
+		s.Error = "the device has gone; see the kernel's log"
+	case err != nil:
+		s.Error = errtext.Message(err)
+	default:
+		s.Counters = counters
+	}
 }
 
 // SetRates gives each sample the rates since the earlier one of its device. A counter that
@@ -105,4 +140,18 @@ func SetRates(samples, earlier []Sample) {
 			}
 		}
 	}
+}
+
+// Total sums the counters and the rates of samples.
+func Total(samples []Sample) Sample {
+	total := Sample{Name: "TOTAL", Counters: map[string]uint64{}, Rates: map[string]float64{}}
+	for _, s := range samples {
+		for name, count := range s.Counters {
+			total.Counters[name] += count
+		}
+		for name, rate := range s.Rates {
+			total.Rates[name] += rate
+		}
+	}
+	return total
 }
