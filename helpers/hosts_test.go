@@ -27,8 +27,8 @@ var (
 
 const fullAccess = efa.AccessLocalWrite | efa.AccessRemoteRead | efa.AccessRemoteWrite
 
-// usualQPs is what a Transport has on each device: a receiver, a target and a send queue.
-const usualQPs = 3
+// usualQPCount is what a Transport has on each device: a receiver, a target and a send queue.
+const usualQPCount = 3
 
 // trickle makes a megabyte take many round trips, so that a test can step in.
 var trickle = helpers.TransportConfig{ChunkSize: 256, MaxInFlight: 1024}

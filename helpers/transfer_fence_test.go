@@ -120,18 +120,18 @@ func TestBystandersOfAFenceNoticeNothing(t *testing.T) {
 
 func TestACardKeepsEightOldTargetsAtMost(t *testing.T) {
 	profiles := efatest.Profiles("p5", "p5", "p5")
-	profiles[1].MaxQP = usualQPs
+	profiles[1].MaxQP = usualQPCount
 	if !inBackground(t, efasim.Config{Devices: profiles}) {
 		return
 	}
 	ctx, r := efatest.Context(t), newRoute(t, false, patient, []string{"efa_2"}, []string{"efa_0", "efa_1"}, 8<<20)
-	for r.far.Stats().Devices[0].Fences < 9 {
+	for r.far.Stats().Devices[0].Fences < 9 || r.far.Stats().Devices[1].Fences < 2 {
 		lease, heal := r.far.lease(t), cutLinks(t, "efa_2")
 		require.NoError(t, lease.Close())
 		heal()
 		eventually(t, func() bool { return r.move(ctx, helpers.TransferConfig{}) == nil })
 	}
-	require.Equal(t, usualQPs+8, countObjects(t, efasim.KindQP, "efa_0"))
+	require.Equal(t, usualQPCount+8, countObjects(t, efasim.KindQP, "efa_0"))
 	require.Greater(t, r.far.Stats().Devices[1].Fences, int64(1), "a card with no QP to spare fences too")
 }
 
@@ -182,7 +182,7 @@ func TestCancelledReadsLeakNoMapping(t *testing.T) {
 		transfer := r.start(ctx, t, helpers.TransferConfig{})
 		cancel()
 		require.ErrorIs(t, transfer.Wait(), context.Canceled)
-		eventually(t, func() bool { return countObjects(t, efasim.KindQP, nearDevices[0]) == usualQPs })
+		eventually(t, func() bool { return countObjects(t, efasim.KindQP, nearDevices[0]) == usualQPCount })
 		mappings = append(mappings, len(shared.FindAll(efatest.Must(os.ReadFile("/proc/self/maps"))(t), -1)))
 	}
 	require.Positive(t, mappings[0])

@@ -167,7 +167,7 @@ func (w *world) round() {
 	}
 	eventually(t, func() bool {
 		sum := w.near.totals()
-		return sum.InFlight+sum.Queued == 0 && countObjects(t, efasim.KindQP, nearDevices[0]) <= usualQPs+int(min(w.near.Stats().Devices[0].Fences, 8))
+		return sum.InFlight+sum.Queued == 0 && countObjects(t, efasim.KindQP, nearDevices[0]) <= usualQPCount+int(min(w.near.Stats().Devices[0].Fences, 8))
 	})
 }
 

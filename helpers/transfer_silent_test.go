@@ -54,9 +54,9 @@ func TestSilentPeersDoNotStallAHealthyOne(t *testing.T) {
 		require.NoError(t, transfer.Wait())
 		healthy.requireWhole(t)
 	}
-	eventually(t, func() bool { moveHealthy(); return countObjects(t, efasim.KindQP, nearDevices[0]) > usualQPs })
+	eventually(t, func() bool { moveHealthy(); return countObjects(t, efasim.KindQP, nearDevices[0]) > usualQPCount })
 	moveHealthy()
-	require.LessOrEqual(t, countObjects(t, efasim.KindQP, nearDevices[0]), usualQPs+7)
+	require.LessOrEqual(t, countObjects(t, efasim.KindQP, nearDevices[0]), usualQPCount+7)
 
 	cancel()
 	for _, transfer := range blocked {
@@ -66,7 +66,7 @@ func TestSilentPeersDoNotStallAHealthyOne(t *testing.T) {
 	moveHealthy()
 	heal()
 	require.NoError(t, silent[0].move(efatest.Context(t), helpers.TransferConfig{}))
-	eventually(t, func() bool { return countObjects(t, efasim.KindQP, nearDevices[0]) == usualQPs })
+	eventually(t, func() bool { return countObjects(t, efasim.KindQP, nearDevices[0]) == usualQPCount })
 }
 
 func TestMoreSilentLinksThanTheQueueHasSlots(t *testing.T) {
@@ -82,7 +82,7 @@ func TestMoreSilentLinksThanTheQueueHasSlots(t *testing.T) {
 		healthy.branch(t, far, 1).start(ctx, t, helpers.TransferConfig{})
 	}
 	require.NoError(t, healthy.move(ctx, helpers.TransferConfig{}))
-	require.LessOrEqual(t, countObjects(t, efasim.KindQP, "efa_0"), usualQPs+7)
+	require.LessOrEqual(t, countObjects(t, efasim.KindQP, "efa_0"), usualQPCount+7)
 }
 
 // inSomeTry is for a promise that holds only while a path keeps answering. On a busy machine
@@ -216,7 +216,7 @@ func TestAStaleRemoteRegionFailsOnlyItsTransfer(t *testing.T) {
 
 func TestACardWithNoQPToSpare(t *testing.T) {
 	profiles := efatest.Profiles("p5", "p5", "p5")
-	profiles[0].MaxQP = usualQPs
+	profiles[0].MaxQP = usualQPCount
 	if !inBackground(t, efasim.Config{Devices: profiles}) {
 		return
 	}

@@ -124,7 +124,7 @@ func TestManyTransfersAtOnceShareOneQP(t *testing.T) {
 		eventually(t, func() bool { sum := r.near.totals(); return sum.InFlight+sum.Queued >= count*size/trickle.ChunkSize })
 		fabric.Resume()
 		all.Wait()
-		require.Equal(t, usualQPs, countObjects(t, efasim.KindQP, "efa_0"))
+		require.Equal(t, usualQPCount, countObjects(t, efasim.KindQP, "efa_0"))
 	})
 }
 
@@ -145,7 +145,7 @@ func TestAShortTransferDoesNotWaitForALongOne(t *testing.T) {
 
 func TestTransfersNeedOnlyThreeQPs(t *testing.T) {
 	profiles := efatest.Profiles("p5", "p5")
-	profiles[0].MaxQP = usualQPs
+	profiles[0].MaxQP = usualQPCount
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
 		return
 	}
