@@ -69,7 +69,12 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 		if _, notNumber := strconv.Atoi(k.size); err != nil && k.size != "" && notNumber != nil {
 			return fmt.Errorf("%w; here --size counts ranks, and a request's size is --message-size", err)
 		}
-		c.Rank, c.Ranks, c.Job, c.Rendezvous, c.Wait = group.Rank, group.Size, group.Job, group.Rendezvous, k.wait
+		c.Rank = group.Rank
+		c.Ranks = group.Size
+		c.SizeSource = k.sizeSource()
+		c.Job = group.Job
+		c.Rendezvous = group.Rendezvous
+		c.Wait = k.wait
 		return err
 	}
 	k.attach(cmd, k.run).Args = refuseArguments("if it is rank 0's address, put it after --rendezvous")
@@ -77,8 +82,11 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 }
 
 func (k *clusterCheck) run(ctx context.Context, out *output) error {
-	c, printer := k.config, &checkPrinter{out: out}
-	c.Host, c.Meter, c.Observer = out.Hostname, check.NewMeter(k.devices), printer
+	c := k.config
+	printer := &checkPrinter{out: out, roundTime: 2 * c.Duration}
+	c.Host = out.Hostname
+	c.Meter = check.NewMeter(k.devices)
+	c.Observer = printer
 	verdict, err := check.Run(ctx, c)
 	if err := cmp.Or(k.explainSize(err), printer.err); err != nil {
 		return err
@@ -94,25 +102,21 @@ func (k *clusterCheck) run(ctx context.Context, out *output) error {
 
 // checkPrinter writes rank 0's output.
 type checkPrinter struct {
-	out *output
-	err error
+	out       *output
+	roundTime time.Duration
+	bar       *progress
+	err       error
 }
 
 func (p *checkPrinter) Waiting(ranks string) { fmt.Fprintln(p.out.stderr, "waiting for", ranks) }
 
 func (p *checkPrinter) RoundStarted(round, rounds int) {
-	p.status(fmt.Sprintf("round %d of %d", round, rounds))
-}
-
-// status replaces the line that the cursor is on, if all the output goes to a terminal.
-func (p *checkPrinter) status(text string) {
-	if terminalColumns(p.out.stdout) > 0 && terminalColumns(p.out.stderr) > 0 {
-		fmt.Fprint(p.out.stderr, "\r\x1b[K", text)
-	}
+	p.bar.stop()
+	p.bar = startProgress(p.out, fmt.Sprintf("round %d of %d", round, rounds), p.roundTime)
 }
 
 func (p *checkPrinter) Judged(report *check.Report) {
-	p.status("")
+	p.bar.stop()
 	p.out.printf("%s", report.Text(cmp.Or(terminalColumns(p.out.stdout), layout.Width)))
 	p.err = p.out.finish(struct {
 		label

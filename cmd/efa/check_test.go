@@ -5,7 +5,9 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,11 +20,16 @@ import (
 // briefCheck is for tests in which speed must not decide.
 var briefCheck = []string{"check", "--duration", "5ms", "--message-size", "4k", "--depth", "4", "--min-percent", "0%"}
 
-// runRanks starts ranks of two cards each, as torchrun would, and returns rank 0's report.
-func runRanks(t *testing.T, env []string, ranks, status int, flags ...string) check.Report {
-	free := efatest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+func freePort(t *testing.T) string {
+	free := efatest.Must(net.Listen("tcp", anyLoopbackPort))(t)
 	_, port, _ := net.SplitHostPort(free.Addr().String())
 	require.NoError(t, free.Close())
+	return port
+}
+
+// runRanks starts ranks of two cards each, as torchrun would, and returns rank 0's report.
+func runRanks(t *testing.T, env []string, ranks, status int, flags ...string) check.Report {
+	port := freePort(t)
 	var started []*process
 	for rank := range ranks {
 		place := []string{fmt.Sprint("RANK=", rank), fmt.Sprint("WORLD_SIZE=", ranks), "MASTER_ADDR=127.0.0.1"}
@@ -110,6 +117,32 @@ func TestCheckNamesWhatAHostLacks(t *testing.T) {
 	got = runEFA(t, append(briefCheck, "--sim", "--device", "efa_0,efa_1,efa_9")...)
 	require.Equal(t, 1, got.status)
 	require.Contains(t, got.stdout, "efa_9: cannot be opened")
+}
+
+func TestCheckSaysWhereTheSizeCameFrom(t *testing.T) {
+	_, env := fabricOf(t, "p6", 2)
+	env = append(env, "PMI_RANK=0", "PMI_SIZE=2", "MPI_LOCALNRANKS=1")
+	start(t, env, briefCheck...).wait().failedWith(t, "2 ranks, by PMI_SIZE, need a place to meet")
+	start(t, env, "check", "--size", "3").wait().failedWith(t, "from PMI_SIZE; drop --size, or give --rank too")
+	got := start(t, env, slices.Concat(briefCheck, []string{"--rendezvous", "127.0.0.1:" + freePort(t), "--wait", "10ms"})...).wait()
+	require.Equal(t, 1, got.status)
+	require.Contains(t, got.stdout, "the size of 2 is from PMI_SIZE")
+}
+
+func TestCheckNamesAFrozenRank(t *testing.T) {
+	t.Parallel()
+	_, env := fabricOf(t, "p6", 2)
+	place := []string{"check", "--json", "--size", "2", "--rendezvous", "127.0.0.1:" + freePort(t), "--timeout", "2s", "--message-size", "4k"}
+	one := start(t, env, slices.Concat(place, []string{"--rank", "1", "-d", "efa_1"})...)
+	zero := start(t, env, slices.Concat(place, []string{"--rank", "0", "-d", "efa_0", "--rounds", "20"})...)
+	require.Eventually(t, func() bool { // until traffic flows
+		return !strings.Contains(start(t, env, "stats", "--json", "-d", "efa_1").wait().stdout, `"tx_pkts": 0`)
+	}, efatest.Patience, 50*time.Millisecond)
+	one.signal(syscall.SIGSTOP)
+	report := decode[check.Report](t, zero.wait().stdout)
+	require.Equal(t, "1 hung", fmt.Sprint(report.Suspects[0].Rank, " ", report.Suspects[0].Kind))
+	one.signal(syscall.SIGCONT)
+	one.wait().failedWith(t, "rank 1 was silent")
 }
 
 func TestCheckRefusals(t *testing.T) {

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,12 +13,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+	"github.com/efa-go/verbs/internal/launcher"
 )
 
 // The range of --duration and --timeout.
 const (
 	shortestTime = time.Millisecond
-	longestTime  = 24 * time.Hour
+	longestTime  = perf.MaxDuration
 )
 
 const (
@@ -115,39 +114,30 @@ func parseTime(text string) (time.Duration, error) {
 	return d, nil
 }
 
-func isPort(text string) bool {
-	_, err := strconv.ParseUint(text, 10, 16)
-	return err == nil
-}
-
-// hostSyntax asks for a letter, so that a mistyped number is not taken for a name.
-var hostSyntax = regexp.MustCompile(`^[\w.-]{0,126}[A-Za-z][\w.-]{0,126}$`)
-
-// withDefaultPort adds the port to a bare name or IP address.
-func withDefaultPort(text string) string {
-	host := strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")
-	if _, err := netip.ParseAddr(host); err == nil || hostSyntax.MatchString(text) {
-		return net.JoinHostPort(host, perf.DefaultPort)
-	}
-	return text
-}
-
 // parsePeerAddress reads a host, with or without a port.
 func parsePeerAddress(text string) (string, error) {
-	text = withDefaultPort(text)
-	if _, port, err := net.SplitHostPort(text); err != nil || !isPort(port) {
+	address, err := launcher.ParseAddress(text)
+	if err != nil || address.Host == "" {
 		return "", errors.New("give a host, with or without a port, as in node1, 10.0.0.1:7471 or [fd00::1]:7471")
 	}
-	return text, nil
+	return address.Or(launcher.Address{Port: peerPort}).String(), nil
 }
 
 // parseListenAddress reads a host and a port, or a bare port for every interface.
 func parseListenAddress(text string) (string, error) {
-	if isPort(text) {
-		return ":" + text, nil
-	}
-	if _, port, err := net.SplitHostPort(text); err != nil || !isPort(port) {
+	address, err := launcher.ParseAddress(text)
+	if err != nil || address.Port == "" {
 		return "", errors.New("give a port, or a host and a port, as in 7471, 10.0.0.1:7471 or [fd00::1]:7471")
 	}
-	return text, nil
+	return address.String(), nil
+}
+
+// listenAt takes what parseListenAddress has read.
+func listenAt(text string) (net.Listener, error) {
+	address, _ := launcher.ParseAddress(text)
+	listener, err := address.Listen()
+	if err != nil {
+		return nil, fmt.Errorf("%w; give --listen an address of this host and a free port", err)
+	}
+	return listener, nil
 }

@@ -19,9 +19,9 @@ import (
 
 const twoHosts = `
 
-With no host and no --listen, both ends run here. On two hosts, give both the
-same --op, --size, %s--duration, --verify, --bidirectional and number of
-devices. Each device is paired with the peer's at the same place in its list.
+With no host, --listen or launcher, both ends run here. On two hosts, a setting
+that only one end is given holds for both. Each device is paired with the peer's
+at the same place in its list.
 A size is like 4096, 4k or 1MiB, counted in 1024s; 4k-1M doubles from 4k to 1M.`
 
 func newPingPongCommand() *cobra.Command {
@@ -29,10 +29,11 @@ func newPingPongCommand() *cobra.Command {
 		Use:   string(perf.PingPong) + " [host[:port]]",
 		Short: "Measure round-trip latency",
 		Long: `Measure round-trip latency, one message at a time. A send, or a write with
-immediate, is echoed. A read or a plain write is timed to its completion.` + fmt.Sprintf(twoHosts, ""),
+immediate, is echoed. A read or a plain write is timed to its completion.` + twoHosts,
 		Example: `  efa pingpong --sim
-  efa pingpong --listen --size 64,4k    # on node1
-  efa pingpong node1 --size 64,4k       # on another host`,
+  srun --nodes 2 efa pingpong
+  efa pingpong --listen              # on node1
+  efa pingpong node1 --size 64,4k    # on another host`,
 	}
 	m := &measurement{}
 	m.config.Test = perf.PingPong
@@ -44,10 +45,11 @@ func newBandwidthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   string(perf.Bandwidth) + " [host[:port]]",
 		Short: "Measure throughput and message rate",
-		Long:  `Measure throughput and message rate, with many requests in flight.` + fmt.Sprintf(twoHosts, "--depth, "),
+		Long:  `Measure throughput and message rate, with many requests in flight.` + twoHosts,
 		Example: `  efa bw --sim --verify
-  efa bw --listen --device all --size 4k-1M    # on node1
-  efa bw node1 --device all --size 4k-1M       # on another host`,
+  srun --nodes 2 efa bw --device all
+  efa bw --listen                           # on node1
+  efa bw node1 --device all --size 4k-1M    # on another host`,
 	}
 	m := &measurement{}
 	m.config.Test = perf.Bandwidth
@@ -59,29 +61,23 @@ func newBandwidthCommand() *cobra.Command {
 // measurement is a run of pingpong or bw.
 type measurement struct {
 	common
-	config             perf.Config
-	devices, gpus      []string
-	firstGPU, allSizes bool
-	listen, connect    string
+	ends
+	config        perf.Config
+	devices, gpus []string
+	firstGPU      bool
 }
 
-// anyInterface is what a bare --listen stands for.
-const anyInterface = ":" + perf.DefaultPort
-
-func parseOwnAddress(text string) (string, error) { return parseListenAddress(withDefaultPort(text)) }
-
 func (m *measurement) addTrafficFlags(cmd *cobra.Command, defaultOp, defaultSizes string) {
-	addFlag(cmd, &m.listen, "listen", parseOwnAddress, "wait at this host, port or `host:port` for the other end, and serve one run")
-	cmd.Flags().Lookup("listen").NoOptDefVal = anyInterface
-	addFlag(cmd, &m.connect, "connect", parsePeerAddress, "run against the end that listens at this `host[:port]`, as an argument does")
+	m.addEndFlags(cmd)
 	addFlag(cmd, &m.config.Op, "op", perf.ParseOp, "`operation`: send, send-imm, write, write-imm or read (default "+defaultOp+")")
 	addShortFlag(cmd, &m.config.Sizes, "size", "s", adding(size.Parse), "message `sizes` and ranges, with commas between (default "+defaultSizes+")")
-	cmd.Flags().BoolVarP(&m.allSizes, "all", "a", false, "every power of two from 2 bytes to 8 MiB, or to the largest send")
+	cmd.Flags().BoolVarP(&m.config.AllSizes, "all", "a", false, "every power of two from 2 bytes to 8 MiB, or to the largest send")
 }
 
 func (m *measurement) attach(cmd *cobra.Command) *cobra.Command {
 	c, flags := &m.config, cmd.Flags()
-	c.Duration, c.Timeout = time.Second, 10*time.Second
+	c.Duration = time.Second
+	c.Timeout = 10 * time.Second
 	addShortFlag(cmd, &c.Duration, "duration", "D", parseTime, "`time` to spend on each size")
 	addShortFlag(cmd, &m.devices, "device", "d", adding(parseNames), "`names` of the devices to use side by side, or all (default the first)")
 	flags.BoolVarP(&c.Bidirectional, "bidirectional", "b", false, "post requests at both ends at once")
@@ -90,7 +86,7 @@ func (m *measurement) attach(cmd *cobra.Command) *cobra.Command {
 	flags.BoolVar(&m.firstGPU, "gpu", false, "keep this end's buffers on the first visible GPU")
 	addFlag(cmd, &m.gpus, "gpus", adding(parseGPUs), "use these `GPUs`, each with its own devices: indexes, PCI addresses or all")
 	addFlag(cmd, &c.Timeout, "timeout", parseTime, "`time` that the peer or a device may be silent")
-	cmd.PreRunE = func(*cobra.Command, []string) error { return m.checkFlags() }
+	cmd.PreRunE = func(*cobra.Command, []string) error { return m.checkFlags(flags) }
 	cmd.SetFlagErrorFunc(nameEquivalent)
 	m.common.attach(cmd, m.run).Args = m.takeAddress
 	return cmd
@@ -148,36 +144,56 @@ func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error)
 	return nil
 }
 
-func (m *measurement) checkFlags() error {
+func (m *measurement) checkFlags(flags *pflag.FlagSet) error {
+	c := &m.config
 	switch {
-	case m.listen != "" && m.connect != "":
-		return errors.New("give --listen to one end and --connect to the other")
-	case m.sim && m.listen+m.connect != "":
-		return errors.New("no other process can reach the devices of --sim; drop it, and start both ends under one efa sim")
-	case m.allSizes && m.config.Sizes != nil:
+	case c.AllSizes && c.Sizes != nil:
 		return errors.New("--all chooses the sizes; give either it or --size")
 	case m.firstGPU && m.gpus != nil:
 		return errors.New("--gpu is the first GPU, and --gpus chooses some; give only one of them")
 	}
-	return nil
+	for _, name := range []string{"op", "size", "depth", "duration", "verify", "bidirectional"} {
+		if flags.Changed(name) || name == "size" && c.AllSizes {
+			c.Given = append(c.Given, name)
+		}
+	}
+	return m.findEnds(m.sim)
 }
 
 func (m *measurement) run(ctx context.Context, out *output) (err error) {
+	if m.group.Rank == 0 && m.devices == nil && m.gpus == nil {
+		m.config.UseDevices = m.useFirstDevices
+	}
 	if err := m.selectDevices(); err != nil {
 		return err
-	}
-	if m.allSizes {
-		m.config.Sizes = m.config.AllSizes()
 	}
 	if err := m.config.Check(); err != nil {
 		return err
 	}
+	if m.group.Rank == 1 && m.place.Launcher.MergesOutput() {
+		return m.measure(ctx, out, m.config, perf.Quiet{})
+	}
 	report := &perfReport{
 		out: out, label: out.label, Results: []perf.Result{}, Failures: []pairFailure{},
-		local: m.listen+m.connect == "", listens: m.listen != "",
+		local: m.group.Size < 2, listens: m.group.Size == 2 && m.group.Rank == 0,
 	}
-	err = m.measure(ctx, report)
+	err = m.measure(ctx, out, m.config, report)
 	return cmp.Or(err, report.finish(err))
+}
+
+func (m *measurement) useFirstDevices(c *perf.Config, count int) error {
+	names, err := inventory.Resolve([]string{inventory.All})
+	if err != nil {
+		return err
+	}
+	if len(names) < count {
+		return fmt.Errorf("the connecting end has %d devices, and the listener %d; name fewer with --device", count, len(names))
+	}
+	c.Devices, err = inventory.Select(names[:count])
+	if m.firstGPU {
+		c.GPUs = make([]int, count)
+	}
+	return err
 }
 
 func (m *measurement) selectDevices() (err error) {
@@ -204,27 +220,4 @@ func (m *measurement) selectDevices() (err error) {
 		}
 	}
 	return err
-}
-
-func (m *measurement) measure(ctx context.Context, report *perfReport) error {
-	switch {
-	case m.listen != "":
-		listener, err := perf.Listen(ctx, m.listen)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(report.out.stderr, "listening on", listener.Addr())
-		conn, err := perf.Accept(ctx, listener, m.config.Timeout)
-		if err != nil {
-			return err
-		}
-		return perf.RunServer(ctx, conn, m.config, report)
-	case m.connect != "":
-		conn, err := perf.Dial(ctx, m.connect, m.config.Timeout)
-		if err != nil {
-			return err
-		}
-		return perf.RunClient(ctx, conn, m.config, report)
-	}
-	return perf.Local(ctx, m.config, report)
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -125,36 +123,50 @@ func TestAListenerRefusesWhatItLacksBeforeItListens(t *testing.T) {
 func TestOtherSettingsAreNamedAtBothEnds(t *testing.T) {
 	env := underSim(t)
 	listener, address := listen(t, env, "bw", "--size", "4k", "--verify")
-	start(t, env, "bw", "--size", "1M", "--connect", address).wait().
-		failedWith(t, `--size is "1 MiB" here and "4 KiB" there, --verify is "not given" here and "given" there`)
+	start(t, env, "bw", "--size", "1M", "--verify=false", "--connect", address).wait().
+		failedWith(t, `--size is "1 MiB" here and "4 KiB" there, --verify is "false" here and "true" there`)
 	listener.wait().failedWith(t, `--size is "4 KiB" here and "1 MiB" there`)
+
+	listener, address = listen(t, env, "bw")
+	start(t, env, "pingpong", address).wait().failedWith(t, `the command is "pingpong" here and "bw" there`)
+	listener.wait().failedWith(t, "the command")
 }
 
-func TestAPeerThatBreaksTheProtocol(t *testing.T) {
+func TestAListenerTakesWhatItWasNotGivenFromItsPeer(t *testing.T) {
 	env := underSim(t)
-	for _, c := range []struct{ sent, timeout, want string }{
-		{"HTTP/1.1 400\r\n\r\n", "1m", `not efa pingpong or efa bw: it sent "HTTP/1.1 400"`},
-		{"\x1b[2J" + strings.Repeat("x", 1000) + "\n", "1m", `it sent "\x1b[2Jxxx`},
-		{strings.Repeat("\x00", 65<<10), "1m", "a line of over 65536 bytes"},
-		{`{"efa":"abort","reason":"\u001b` + strings.Repeat("y", 9000) + "\"}\n", "1m", `the peer stopped: "\x1byyy`},
-		{`{"efa":"hello","hello":{"protocol":2}}` + "\n", "1m", "the same version"},
-		{`{"efa":"hello","hello":{"protocol":1,"settings":{"sizes":[99999999999]}}}` + "\n", "1m", "other settings"},
-		{`{"efa":"end"}` + "\n", "1m", `"end" where "hello" was due`},
-		{"{", "1s", "silent for 1s"},
-		{`{"efa":"failed","pair":1}` + "\n", "1m", "no such pair"},
-	} {
-		peer := efatest.Own(net.Listen("tcp", anyLoopbackPort))(t)
-		connector := start(t, env, "bw", "--timeout", c.timeout, peer.Addr().String())
-		conn := efatest.Must(peer.Accept())(t)
-		_, _ = io.WriteString(conn, c.sent) // the command may hang up half way
-		for lines := bufio.NewScanner(conn); lines.Scan() && !strings.Contains(lines.Text(), "abort"); {
-			require.Contains(t, lines.Text(), "hello")
-		}
-		conn.Close()
-		o := connector.wait()
-		o.failedWith(t, c.want)
-		require.Less(t, len(o.stderr), 600)
-	}
+	listener, address := listen(t, env, "bw", "--json", "--depth", "3")
+	near := decode[perfReport](t, start(t, env, "bw", address, "--json", "--op", "send", "-s", "100", "-D", "1ms", "--verify", "-b", "-d", "all").wait().succeeded(t))
+	far := decode[perfReport](t, listener.wait().succeeded(t))
+	want := perf.Settings{Test: perf.Bandwidth, Op: perf.Send, Sizes: []size.Bytes{100}, Depth: 3, Duration: 1e6, Verify: true, Bidirectional: true}
+	require.Equal(t, []perf.Settings{want, want}, []perf.Settings{near.Settings, far.Settings})
+	require.Equal(t, []string{"efa_0", "efa_1"}, far.Devices)
+
+	listener, address = listen(t, env, "bw")
+	start(t, env, "bw", address, "-d", "efa_0,efa_0,efa_1").wait().failedWith(t, "has 3 devices, and the listener 2")
+	listener.wait().failedWith(t, "has 3 devices")
+}
+
+func TestUnderALauncherTheEndsNeedNoAddress(t *testing.T) {
+	env := append(underSim(t), "WORLD_SIZE=2", "MASTER_ADDR=127.0.0.1", "EFA_RENDEZVOUS="+freePort(t))
+	args := []string{"bw", "--json", "-s", "1k", "-D", "1ms"}
+	zero := start(t, slices.Concat(env, []string{"RANK=0"}), slices.Concat(args, []string{"-d", "efa_0"})...)
+	one := start(t, slices.Concat(env, []string{"RANK=1"}), slices.Concat(args, []string{"-d", "efa_1"})...)
+	require.Equal(t, []string{"efa_1"}, decode[perfReport](t, zero.wait().succeeded(t)).PeerDevices)
+	require.Empty(t, one.wait().succeeded(t))
+
+	three := slices.Concat(env, []string{"RANK=0", "WORLD_SIZE=3"})
+	start(t, three, args...).wait().failedWith(t, "takes two ranks", "the size of 3 is from WORLD_SIZE", "--local")
+	start(t, three, append(args, "--local")...).wait().succeeded(t)
+	start(t, append(underSim(t), "SLURM_PROCID=0", "SLURM_NTASKS=2"), args...).wait().succeeded(t) // a batch script
+}
+
+func TestAFrozenPeerEndsTheRun(t *testing.T) {
+	t.Parallel()
+	listener, connector := pair(t, underSim(t), "bw", "--duration", "1h", "--timeout", "2s")
+	connector.underWay().signal(syscall.SIGSTOP)
+	listener.wait().failedWith(t, "the peer was silent")
+	connector.signal(syscall.SIGKILL)
+	connector.wait()
 }
 
 func TestATakenPortAndAClosedOne(t *testing.T) {
@@ -167,55 +179,12 @@ func TestATakenPortAndAClosedOne(t *testing.T) {
 	start(t, env, "bw", "--connect", closed, "--timeout", "100ms").wait().failedWith(t, "connection refused", "--listen")
 }
 
-func TestVerifyFailsOnOtherBytes(t *testing.T) {
-	env := underSim(t)
-	for _, op := range []string{"send", "read"} {
-		args := []string{"bw", "--verify", "--op", op, "--size", "1k", "--json"}
-		listener, address := listen(t, env, args...)
-		connector := connectThroughEditor(t, env, args, address, `"seed":\d+`, `"seed":1`)
-		for _, o := range []outcome{connector.wait(), listener.wait()} {
-			o.failedWith(t, "the data is corrupt")
-			require.Contains(t, decode[perfReport](t, o.stdout).Error, "the data is corrupt")
-		}
-	}
-}
-
-// connectThroughEditor starts a client whose messages reach the listener with what matches
-// pattern replaced.
-func connectThroughEditor(t *testing.T, env, args []string, address, pattern, replacement string) *process {
-	relay := efatest.Own(net.Listen("tcp", anyLoopbackPort))(t)
-	connector := start(t, env, append(args, relay.Addr().String())...)
-	client, server := efatest.Must(relay.Accept())(t), efatest.Must(net.Dial("tcp", address))(t)
-	go func() {
-		_, _ = io.Copy(client, server) // it ends when either hangs up
-		client.Close()
-	}()
-	go func() {
-		edit := regexp.MustCompile(pattern)
-		for lines := bufio.NewScanner(client); lines.Scan(); {
-			fmt.Fprintln(server, edit.ReplaceAllString(lines.Text(), replacement))
-		}
-		server.Close()
-	}()
-	return connector
-}
-
-func TestAListenerRefusesAnImpossibleResult(t *testing.T) {
-	env, args := underSim(t), []string{"bw", "--verify", "--size", "1k", "--duration", "1ms"}
-	listener, address := listen(t, env, args...)
-	connectThroughEditor(t, env, args, address, `"messages":\d+,"elapsed_ns":\d+,"bytes_per_second":[^,]+`,
-		`"messages":18446744073709551615,"elapsed_ns":1,"bytes_per_second":1e300`).wait()
-	o := listener.wait()
-	o.failedWith(t, "a result that is impossible")
-	require.NotRegexp(t, "Verified|EiB|-1", o.stdout)
-}
-
 func TestAListenerOutlivesProbes(t *testing.T) {
 	env, args := underSim(t), []string{"pingpong", "--duration", "1ms"}
 	listener, address := listen(t, env, args...)
 	require.NoError(t, efatest.Must(net.Dial("tcp", address))(t).Close())
 	efatest.Own(net.Dial("tcp", address))(t) // this one stays, and says nothing
-	for _, sent := range []string{"GET /healthz HTTP/1.1\r\n\r\n", "\x16\x03\x01\x02\x00\x01\x00\x01", `{"efa_check":1}` + "\n"} {
+	for _, sent := range []string{"GET /healthz HTTP/1.1\r\n\r\n", `{"efa_check":1}` + "\n"} {
 		probe := efatest.Own(net.Dial("tcp", address))(t)
 		efatest.Must(io.WriteString(probe, sent))(t)
 		answer, _ := io.ReadAll(probe) // the listener may reset it

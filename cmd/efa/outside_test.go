@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,43 +34,6 @@ func startProgram(t *testing.T, env []string, path string, args ...string) *proc
 	stdout, stderr := efatest.Must(cmd.StdoutPipe())(t), efatest.Must(cmd.StderrPipe())(t)
 	require.NoError(t, cmd.Start())
 	return &process{t, cmd, bufio.NewReader(stdout), bufio.NewReader(stderr)}
-}
-
-// withReleased runs this version against the released one, and returns the outcome of each.
-func withReleased(t *testing.T, env []string, weListen bool, shared string, ours ...string) (current, released outcome) {
-	ours, theirs := slices.Concat(strings.Fields(shared), ours, []string{"--device", "efa_0,efa_1"}), strings.Fields(shared+" --device efa_2,efa_3")
-	if weListen {
-		listener, address := listen(t, env, ours...)
-		released = startProgram(t, env, provided(t, "efa-released"), append(theirs, "--connect", address)...).wait()
-		return listener.wait(), released
-	}
-	listener := startProgram(t, env, provided(t, "efa-released"), append(theirs, "--listen", anyLoopbackPort)...)
-	current = start(t, env, append(ours, listener.await(listener.stderr, "listening on"))...).wait()
-	return current, listener.wait()
-}
-
-func TestOutsideTheReleasedCommandIsAPeer(t *testing.T) {
-	fabric, env := newFabric(t, efasim.Config{Devices: efatest.Profiles("p5", "p5", "p5", "p5")})
-	for _, weListen := range []bool{false, true} {
-		for _, command := range []string{"bw", "bw --verify", "pingpong", "pingpong --verify"} {
-			for _, op := range opsOf(t, efatest.Profiles("p5")[0]) {
-				current, released := withReleased(t, env, weListen, command+" --json --size 1,8k --duration 2ms --op "+op)
-				ours, theirs := decode[perfReport](t, current.succeeded(t)), decode[perfReport](t, released.succeeded(t))
-				require.Len(t, ours.Results, 2)
-				for i, r := range ours.Results {
-					require.Equal(t, theirs.Results[i].Measurement, r.Measurement)
-				}
-			}
-		}
-		current, released := withReleased(t, env, weListen, "bw", "--bidirectional")
-		current.failedWith(t, "too old for --bidirectional")
-		released.failedWith(t, "too old for --bidirectional")
-	}
-
-	require.NoError(t, fabric.CutLink("efa_3"))
-	current, released := withReleased(t, env, false, "bw")
-	current.failedWith(t, "efa_1 with the peer's efa_3")
-	released.failedWith(t, "the peer stopped", "efa_3")
 }
 
 func TestOutsidePromtoolAcceptsTheMetrics(t *testing.T) {

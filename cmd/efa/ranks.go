@@ -76,7 +76,7 @@ func (r *rankFlags) groupConfig(sim bool) (cfg helpers.GroupConfig, err error) {
 
 // explainSize adds to an error about ranks where their number came from.
 func (r *rankFlags) explainSize(err error) error {
-	if err == nil || r.place.Size == 1 {
+	if err == nil || r.place.Size < 2 {
 		return err
 	}
 	return fmt.Errorf("%w (%s)", err, r.sizeSource())

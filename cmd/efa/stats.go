@@ -14,7 +14,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
-	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/stats"
 )
 
@@ -66,7 +65,7 @@ func (o *statsOptions) run(ctx context.Context, out *output) error {
 	case err != nil:
 		return err
 	case o.listen != "":
-		listener, err := perf.Listen(ctx, o.listen)
+		listener, err := listenAt(o.listen)
 		if err != nil {
 			return err
 		}

@@ -121,6 +121,12 @@ func Present(getenv Getenv) bool {
 	return ok
 }
 
+// StartsRanks is Present, but false in a Slurm batch script, which has a task's variables and runs once.
+func StartsRanks(getenv Getenv) bool {
+	v, ok := present(getenv)
+	return ok && (v.launcher != Slurm || getenv.value(v.step) != "")
+}
+
 // number is a rank or a size as it was given, and the flag or variable that gave it.
 type number struct{ from, text string }
 

@@ -7,9 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
@@ -46,7 +43,7 @@ type Traffic struct {
 	Timeout time.Duration `json:"timeout_ns"`
 }
 
-// roundLimit lets a card that stalls near the end of a round still reach its Timeout.
+// roundLimit is for each step of a round. It lets a card that stalls near the end still reach its Timeout.
 func (t Traffic) roundLimit() time.Duration { return 3*t.Duration + 2*t.Timeout }
 
 // Thresholds make a card a suspect. One that is zero does not.
@@ -60,6 +57,8 @@ type Thresholds struct {
 type Config struct {
 	Settings
 	Rank, Ranks int
+	// SizeSource says where Ranks came from, for the report of a missing rank.
+	SizeSource string
 	// Job must be the same for all ranks.
 	Job  string
 	Host string
@@ -97,30 +96,10 @@ func Run(ctx context.Context, c Config) (Verdict, error) {
 		return Verdict{}, fmt.Errorf("a card's buffer is limited to %v; lower --message-size or --depth", perf.MaxBuffer)
 	case c.Rank > 0:
 		return join(ctx, &c)
-	case c.Ranks == 1:
-		return coordinate(ctx, &c, nil)
 	}
-	listener, err := listenAtRendezvous(c.Rendezvous)
+	group, err := c.openGroup(ctx)
 	if err != nil {
 		return Verdict{}, err
 	}
-	return coordinate(ctx, &c, listener)
-}
-
-// listenAtRendezvous takes every address of this host when it is given a name. A host's
-// own name often resolves to loopback there, or in a new pod to nothing yet.
-func listenAtRendezvous(address string) (net.Listener, error) {
-	host, port, _ := net.SplitHostPort(address) // the flag has been checked
-	listener, err := net.Listen("tcp", net.JoinHostPort(listenHost(host), port))
-	if err != nil {
-		return nil, fmt.Errorf("%w; give --rendezvous rank 0's own address and a free port", err)
-	}
-	return listener, nil
-}
-
-func listenHost(host string) string {
-	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
-		return host
-	}
-	return ""
+	return coordinate(ctx, &c, group)
 }

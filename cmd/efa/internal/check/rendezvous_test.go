@@ -2,17 +2,16 @@ package check
 
 import (
 	"context"
-	"io"
-	"net"
-	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/perf"
+	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
+	"github.com/efa-go/verbs/internal/test/grouptest"
 )
 
 func TestMissingRanksAreNamedAndTheRestJudged(t *testing.T) {
@@ -24,43 +23,70 @@ func TestMissingRanksAreNamedAndTheRestJudged(t *testing.T) {
 	require.Contains(t, c.report.Text(80), "ranks 3-4, 6: did not join within 2s")
 }
 
-// misbehave has rank 3 of 8 do f once it has its first assignment. Its partner sees
-// failures, and efa_0 of rank 7 is slow.
-func misbehave(t *testing.T, timeout time.Duration, f func(*connection)) *Report {
+// misbehave has rank 3 of 8 go through a relay, and calls f with each of its answers. Its cards
+// fail, and efa_0 of rank 7 is slow.
+func misbehave(t *testing.T, timeout time.Duration, f func(*grouptest.Relay, request, *answer)) *cluster {
 	c := newCluster(t, 8, 2)
-	c.absent, c.speed, c.Timeout = map[int]bool{3: true}, map[cardID]Rate{{3, 0}: 0, {3, 1}: 0, {7, 0}: 0.3}, timeout
-	rank := c.connect(t, 3)
-	c.others.Go(func() {
-		for range 2 {
-			_, err := rank.receive(t.Context(), efatest.Patience)
-			assert.NoError(t, err)
+	c.absent = map[int]bool{3: true}
+	c.speed = map[cardID]Rate{{3, 0}: 0, {7, 0}: 0.3}
+	c.Timeout = timeout
+	relay := grouptest.NewRelay(t, c.Rendezvous)
+	c.answered = func(rank int, r request, a *answer) {
+		if rank == 3 && r.Order != nil {
+			f(relay, r, a)
 		}
-		f(rank)
-	})
-	return c.run(t)
+	}
+	config := c.configOf(3)
+	config.Rendezvous = relay.Addr()
+	c.others.Go(func() { _, c.errs[3] = Run(t.Context(), config) })
+	c.run(t)
+	return c
 }
 
 func TestARankThatDiesOrHangsIsNamedAndNotItsPartner(t *testing.T) {
 	t.Parallel()
-	require.Equal(t, []string{"3  died", "7 efa_0 slow"}, suspects(misbehave(t, efatest.Patience, func(c *connection) { c.close() })))
-	require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(misbehave(t, time.Second, func(c *connection) {
-		m, _ := c.receive(t.Context(), efatest.Patience)
-		assert.Contains(t, m.Refusal, "this rank hung in round 1")
-	})))
+	c := misbehave(t, efatest.Patience, func(relay *grouptest.Relay, r request, _ *answer) {
+		if r.Order.Kind == perf.Finish {
+			relay.Cut()
+		}
+	})
+	require.Equal(t, []string{"3  died", "7 efa_0 slow"}, suspects(c.report))
+	require.ErrorIs(t, c.errs[3], helpers.ErrRankLeft)
+
+	c = misbehave(t, time.Second, func(*grouptest.Relay, request, *answer) { time.Sleep(3500 * time.Millisecond) })
+	require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(c.report))
+	require.ErrorContains(t, c.errs[3], "this rank hung in round 1")
 }
 
 func TestImpossibleResultsAreRefused(t *testing.T) {
-	trip := RoundTrip{1, 1}
-	for _, outcomes := range [][]outcome{
-		{{Sent: 1, RoundTrip: trip}},
-		{{Sent: 1, RoundTrip: trip}, {Sent: -1, RoundTrip: trip}},
-		{{Sent: 1, RoundTrip: trip}, {Sent: 1e19, RoundTrip: trip}},
-		{{Sent: 1, RoundTrip: trip}, {}},
-		{{Sent: 1, RoundTrip: trip}, {Error: strings.Repeat("x", maxMessage)}},
+	for _, spoil := range []func(*perf.Reply){
+		func(r *perf.Reply) { r.Flows = nil },
+		func(r *perf.Reply) { r.Flows[0].Tally.Messages++ },
+		func(r *perf.Reply) { r.Flows[0].Tally.Elapsed = 1 },
+		func(r *perf.Reply) { r.Flows[0].Tally = perf.Tally{} },
 	} {
-		report := misbehave(t, efatest.Patience, func(c *connection) { c.send(message{Outcomes: outcomes}, efatest.Patience) })
-		require.Equal(t, []string{"3  failed", "7 efa_0 slow"}, suspects(report))
+		c := misbehave(t, efatest.Patience, func(_ *grouptest.Relay, r request, a *answer) {
+			if r.Order.Kind == perf.Collect {
+				spoil(&a.Reply)
+			}
+		})
+		require.Equal(t, []string{"3  failed", "7 efa_0 slow"}, suspects(c.report))
 	}
+}
+
+func TestRankZeroSeesAsManyMessagesHoweverLongARoundIs(t *testing.T) {
+	c := newCluster(t, 2, 32)
+	c.Duration = time.Hour
+	c.Op = perf.Send
+	c.Size = 8 << 10
+	answers := 0
+	c.answered = func(rank int, _ request, _ *answer) {
+		if rank == 1 {
+			answers++
+		}
+	}
+	require.True(t, c.run(t).Passed)
+	require.LessOrEqual(t, answers, 3*17)
 }
 
 func TestARankMayTakeLongToFindItsCards(t *testing.T) {
@@ -83,20 +109,6 @@ func TestTheRestAreJudgedWhenRankZeroHangsOnItsCards(t *testing.T) {
 	require.Equal(t, []string{"0  missing", "2 efa_0 failed"}, suspects(c.run(t)))
 }
 
-func TestStrangersDoNotEndTheJob(t *testing.T) {
-	c := newCluster(t, 4, 2)
-	for _, text := range []string{
-		"", "GET / HTTP/1.1\r\n\r\n", "{}\n", `{"efa_check":1}` + "\n", `{"efa_check":1,"hello":{"rank":-1,"ranks":4}}` + "\n",
-		`{"efa_check":2,"hello":{"rank":1,"ranks":4}}` + "\n", strings.Repeat("x", 2*maxMessage),
-	} {
-		conn := efatest.Own(net.Dial("tcp", c.Rendezvous))(t)
-		go func() { _, _ = io.WriteString(conn, text) }()
-	}
-	require.NoError(t, efatest.Must(net.Dial("tcp", c.Rendezvous))(t).Close())
-
-	require.True(t, c.run(t).Passed)
-}
-
 func TestRanksThatDoNotBelongAreToldWhy(t *testing.T) {
 	c := newCluster(t, 2, 1)
 	c.absent = map[int]bool{1: true}
@@ -108,39 +120,52 @@ func TestRanksThatDoNotBelongAreToldWhy(t *testing.T) {
 	}
 	c.measured = func(_ context.Context, rank int, a assignment, _ []outcome) {
 		if rank == 1 && a.Round == 1 {
-			refused(func(*Config) {}, "has begun without this rank")
+			refused(func(*Config) {}, "another process has rank 1")
 		}
 	}
 	c.others.Go(func() {
 		refused(func(c *Config) { c.Job = "other" }, "belongs to another job")
-		refused(func(c *Config) { c.Ranks = 3 }, "its job has 2 ranks")
+		refused(func(c *Config) { c.Ranks = 3 }, "job has 2 ranks")
 		c.start(t.Context(), 1)
 	})
 	require.True(t, c.run(t).Passed)
 }
 
-func TestARankMayRestartButNotComeTwice(t *testing.T) {
+func TestARankThatComesLateIsToldSo(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2, 1)
+	c.absent = map[int]bool{1: true}
+	c.Wait = 2 * time.Second
+	c.measured = func(context.Context, int, assignment, []outcome) {
+		config := c.configOf(1)
+		config.Wait = efatest.Patience
+		if c.errs[1] == nil {
+			_, c.errs[1] = Run(t.Context(), config)
+		}
+	}
+	require.Equal(t, []string{"1  missing"}, suspects(c.run(t)))
+	require.ErrorContains(t, c.errs[1], "has begun without this rank")
+}
+
+func TestARankMayRestartBeforeTheFirstRound(t *testing.T) {
 	c := newCluster(t, 3, 1)
 	c.absent = map[int]bool{1: true, 2: true}
-	first := c.connect(t, 1)
+	awaitHello := func() {
+		assert.NoError(t, c.group.Store.Watch(t.Context(), "from/1/hello", func(e helpers.Event) bool { return e.Kind != helpers.KeySet }))
+	}
 	c.others.Go(func() {
-		_, _ = first.receive(t.Context(), efatest.Patience)
-		_, err := Run(t.Context(), c.configOf(1))
-		assert.ErrorContains(t, err, "it has a rank 1 already, on by-hand")
-
-		first.close()
-		for refused := true; refused; { // until rank 0 has seen it go
-			again := c.connect(t, 1)
-			m, _ := again.receive(t.Context(), efatest.Patience)
-			if refused = m.Refusal != ""; !refused {
-				c.start(t.Context(), 2)
-				m, _ = again.receive(t.Context(), efatest.Patience)
-				assert.NotNil(t, m.Assignment)
-			}
-			again.close()
-		}
+		ctx, stop := context.WithCancel(t.Context())
+		go func() {
+			awaitHello()
+			stop()
+		}()
+		_, err := Run(ctx, c.configOf(1))
+		assert.ErrorIs(t, err, context.Canceled)
+		c.start(t.Context(), 1)
+		awaitHello()
+		c.start(t.Context(), 2)
 	})
-	require.Equal(t, []string{"1  died"}, suspects(c.run(t)))
+	require.True(t, c.run(t).Passed)
 }
 
 func TestAnInterruptedRunReportsWhatItHas(t *testing.T) {
@@ -162,48 +187,13 @@ func TestAnInterruptedRunReportsWhatItHas(t *testing.T) {
 }
 
 func TestARankGivesUpOnRankZero(t *testing.T) {
-	for answer, want := range map[string]string{
-		"":                 "did not answer",
-		"HTTP/1.1 400\r\n": "sent what efa check does not",
-		`{"efa_check":1,"assignment":{"tasks":[{"card":7}]}}` + "\n": "sent what efa check does not",
-		`{"efa_check":1,"refusal":"\u001b[2J"}` + "\n":               `refused it: \x1b[2J`,
-	} {
-		c := newCluster(t, 2, 1)
-		config := c.configOf(1)
-		if answer == "" {
-			config.Timeout = time.Millisecond
-			config.Wait = 500 * time.Millisecond
-		}
-		c.others.Go(func() { _, c.errs[1] = Run(t.Context(), config) })
-		efatest.Must(io.WriteString(efatest.Own(c.listener.Accept())(t), answer))(t)
-		c.others.Wait()
-		require.ErrorContains(t, c.errs[1], want)
-
-		require.NoError(t, c.listener.Close())
-		config.Wait = 10 * time.Millisecond
-		_, err := Run(t.Context(), config)
-		require.ErrorContains(t, err, "rank 1 could not reach rank 0 within 10ms")
-	}
-}
-
-func TestOnlyANameMakesRankZeroListenEverywhere(t *testing.T) {
-	for _, host := range []string{"127.0.0.1", "::1", "fe80::1%eth0", "localhost", "LocalHost"} {
-		require.Equal(t, host, listenHost(host))
-	}
-	require.Empty(t, listenHost("gpu-1"))
-}
-
-func TestAPartnerNeedsTheKey(t *testing.T) {
-	loopback, l := netip.MustParseAddr("127.0.0.1"), newSessionListener()
-	defer l.close()
-	first := task{First: true, Address: netip.AddrPortFrom(loopback, efatest.Must(l.listen(loopback, efatest.Patience))(t)), Key: l.key + 1}
-
-	stranger := efatest.Own(l.connect(t.Context(), first, 1, forwards, efatest.Patience))(t)
-	_, err := stranger.Read(make([]byte, 1))
-	require.ErrorIs(t, err, io.EOF)
-
-	first.Key = l.key
-	partner := efatest.Own(l.connect(t.Context(), first, 1, forwards, efatest.Patience))(t)
-	accepted := efatest.Own(l.connect(t.Context(), task{}, 1, forwards, efatest.Patience))(t)
-	require.Equal(t, partner.LocalAddr().String(), accepted.RemoteAddr().String())
+	c := newCluster(t, 2, 1)
+	relay := grouptest.NewRelay(t, c.Rendezvous)
+	relay.Freeze()
+	config := c.configOf(1)
+	config.Rendezvous = relay.Addr()
+	config.Wait = 10 * time.Millisecond
+	_, err := Run(t.Context(), config)
+	require.ErrorContains(t, err, "rank 1 could not reach rank 0")
+	require.ErrorContains(t, err, "raise --wait from 10ms")
 }

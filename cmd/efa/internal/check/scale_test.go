@@ -52,7 +52,7 @@ func TestMain(m *testing.M) {
 	c := newCluster(b, ranks, benchCards)
 	fmt.Println(c.Rendezvous)
 	config := c.configOf(0)
-	if _, err := coordinate(context.Background(), &config, c.listener); err != nil {
+	if _, err := coordinate(context.Background(), &config, c.group); err != nil {
 		panic(err)
 	}
 	c.report.Text(80)
@@ -68,7 +68,7 @@ func peakMemory(t testing.TB) (peak int) {
 
 // BenchmarkRankZero gives rank 0's CPU time and peak memory for each rank of 32 cards.
 func BenchmarkRankZero(b *testing.B) {
-	for _, ranks := range []int{125, 250, 500, 1000} {
+	for _, ranks := range []int{125, 1000} {
 		b.Run(fmt.Sprint("ranks=", ranks), func(b *testing.B) {
 			var cpu time.Duration
 			var peak int
@@ -78,7 +78,7 @@ func BenchmarkRankZero(b *testing.B) {
 				output := bufio.NewReader(efatest.Must(root.StdoutPipe())(b))
 				require.NoError(b, root.Start())
 				c := newCluster(b, ranks, benchCards)
-				require.NoError(b, c.listener.Close())
+				require.NoError(b, c.group.Close())
 				efatest.Must(fmt.Fscanln(output, &c.Rendezvous))(b)
 				for rank := 1; rank < ranks; rank++ {
 					c.start(b.Context(), rank)

@@ -116,8 +116,6 @@ func (e *examination) moveData(ctx context.Context, d inventory.Device) {
 					"and see the kernel's log", e.stall())
 			case errors.Is(err, context.Cause(ctx)):
 				c = c.because(Unfinished, context.Cause(ctx))
-			case perf.FromPeer(err): // both ends are this process, and one waited too long for the other
-				c = c.found(Unfinished, "not finished, as setting up took over %v; raise --timeout", e.stall())
 			case errors.Is(err, errors.ErrUnsupported) && !op.In(d.Caps):
 				c = c.because(Skip, err)
 			case errors.Is(err, perf.ErrBusy):

@@ -58,7 +58,7 @@ func (e *examination) checkGPUs(ctx context.Context, d inventory.Device, gpus []
 		}
 		status := Fail
 		switch {
-		case ctx.Err() != nil, perf.FromPeer(err):
+		case ctx.Err() != nil:
 			e.add(c.found(Unfinished, "not finished within %v; raise --timeout, or give --no-gpu", e.Timeout))
 			return
 		case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.ENOMEM), errors.Is(err, perf.ErrBusy):

@@ -3,7 +3,6 @@ package perf
 import (
 	"errors"
 	"io"
-	"math/rand/v2"
 	"slices"
 	"syscall"
 
@@ -56,8 +55,8 @@ type endpoint struct {
 	opened  []io.Closer
 }
 
-// address is what the peer needs to know of an endpoint.
-type address struct {
+// Address is what the peer needs to know of an endpoint.
+type Address struct {
 	QP     helpers.EndpointInfo `json:"qp"`
 	Buffer efa.Remote           `json:"buffer"`
 }
@@ -82,16 +81,19 @@ func (c *Config) openEndpoint(index int, s Settings, r role) (*endpoint, error) 
 	return e, nil
 }
 
-// receiveDepth is deep enough that a sender seldom finds none. With Verify there is one
+// receivesPerRequest is enough that a sender seldom finds no receive.
+const receivesPerRequest = 4
+
+// receiveDepth is how many receives are kept posted. In rounds there is one
 // for each message of a step, so that no two share a slot.
 func (s *Settings) receiveDepth(d inventory.Device) int {
 	switch {
 	case !traits[s.Op].arrives():
 		return 0
-	case s.Verify:
+	case s.inRounds():
 		return s.Depth
 	}
-	return min(4*s.Depth, d.Limits.RecvDepth)
+	return min(receivesPerRequest*s.Depth, d.Limits.RecvDepth)
 }
 
 func (e *endpoint) createQP(device string, s Settings, direct bool) error {
@@ -119,16 +121,15 @@ func (e *endpoint) createQP(device string, s Settings, direct bool) error {
 	if err != nil {
 		return err
 	}
-	// A random qkey keeps out late messages of a run that had this QP's number.
-	return e.qp.Prepare(efa.PrepareConfig{QKey: uint32(rand.Int32())})
+	return e.qp.Prepare(efa.PrepareConfig{})
 }
 
-func (e *endpoint) address() (*address, error) {
+func (e *endpoint) address() (*Address, error) {
 	info, err := helpers.LocalEndpointInfo(e.qp)
-	return &address{QP: info, Buffer: e.mr.Remote()}, err
+	return &Address{QP: info, Buffer: e.mr.Remote()}, err
 }
 
-func (e *endpoint) connect(to *address) (err error) {
+func (e *endpoint) connect(to *Address) (err error) {
 	if to == nil {
 		return errors.New("the peer sent no address")
 	}
@@ -145,6 +146,9 @@ func (e *endpoint) connect(to *address) (err error) {
 
 // close takes the QP first, so that the device is done with the buffer before it goes.
 func (e *endpoint) close() (err error) {
+	if e == nil {
+		return nil
+	}
 	if e.qp != nil {
 		err = e.qp.Close()
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,43 +24,51 @@ type flow struct {
 	Settings
 	op   opTraits
 	role role
-	pair *pair
-	// index is the flow's number at both ends. The reverse flows come after all the others.
-	index int
+	id   FlowID
+	// failed is set once the worker has reported an error.
+	failed bool
+	// responding stops the goroutine that serves the flow, if one does.
+	responding func() error
 
+	// step is zero until the flow is connected.
 	step    step
 	posted  uint64
 	arrived uint64
-	// inFlight and postedRecvs count the requests and the receives not yet completed.
-	inFlight, postedRecvs int
-	// polls counts those that found something, for the watchdog.
+	// inFlight counts the requests not yet completed.
+	inFlight int
+	// polls counts those that found something, so that a stall shows.
 	polls atomic.Uint64
 
 	// What a requester has measured of the current size.
 	messages uint64
 	elapsed  time.Duration
 	latency  latencies
+	// untimed is how much of the current step went on filling and comparing.
+	untimed time.Duration
+
+	// sent has the hashes of the step's messages, if each is compared as it arrives.
+	sent map[uint64]int
+	// scratch has room for a message.
+	scratch []byte
 
 	// These are a step's requests, one for each slot in use. A plain write or read needs
 	// only its segment.
 	segments []efa.Segment
 	sends    []efa.SendWR
-	recvs    []efa.RecvWR
-	wcs      [pollBatch]efa.WC
+	// recvs are by their ids, and unposted has those that have completed.
+	recvs, unposted []efa.RecvWR
+	wcs             [pollBatch]efa.WC
 }
 
-func newFlow(s Settings, r role, p *pair, index int) *flow {
-	return &flow{Settings: s, op: traits[s.Op], role: r, pair: p, index: index, latency: latencies{}}
+func newFlow(s Settings, id FlowID) *flow {
+	return &flow{Settings: s, op: traits[s.Op], role: id.role(), id: id, latency: latencies{}}
 }
 
 // step is a stretch of traffic of one size. Between two, nothing is in flight.
 type step struct {
-	Size size.Bytes
+	Size size.Bytes `json:"size"`
 	// Seed decides the bytes that are moved, when they are to be checked.
-	Seed uint64
-	// WarmUp is a single message that pays for setting up the path. It is neither
-	// timed nor checked.
-	WarmUp bool
+	Seed uint64 `json:"seed"`
 }
 
 // echoSlot is where the requester's echo lands. All other messages start at slot 0.
@@ -69,28 +78,30 @@ func (f *flow) offset(slot int) int { return slot % f.slots() * int(f.largest())
 
 // begin readies the flow for s: its requests, its bytes and its receives.
 func (f *flow) begin(s step) error {
+	if f.recvs == nil {
+		if err := f.buildReceives(); err != nil {
+			return err
+		}
+	}
 	if s.Size != f.step.Size {
 		if err := f.buildRequests(int(s.Size)); err != nil {
 			return err
 		}
 	}
 	f.step = s
-	if f.checks() && f.isSource() {
-		if err := f.fill(); err != nil {
-			return err
-		}
+	if err := f.prepareBytes(); err != nil {
+		return err
 	}
 	return f.postRecvs()
 }
 
 func (f *flow) buildRequests(length int) error {
-	farSlot, inSlot := 0, 0
+	farSlot := 0
 	if f.echoes() && f.role == responder {
 		farSlot = f.echoSlot()
-	} else if f.echoes() {
-		inSlot = f.echoSlot()
 	}
-	f.segments, f.sends, f.recvs = make([]efa.Segment, f.Depth), make([]efa.SendWR, f.Depth), make([]efa.RecvWR, f.receives)
+	f.segments = make([]efa.Segment, f.Depth)
+	f.sends = make([]efa.SendWR, f.Depth)
 	for i := range f.segments {
 		f.segments[i] = efa.Segment{Local: f.offset(i), Remote: f.offset(farSlot + i), Len: length}
 		if !f.op.arrives() {
@@ -100,14 +111,25 @@ func (f *flow) buildRequests(length int) error {
 			return err
 		}
 	}
-	for i := range f.recvs {
-		// A receive may outlast its step, so it has room for any size.
-		room, err := f.mr.SGE(f.offset(inSlot+i), int(f.largest()))
+	return nil
+}
+
+// buildReceives gives each room for any size, since a receive may outlast its step.
+func (f *flow) buildReceives() error {
+	for i := range f.receives {
+		slot := i
+		if f.echoes() && f.role == requester {
+			slot = f.echoSlot()
+		} else if f.echoes() {
+			slot = 0
+		}
+		room, err := f.mr.SGE(f.offset(slot), int(f.largest()))
 		if err != nil {
 			return err
 		}
-		f.recvs[i] = efa.Recv(uint64(i), room)
+		f.recvs = append(f.recvs, efa.Recv(uint64(i), room))
 	}
+	f.unposted = slices.Clone(f.recvs)
 	return nil
 }
 
@@ -132,7 +154,8 @@ func (f *flow) post(n int) error {
 	if n == 0 {
 		return nil
 	}
-	f.posted, f.inFlight = f.posted+uint64(n), f.inFlight+n
+	f.posted += uint64(n)
+	f.inFlight += n
 	switch f.Op {
 	case Write:
 		return f.qp.PostWrites(0, f.dest, f.remote, f.mr, f.segments[:n])
@@ -144,12 +167,12 @@ func (f *flow) post(n int) error {
 
 // postRecvs replaces the receives that have completed.
 func (f *flow) postRecvs() error {
-	n := f.receives - f.postedRecvs
-	if n == 0 {
+	if len(f.unposted) == 0 {
 		return nil
 	}
-	f.postedRecvs += n
-	return f.qp.PostRecv(f.recvs[:n]...)
+	err := f.qp.PostRecv(f.unposted...)
+	f.unposted = f.unposted[:0]
+	return err
 }
 
 // complete waits for completions, and counts them.
@@ -168,7 +191,8 @@ func (f *flow) complete(ctx context.Context) error {
 			f.inFlight--
 			continue
 		}
-		f.arrived, f.postedRecvs = f.arrived+1, f.postedRecvs-1
+		f.arrived++
+		f.unposted = append(f.unposted, f.recvs[wc.ID])
 		if err := f.checkArrival(wc); err != nil {
 			return err
 		}
@@ -183,27 +207,42 @@ func (f *flow) checkArrival(wc *efa.WC) error {
 	if f.op.imm && wc.Imm != immediate {
 		return corrupt("the immediate %#x arrived as %#x", immediate, wc.Imm)
 	}
+	if f.sent != nil {
+		return f.verifyArrival(int(wc.ID))
+	}
 	return nil
 }
 
-// request runs the requester's part of the current step, and adds it to the measurement.
-func (f *flow) request(ctx context.Context, deadline time.Time) (err error) {
-	before, start := f.posted, time.Now()
-	switch {
-	case f.Test == PingPong:
-		err = f.ping(ctx, deadline)
-	case f.step.WarmUp:
-		err = f.stream(ctx, 1, deadline)
-	default:
-		err = f.stream(ctx, f.Depth, deadline)
+// warmUp moves one message that is not timed, and pays for setting up the path.
+func (f *flow) warmUp(ctx context.Context) error {
+	if f.inRounds() {
+		return nil
 	}
-	f.messages, f.elapsed = f.messages+f.posted-before, f.elapsed+time.Since(start)
+	defer clear(f.latency)
+	return f.move(ctx, 1, time.Time{})
+}
+
+// request runs the requester's part of the current step, and adds it to the measurement.
+func (f *flow) request(ctx context.Context, deadline time.Time) error {
+	before, start := f.posted, time.Now()
+	f.untimed = 0
+	err := f.move(ctx, f.Depth, deadline)
+	f.messages += f.posted - before
+	f.elapsed += time.Since(start) - f.untimed
 	return err
+}
+
+func (f *flow) move(ctx context.Context, depth int, deadline time.Time) error {
+	if f.Test == PingPong {
+		return f.ping(ctx, deadline)
+	}
+	return f.stream(ctx, depth, deadline)
 }
 
 // resetMeasurement forgets what request has measured.
 func (f *flow) resetMeasurement() {
-	f.messages, f.elapsed = 0, 0
+	f.messages = 0
+	f.elapsed = 0
 	clear(f.latency)
 }
 
@@ -238,6 +277,9 @@ func (f *flow) ping(ctx context.Context, deadline time.Time) error {
 		for err == nil && f.inFlight > 0 {
 			err = f.complete(ctx)
 		}
+		if err == nil && f.Verify && f.echoes() {
+			err = f.verifyEcho()
+		}
 		if err != nil {
 			return err
 		}
@@ -269,14 +311,14 @@ func (f *flow) serve(ctx context.Context, total uint64) error {
 	return nil
 }
 
-// answer leaves a checked step's slots alone, until they have been read.
+// answer leaves a round's slots alone, until they have been read.
 func (f *flow) answer() error {
 	if f.Test == PingPong && f.posted < f.arrived && f.inFlight < echoRoom {
 		if err := f.post(1); err != nil {
 			return err
 		}
 	}
-	if f.Verify {
+	if f.inRounds() {
 		return nil
 	}
 	return f.postRecvs()

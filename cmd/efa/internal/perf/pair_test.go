@@ -1,30 +1,40 @@
 package perf
 
 import (
+	"encoding/json"
 	"errors"
 	"math"
-	"net"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/cmd/efa/internal/crew"
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/efasim"
+	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
+
+func openEnds(t *testing.T) (listener, connector helpers.Group) {
+	cfg := helpers.GroupConfig{Size: 2, Rendezvous: "127.0.0.1:0", Timeout: efatest.Patience}
+	listener = efatest.Own(crew.Open(t.Context(), "test", cfg))(t)
+	cfg.Rank = 1
+	cfg.Rendezvous = listener.Addr().String()
+	return listener, efatest.Own(crew.Open(t.Context(), "test", cfg))(t)
+}
 
 // runEnds runs a client on efa_0 and efa_1 against a server on efa_2 and efa_3.
 func runEnds(t *testing.T, c Config, seen *recorder) (clientErr, serverErr error) {
 	client, server := c, c
 	client.Devices = efatest.Must(inventory.Select([]string{"efa_0", "efa_1"}))(t)
 	server.Devices = efatest.Must(inventory.Select([]string{"efa_2", "efa_3"}))(t)
-	clientConn, serverConn := net.Pipe()
+	listener, connector := openEnds(t)
 	served := make(chan error)
-	go func() { served <- RunServer(t.Context(), serverConn, server, Quiet{}) }()
-	return RunClient(t.Context(), clientConn, client, seen), <-served
+	go func() { served <- Serve(t.Context(), t.Context(), listener, server, Quiet{}) }()
+	return Connect(t.Context(), connector, client, seen), <-served
 }
 
 // requireOnlyPair1Failed returns its cause.
@@ -44,14 +54,16 @@ func fourDevices() efasim.Config {
 }
 
 func TestAnEchoThatFailsIsTheServersFailure(t *testing.T) {
+	t.Parallel()
 	if !efatest.OwnFabric(t, fourDevices()) {
 		return
 	}
 	c := newConfig(t, PingPong, Send)
+	c.Timeout = 2 * time.Second // the client waits that long for its echo
 	seen := &recorder{planned: func() { require.NoError(t, efatest.Fabric(t).FailNext("efa_3", efasim.AnyQP, efasim.Unresponsive)) }}
 	clientErr, serverErr := runEnds(t, c, seen)
-	require.True(t, FromPeer(requireOnlyPair1Failed(t, c, seen, clientErr)))
-	require.False(t, FromPeer(requireOnlyPair1Failed(t, c, seen, serverErr)))
+	require.ErrorContains(t, requireOnlyPair1Failed(t, c, seen, clientErr), "the peer says")
+	require.NotContains(t, requireOnlyPair1Failed(t, c, seen, serverErr).Error(), "the peer says")
 	require.ErrorContains(t, clientErr, `(efa_1 with the peer's efa_3): the peer says "request 0 failed`)
 }
 
@@ -104,57 +116,99 @@ func TestWhenEveryPairFailsTheErrorIsTheirs(t *testing.T) {
 		clientErr, serverErr := runEnds(t, c, &recorder{})
 		require.IsType(t, &PairsError{}, clientErr)
 		require.IsType(t, &PairsError{}, serverErr)
-		require.False(t, FromPeer(clientErr))
+		require.NotContains(t, clientErr.Error(), "the peer says")
 	}
 }
 
 func TestASustainedRunIsOneCheckedStep(t *testing.T) {
-	c := newConfig(t, Bandwidth, Read)
-	c.Verify, c.Sustain, c.Duration = true, true, 20*time.Millisecond
-	var seen recorder
-	require.NoError(t, Local(t.Context(), c, &seen))
-	require.GreaterOrEqual(t, seen.results[0].Elapsed, c.Duration, "no time went on comparing")
+	for _, op := range []Op{Read, Send} {
+		c := newConfig(t, Bandwidth, op)
+		c.Verify = true
+		c.Sustain = true
+		c.Duration = 20 * time.Millisecond
+		var seen recorder
+		require.NoError(t, Local(t.Context(), c, &seen))
+		require.GreaterOrEqual(t, seen.results[0].Elapsed, c.Duration, "no time went on comparing")
+	}
 }
 
 func TestImpossibleResultsAreRefused(t *testing.T) {
-	const length, us = size.KiB, time.Microsecond
-	s := &session{
-		plan:    Plan{Settings: Settings{Test: PingPong, Duration: time.Millisecond}, Devices: []string{"a"}, PeerDevices: []string{"b"}},
-		perPair: true, pairs: make([]*pair, 1), flows: make([]*flow, 1),
+	const us = time.Microsecond
+	plan := Plan{Settings: Settings{Test: PingPong}, Devices: []string{"a"}, PeerDevices: []string{"b"}}
+	allows := func(change func(*Summary, *Tally)) bool {
+		trips := latencies{9 * us: 100}
+		s := Summary{Flows: []FlowID{0}, Tallies: []Tally{{100, time.Millisecond, trips.summary()}}, Elapsed: time.Millisecond, Latencies: trips}
+		s.Tallies[0].RoundTrip.Histogram = nil
+		change(&s, &s.Tallies[0])
+		return plan.allows(s, newBounds(PingPong, size.KiB, time.Now()))
 	}
-	measured := func(messages uint64, elapsed time.Duration) Measurement {
-		return newMeasurement(length, messages, elapsed, latencies{9 * us: messages})
-	}
-	check := func(change func(*Result), posted float64) error {
-		r := Result{Size: length, Measurement: measured(100, time.Millisecond)}
-		r.Pairs = []PairResult{{From: "b", To: "a", Measurement: measured(100, time.Millisecond)}}
-		change(&r)
-		return s.checkResult(r, &sizeRun{length: length, start: time.Now()}, posted)
-	}
-	require.NoError(t, check(func(*Result) {}, 100))
-	require.Error(t, check(func(*Result) {}, 99), "more messages than were posted")
-	for name, change := range map[string]func(*Result){
-		"another size":            func(r *Result) { r.Size++ },
-		"no messages":             func(r *Result) { r.Messages = 0 },
-		"a negative time":         func(r *Result) { r.Elapsed = -1 },
-		"shorter than the run":    func(r *Result) { r.Measurement = measured(100, 500*us) },
-		"longer than the run":     func(r *Result) { r.Measurement = measured(100, time.Hour) },
-		"a rate of its own":       func(r *Result) { r.BytesPerSecond *= 2 },
-		"no round trips":          func(r *Result) { r.RoundTrip = nil },
-		"a negative round trip":   func(r *Result) { r.RoundTrip.Min = -1 },
-		"percentiles in disorder": func(r *Result) { r.RoundTrip.P50 = 10 * us },
-		"a histogram of more":     func(r *Result) { r.RoundTrip.Histogram[0].Count++ },
-		"no pairs":                func(r *Result) { r.Pairs = nil },
-		"a pair twice":            func(r *Result) { r.Pairs = append(r.Pairs, r.Pairs[0]) },
-		"another pair":            func(r *Result) { r.Pairs[0].Pair = 1 },
-		"another name":            func(r *Result) { r.Pairs[0].From = "\x1b[2J" },
-		"another direction":       func(r *Result) { r.Pairs[0].Reverse = true },
-		"pairs that add to less":  func(r *Result) { r.Pairs[0].Measurement = measured(99, time.Millisecond) },
-		"faster than any card": func(r *Result) {
-			r.Measurement = measured(math.MaxUint64, time.Millisecond)
-			r.Pairs[0].Measurement = r.Measurement
+	require.True(t, allows(func(*Summary, *Tally) {}))
+	for name, change := range map[string]func(*Summary, *Tally){
+		"no messages":             func(_ *Summary, t *Tally) { t.Messages = 0 },
+		"a negative time":         func(_ *Summary, t *Tally) { t.Elapsed = -1 },
+		"shorter than a pair":     func(s *Summary, _ *Tally) { s.Elapsed /= 2 },
+		"longer than the run":     func(s *Summary, _ *Tally) { s.Elapsed = time.Hour },
+		"no round trips":          func(_ *Summary, t *Tally) { t.RoundTrip = nil },
+		"a negative round trip":   func(_ *Summary, t *Tally) { t.RoundTrip.Min = -1 },
+		"percentiles in disorder": func(_ *Summary, t *Tally) { t.RoundTrip.P50 = 10 * us },
+		"more times than trips":   func(s *Summary, _ *Tally) { s.Latencies[us]++ },
+		"no pairs":                func(s *Summary, _ *Tally) { s.Flows = nil },
+		"another pair":            func(s *Summary, _ *Tally) { s.Flows[0] = newFlowID(1, false, requester) },
+		"another direction":       func(s *Summary, _ *Tally) { s.Flows[0] = newFlowID(0, true, requester) },
+		"a pair twice": func(s *Summary, t *Tally) {
+			s.Flows = append(s.Flows, 0)
+			s.Tallies = append(s.Tallies, *t)
+			s.Latencies[9*us] *= 2
+		},
+		"faster than any card": func(s *Summary, t *Tally) {
+			t.Messages = math.MaxUint64
+			s.Latencies[9*us] = math.MaxUint64
 		},
 	} {
-		require.ErrorIs(t, check(change, math.MaxFloat64), errImpossible, name)
+		require.False(t, allows(change), name)
 	}
+}
+
+// FuzzListener plays a listener that sends any messages after its hello.
+func FuzzListener(f *testing.F) {
+	const open = `{"order":{"kind":"open","flows":[{"id":0}]}}`
+	f.Add(`[` + open + `,{"order":{"kind":"run","flows":[{"id":0}]}}]`)
+	f.Add(`[` + open + `,{"order":{"kind":"begin","step":{"size":1},"flows":[{"id":0}]}},{"order":{"kind":"run","flows":[{"id":0}]}}]`)
+	f.Add(`[` + open + `,{"order":{"kind":"begin","step":{"size":1}}},{"order":{"kind":"run","flows":[{"id":0}]}},` +
+		`{"order":{"kind":"finish","flows":[{"id":0,"abandon":true}]}},{"order":{"kind":"collect","flows":[{"id":0}]}},` +
+		`{"summary":{"flows":[0],"tallies":[{"messages":1,"elapsed_ns":99}],"elapsed_ns":99}}]`)
+	f.Add(`[{"order":{"kind":"open","flows":[{"id":0,"device":9},{"id":-4}]}},{"hello":{}}]`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var messages []peerOrder
+		if json.Unmarshal([]byte(text), &messages) != nil {
+			return
+		}
+		c, seen := newConfig(t, Bandwidth, Send), &recorder{}
+		c.Timeout = 10 * time.Millisecond
+		peer := &connector{config: c, observer: seen, worker: NewWorker(c)}
+		for _, message := range slices.Insert(messages, 0, peerOrder{Hello: new(c.hello())}) {
+			if _, err := peer.do(t.Context(), message); err != nil {
+				break
+			}
+		}
+		require.NoError(t, peer.worker.Close())
+		efatest.Must(json.Marshal(seen.results))(t)
+	})
+}
+
+// FuzzHello plays a peer that says anything first.
+func FuzzHello(f *testing.F) {
+	f.Add(`{"settings":{"test":"bw","op":"send","sizes":[5],"depth":2},"given":["op","size","depth"],"devices":["a","b"]}`)
+	f.Add(`{"settings":{"test":"bw"},"all_sizes":true,"given":["size","duration"],"devices":["a","b"]}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		var theirs hello
+		if json.Unmarshal([]byte(text), &theirs) != nil {
+			return
+		}
+		c := newConfig(t, Bandwidth, "")
+		if plan, err := c.agree(theirs); err == nil {
+			require.True(t, plan.complete())
+			require.LessOrEqual(t, size.Bytes(plan.slots())*plan.largest(), MaxBuffer)
+		}
+	})
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"syscall"
+	"slices"
 	"testing"
 	"time"
 
@@ -106,7 +104,7 @@ func connectedFlows(t *testing.T, c Config) (ends [2]*flow) {
 	for r := range ends {
 		e := efatest.Must(c.openEndpoint(0, s, role(r)))(t)
 		t.Cleanup(func() { require.NoError(t, e.close()) })
-		ends[r] = newFlow(s, role(r), nil, 0)
+		ends[r] = newFlow(s, newFlowID(0, false, role(r)))
 		ends[r].endpoint = e
 	}
 	for r, l := range ends {
@@ -116,7 +114,7 @@ func connectedFlows(t *testing.T, c Config) (ends [2]*flow) {
 	ctx := efatest.Context(t)
 	require.NoError(t, ends[requester].stream(ctx, s.Depth, time.Time{}))
 	require.NoError(t, ends[responder].serve(ctx, uint64(s.Depth)))
-	for ends[requester].postedRecvs > 0 {
+	for s.echoes() && ends[requester].arrived == 0 {
 		require.NoError(t, ends[requester].complete(ctx))
 	}
 	return ends
@@ -134,11 +132,51 @@ func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
 			if op == Read || sink.echoes() {
 				sink = ends[requester]
 			}
-			require.NoError(t, sink.verify())
-			sink.mr.Bytes()[sink.offset(sink.slots()-1)+99] ^= 1
-			require.ErrorContains(t, sink.verify(), "the data is corrupt", op)
+			verify := sink.verify
+			if sink.echoes() {
+				verify = sink.verifyEcho
+			}
+			last := &sink.mr.Bytes()[sink.offset(sink.slots()-1)+99]
+			*last ^= 1
+			require.ErrorContains(t, verify(), "the data is corrupt", op)
+			*last ^= 1
+			require.NoError(t, verify())
 		}
 	}
+}
+
+// Each end derives the bytes from the seed, so one that is told another must find them wrong.
+func TestARunFailsOnOtherBytes(t *testing.T) {
+	for _, sustain := range []bool{false, true} {
+		for _, op := range []Op{Send, Read} {
+			c := newConfig(t, Bandwidth, op)
+			c.Verify = true
+			c.Sustain = sustain
+			c.Timeout = time.Second // a sender waits that long for a receiver that has given up
+			c.Sizes = []size.Bytes{100}
+			workers := []*Worker{efatest.Own(NewWorker(c), nil)(t), efatest.Own(NewWorker(c), nil)(t)}
+			d := Driver{Settings: c.Settings, Timeout: c.Timeout, Pairs: []Pair{{Ends: [2]End{{0, 0}, {1, 1}}}}}
+			d.Ask = func(ctx context.Context, rank int, o Order) (Reply, bool) {
+				o.Step.Seed += uint64(rank)
+				reply, err := workers[rank].Do(ctx, o)
+				return reply, err == nil
+			}
+			d.Open(t.Context())
+			require.Empty(t, d.Measure(t.Context(), 100).Flows)
+			require.Contains(t, d.Pairs[0].Err.Text, "the data is corrupt")
+		}
+	}
+}
+
+func TestEachEchoIsCompared(t *testing.T) {
+	c := newConfig(t, PingPong, Send)
+	c.Verify = true
+	ends := connectedFlows(t, c)
+	served := make(chan error)
+	go func() { served <- ends[responder].serve(efatest.Context(t), 2) }()
+	ends[requester].mr.Bytes()[0] ^= 1
+	require.ErrorContains(t, ends[requester].ping(efatest.Context(t), time.Time{}), "the data is corrupt")
+	require.NoError(t, <-served)
 }
 
 func TestVerifyCatchesASendThatArrivesTwice(t *testing.T) {
@@ -197,25 +235,20 @@ func TestWhatAPeerSaysIsChecked(t *testing.T) {
 
 	e := efatest.Must(c.openEndpoint(0, plan.Settings, requester))(t)
 	require.ErrorContains(t, e.connect(nil), "no address")
-	require.ErrorContains(t, e.connect(&address{Buffer: efa.Remote{Len: 1}}), "too small")
+	require.ErrorContains(t, e.connect(&Address{Buffer: efa.Remote{Len: 1}}), "too small")
 	require.NoError(t, e.close())
 }
 
-func TestAListenerOutlivesProbesAndTakesOnePeer(t *testing.T) {
-	listener := efatest.Must(Listen(t.Context(), "127.0.0.1:0"))(t)
-	dial := func() net.Conn { return efatest.Must(Dial(t.Context(), listener.Addr().String(), efatest.Patience))(t) }
-	require.NoError(t, dial().Close())
-	silent, peer := dial(), dial()
-	defer silent.Close()
-	efatest.Must(io.WriteString(peer, messageStart))(t)
-	require.NoError(t, peer.Close())
-
-	conn := efatest.Own(Accept(t.Context(), listener, time.Hour))(t)
-	require.Equal(t, messageStart, string(efatest.Must(io.ReadAll(conn))(t)))
-	_, err := Dial(t.Context(), listener.Addr().String(), time.Millisecond)
-	require.ErrorIs(t, err, syscall.ECONNREFUSED)
-	_, err = silent.Read(make([]byte, 1))
-	require.Error(t, err, "the silent connection is closed")
+func TestAPeerCannotAskForAnyAmountOfMemory(t *testing.T) {
+	c := newConfig(t, Bandwidth, Read)
+	theirs := c.hello()
+	theirs.Given = []string{"size", "bidirectional"}
+	theirs.Settings.Sizes = []size.Bytes{size.GiB}
+	theirs.Settings.Bidirectional = true
+	c.Devices = slices.Repeat(c.Devices[:1], 3)
+	theirs.Devices = inventory.Names(c.Devices)
+	_, err := c.agree(theirs)
+	require.ErrorContains(t, err, "asks for buffers of 6 GiB, and the limit is 4 GiB")
 }
 
 func TestPercentiles(t *testing.T) {

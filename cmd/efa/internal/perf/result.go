@@ -14,7 +14,6 @@ import (
 type Result struct {
 	Size size.Bytes `json:"size"`
 	Measurement
-	// Pairs is empty at a server whose client is of the first release.
 	Pairs []PairResult `json:"pairs,omitempty"`
 }
 
@@ -25,7 +24,7 @@ type PairResult struct {
 	// From posted the requests, and To was their target.
 	From string `json:"from"`
 	To   string `json:"to"`
-	// Reverse is set if From is the server's.
+	// Reverse is set if From is the listener's.
 	Reverse bool `json:"reverse"`
 	Measurement
 }
@@ -68,9 +67,6 @@ type Bucket struct {
 	Below time.Duration `json:"below_ns"`
 	Count uint64        `json:"count"`
 }
-
-// maxBuckets is more than doubling from a microsecond can take.
-const maxBuckets = 64
 
 // latencies counts times by their first three digits, so that a run of any length
 // needs little memory.

@@ -1,9 +1,8 @@
-// Package perf measures latency and bandwidth between two ends, which agree on what to
-// do over a TCP connection. The client decides when each step begins.
+// Package perf measures latency and bandwidth between pairs of devices. Each rank has a Worker,
+// which opens devices, connects them, runs and reports, and one Driver tells all workers when.
 //
-// Each device makes a pair with its counterpart at the other end. Pairs run side by side,
-// and fail alone. A pair has a flow of requests from the client to the server and, in a
-// bidirectional run, a reverse flow.
+// Pairs run side by side, and fail alone. A pair has a flow of requests from its first end to its
+// second and, in a bidirectional run, a reverse flow.
 package perf
 
 import (
@@ -28,15 +27,16 @@ const (
 
 // The limits, beside those of package size and of the device.
 const (
-	MaxDevices = 32
-	MaxDepth   = 4096
-	MaxBuffer  = size.GiB // for each flow, at each end
+	MaxDevices  = 32
+	MaxDepth    = 4096
+	MaxDuration = 24 * time.Hour
+	MaxBuffer   = size.GiB // for each flow, at each end
 
 	defaultDepth    = 64
 	defaultInFlight = 256 * size.MiB
 )
 
-// Settings are what both ends must be given alike. Op, Sizes and Depth default by
+// Settings are what both ends of a pair share. Op, Sizes and Depth default by
 // the devices when they are zero.
 type Settings struct {
 	Test  Test         `json:"test"`
@@ -46,8 +46,8 @@ type Settings struct {
 	// Duration is for each size. Each is moved once at least.
 	Duration time.Duration `json:"duration_ns"`
 	Verify   bool          `json:"verify"`
-	// Sustain makes a verified bandwidth test of writes or reads keep its queue full for
-	// the whole Duration, and compare only what is in the buffer at the end.
+	// Sustain makes a verified bandwidth test keep its queue full for the whole Duration. Each
+	// send is compared as it arrives, and of writes and reads only what is in the buffer at the end.
 	Sustain bool `json:"sustain,omitzero"`
 	// Bidirectional has both ends post requests at once.
 	Bidirectional bool `json:"bidirectional"`
@@ -56,25 +56,30 @@ type Settings struct {
 // Config is all that one end needs.
 type Config struct {
 	Settings
+	// AllSizes stands for Sizes that double from 2 bytes to 8 MiB, or as far as the operation goes.
+	AllSizes bool
+	// Given names the flags of the Settings that the user gave. The others may be the peer's.
+	Given   []string
 	Devices []inventory.Device
+	// UseDevices, if it is set, lets the peer decide how many there are. It sets Devices and GPUs.
+	UseDevices func(c *Config, count int) error
 	// GPUs has, for each device, the index of the GPU that holds its buffers. It is nil
 	// for host memory.
 	GPUs   []int
 	Direct bool
-	// Timeout is how long the peer or the device may be silent.
+	// Timeout is how long a device may be silent.
 	Timeout time.Duration
 }
 
 // Plan is Settings with no default left. Its JSON form is promised.
 type Plan struct {
 	Settings
-	Devices     []string `json:"devices"`
-	PeerDevices []string `json:"peer_devices"`
-	// PeerHostname is empty if the peer's version does not send it.
-	PeerHostname string `json:"peer_hostname"`
-	Direct       bool   `json:"direct"`
-	GPU          bool   `json:"gpu"`
-	GPUs         []int  `json:"gpus,omitempty"`
+	Devices      []string `json:"devices"`
+	PeerDevices  []string `json:"peer_devices"`
+	PeerHostname string   `json:"peer_hostname"`
+	Direct       bool     `json:"direct"`
+	GPU          bool     `json:"gpu"`
+	GPUs         []int    `json:"gpus,omitempty"`
 }
 
 // caps returns what all of c's devices can do.
@@ -111,24 +116,36 @@ func (s *Settings) largest() size.Bytes { return slices.Max(s.Sizes) }
 // echoes reports whether the responder sends each message back.
 func (s *Settings) echoes() bool { return s.Test == PingPong && traits[s.Op].arrives() }
 
-// stepTime is how long a step keeps posting. Zero is one queueful, which is then checked.
-func (s *Settings) stepTime() time.Duration {
-	if !s.Verify || s.Sustain && s.Test == Bandwidth && !traits[s.Op].arrives() {
-		return s.Duration
-	}
-	return 0
+// inRounds reports whether each queueful is a step of its own, whose bytes are then compared.
+func (s *Settings) inRounds() bool { return s.Verify && !s.Sustain && !s.echoes() }
+
+// checksArrivals reports whether the responder compares each send while the next ones come.
+func (s *Settings) checksArrivals() bool {
+	return s.Verify && s.Sustain && !s.echoes() && !traits[s.Op].isRDMA()
 }
 
-// AllSizes doubles from 2 bytes to 8 MiB, or as far as c's operation goes.
-func (c *Config) AllSizes() (sizes []size.Bytes) {
-	limit := 8 * size.MiB
-	if op := c.withDefaults(c.caps()).Op; !traits[op].isRDMA() {
-		limit = c.Devices[0].Limits.SendBytes
+// stepTime is how long a step keeps posting. Zero is one queueful.
+func (s *Settings) stepTime() time.Duration {
+	if s.inRounds() {
+		return 0
 	}
-	for length := size.Bytes(2); length <= limit; length *= 2 {
-		sizes = append(sizes, length)
+	return s.Duration
+}
+
+// resolve leaves no default in h's settings.
+func (c *Config) resolve(h hello, caps efa.Caps) Settings {
+	s := h.Settings
+	if h.AllSizes {
+		limit := 8 * size.MiB
+		if !traits[s.withDefaults(caps).Op].isRDMA() {
+			limit = c.Devices[0].Limits.SendBytes
+		}
+		s.Sizes = nil
+		for length := size.Bytes(2); length <= limit; length *= 2 {
+			s.Sizes = append(s.Sizes, length)
+		}
 	}
-	return sizes
+	return s.withDefaults(caps)
 }
 
 // slots is how many messages a flow's buffer holds. Requests share one unless each
@@ -139,8 +156,23 @@ func (s *Settings) slots() int {
 		return 1
 	case s.echoes():
 		return 2
+	case s.checksArrivals():
+		return receivesPerRequest * s.Depth
 	}
 	return s.Depth
+}
+
+// plausible holds another rank's settings to what the flags allow. They may have defaults left.
+func (s *Settings) plausible() bool {
+	_, knownOp := traits[s.Op]
+	outOfRange := func(length size.Bytes) bool { return length < 1 || length > size.Max }
+	return (s.Test == PingPong || s.Test == Bandwidth) && (knownOp || s.Op == "") &&
+		len(s.Sizes) <= size.MaxCount && !slices.ContainsFunc(s.Sizes, outOfRange) &&
+		s.Depth >= 0 && s.Depth <= MaxDepth && s.Duration >= 0 && s.Duration <= MaxDuration
+}
+
+func (s *Settings) complete() bool {
+	return s.plausible() && s.Op != "" && len(s.Sizes) > 0 && s.Depth > 0
 }
 
 // check holds s, which has its defaults, to the limits.
@@ -182,7 +214,7 @@ func (s *Settings) checkDevice(d inventory.Device) error {
 // Check refuses what this end cannot do whatever its peer, so that a listener need
 // not wait for one to find that out. One device that works is enough.
 func (c *Config) Check() error {
-	s := c.withDefaults(c.caps())
+	s := c.resolve(c.hello(), c.caps())
 	if err := s.check(c.Devices); err != nil {
 		return err
 	}
