@@ -232,12 +232,11 @@ func dialGroupOnce(ctx context.Context, s groupSettings, config *tls.Config) (*g
 		conn.sayBye(leftf("rank %d has closed its Group", s.rank), timeout)
 		serving.Wait()
 	})
-	serving.Go(func() {
-		store.end(conn.serve(0, timeout, func(f frame) error {
-			store.deliver(f)
-			return nil
-		}))
-	})
+	deliver := func(f frame) error {
+		store.deliver(f)
+		return nil
+	}
+	serving.Go(func() { conn.serve(0, timeout, deliver, func(why leftError) { store.end(why) }) })
 	return store, nil
 }
 

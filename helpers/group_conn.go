@@ -88,15 +88,20 @@ func (c *groupConn) sayBye(why leftError, timeout time.Duration) {
 	}
 }
 
-// serve passes each frame of peer to handle. It closes c, and returns how the peer left.
-func (c *groupConn) serve(peer int, timeout time.Duration, handle func(frame) error) leftError {
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	defer c.close()
-	tasks.Go(c.write)
+// serve passes each frame of peer to handle, and at last how the peer left to end. Only then
+// does it close c, which the peer may be waiting for.
+func (c *groupConn) serve(peer int, timeout time.Duration, handle func(frame) error, end func(leftError)) {
 	silence := leftf("rank %d was silent for %v, and counts as frozen or cut off", peer, timeout)
 	silence.silent = true
+	var tasks sync.WaitGroup
+	tasks.Go(c.write)
 	tasks.Go(func() { c.beat(timeout, silence) })
+	end(c.read(peer, silence, handle))
+	c.close()
+	tasks.Wait()
+}
+
+func (c *groupConn) read(peer int, silence leftError, handle func(frame) error) leftError {
 	for {
 		f, err := readFrame(c)
 		if err == nil && f.kind == frameBye {

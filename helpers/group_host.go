@@ -136,10 +136,11 @@ func (h *groupHost) serve(conn *groupConn, place *list.Element) {
 		why, _ := errors.AsType[leftError](context.Cause(h.closing))
 		conn.sayBye(why, h.timeout)
 	})()
-	left := conn.serve(member.rank, h.timeout, func(f frame) error { return h.table.handle(member, f) })
-	if h.closing.Err() == nil { // else the rank only followed rank 0
-		h.table.remove(member, left)
-	}
+	conn.serve(member.rank, h.timeout, func(f frame) error { return h.table.handle(member, f) }, func(why leftError) {
+		if h.closing.Err() == nil { // else the rank only followed rank 0
+			h.table.remove(member, why)
+		}
+	})
 }
 
 // admit returns nil unless conn is a rank of this job.
@@ -159,7 +160,7 @@ func (h *groupHost) admit(conn *groupConn) *groupMember {
 	refusal := frame{kind: frameRefusal}
 	hello, err := h.checkHello(first)
 	if err == nil {
-		if member := h.table.admit(hello.Rank, conn.send); member != nil {
+		if member := h.takePlace(ctx, hello.Rank, conn); member != nil {
 			return member
 		}
 		refusal.status = statusExists
@@ -168,6 +169,18 @@ func (h *groupHost) admit(conn *groupConn) *groupMember {
 	h.noteTrouble(fmt.Sprintf("%v was refused: %v", from, err))
 	refusal.value = []byte(err.Error())
 	_ = refusal.writeTo(conn.conn) // if it is lost, the rank asks again
+	return nil
+}
+
+// takePlace waits a moment for a rank that is taken: a process that has restarted may come
+// before rank 0 has seen its predecessor's connection end.
+func (h *groupHost) takePlace(ctx context.Context, rank int, conn *groupConn) *groupMember {
+	for range 50 {
+		if member := h.table.admit(rank, conn.send); member != nil || ctx.Err() != nil {
+			return member
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
 	return nil
 }
 

@@ -3,6 +3,7 @@ package helpers_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -116,14 +117,23 @@ func TestGroupCloseEndsItsCalls(t *testing.T) {
 	require.Nil(t, helpers.Group{}.Addr())
 }
 
+func TestGroupAdmitsARankThatRestartsAtOnce(t *testing.T) {
+	address := openGroup(t, groupConfig(0, 2, anyPort)).Addr().String()
+	for range 20 {
+		require.NoError(t, openGroup(t, groupConfig(1, 2, address)).Close())
+		relay := grouptest.NewRelay(t, address)
+		openGroup(t, groupConfig(1, 2, relay.Addr()))
+		relay.Cut()
+	}
+}
+
 func TestGroupRankZeroMayStartLast(t *testing.T) {
 	// The first attempt meets a listener that hangs up.
 	listener := efatest.Must(net.Listen("tcp", anyPort))(t)
 	address := listener.Addr().String()
 	opened := background(func() error {
 		g, err := helpers.OpenGroup(efatest.Context(t), groupConfig(1, 3, address))
-		defer g.Close()
-		return err
+		return errors.Join(err, g.Close())
 	})
 	require.NoError(t, efatest.Must(listener.Accept())(t).Close())
 	require.NoError(t, listener.Close())

@@ -86,10 +86,10 @@ func TestRefusals(t *testing.T) {
 
 func TestAddresses(t *testing.T) {
 	for text, want := range map[string]Address{
-		" node-1.a ": {"node-1.a", ""}, "7000": {"", "7000"}, ":7000": {"", "7000"}, "a:": {"a", ""}, "10.0.0.1:0": {"10.0.0.1", "0"},
+		"node-1.a": {"node-1.a", ""}, "7000": {"", "7000"}, ":7000": {"", "7000"}, "a:": {"a", ""}, "10.0.0.1:0": {"10.0.0.1", "0"},
 		"fd00::1": {"fd00::1", ""}, "[fd00::1]": {"fd00::1", ""}, "[fe80::1%eth0]:1": {"fe80::1%eth0", "1"},
 	} {
-		got, err := ParseAddress(text)
+		got, err := ParseAddress(" " + text + "\n")
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, got)
 	}
