@@ -57,11 +57,20 @@ func TestAPeerThatClosedDuringACutIsNoticedAfterIt(t *testing.T) {
 	if !inBackground(t, usualFabric) {
 		return
 	}
-	r := newRoute(t, false, patient, nearDevices[:1], farDevices[:1], 1)
-	heal := cutLinks(t, nearDevices[0])
-	require.NoError(t, r.far.link.Close())
-	heal()
-	require.ErrorIs(t, r.move(efatest.Context(t), helpers.TransferConfig{}), helpers.ErrPeerClosed)
+	ctx := efatest.Context(t)
+	for _, call := range []func(*route) error{
+		func(r *route) error { return r.move(ctx, helpers.TransferConfig{}) },
+		func(r *route) (err error) { // its card acknowledges them until its refusal comes
+			eventually(t, func() bool { err = r.near.link.Notify(ctx, 1); return err != nil })
+			return err
+		},
+	} {
+		r := newRoute(t, false, patient, nearDevices[:1], farDevices[:1], 1)
+		heal := cutLinks(t, nearDevices[0])
+		require.NoError(t, r.far.link.Close())
+		heal()
+		require.ErrorIs(t, call(r), helpers.ErrPeerClosed)
+	}
 }
 
 func TestLinksToDeadPeersShareAFence(t *testing.T) {

@@ -114,6 +114,18 @@ func TestLeaseRefusals(t *testing.T) {
 	require.ErrorIs(t, errorOf(r.near.link.Lease(r.near.region)), helpers.ErrPeerClosed)
 }
 
+func TestClosingARegionWithEveryLeaseNeedsNoFence(t *testing.T) {
+	efatest.Fabric(t)
+	inSomeTry(t, func() bool {
+		r := newRoute(t, false, patient, nearDevices[:1], farDevices[:1], 1)
+		for range scaled(1 << 16) {
+			r.far.lease(t)
+		}
+		require.NoError(t, r.far.region.Close())
+		return r.far.totals().Fences == 0
+	})
+}
+
 func TestAllocOwnsItsMemory(t *testing.T) {
 	r := newRoute(t, false, trickle, nearDevices, farDevices, 4096)
 	r.near.region = efatest.Own(r.near.Alloc(4096, efa.AccessLocalWrite))(t)
@@ -230,6 +242,7 @@ func TestAnAcceptThatIsNeverFinished(t *testing.T) {
 	require.ErrorIs(t, err, helpers.ErrPeerGone)
 	require.ErrorContains(t, err, "has not called Offer.Finish")
 	require.NoError(t, cmp.Or(abandoned.Close(), second.Notify(ctx, 2)))
+	require.Zero(t, server.totals().Fences)
 	require.EqualValues(t, 2, efatest.Must(link.Next(ctx))(t))
 	require.ErrorIs(t, errorOf(link.Next(ended())), context.Canceled)
 }

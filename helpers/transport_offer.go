@@ -69,7 +69,8 @@ func (t *Transport) Accept(offer []byte) (link *Link, answer []byte, err error) 
 	if peer.Answers != 0 {
 		return nil, nil, invalid(opAccept, "the bytes are an answer; give Accept those of Offer.Bytes, and Finish the answer")
 	}
-	state, half, err := s.engine.Accept(peer)
+	half := s.engine.Answer()
+	state, err := s.engine.Link(half, peer)
 	if err != nil {
 		return nil, nil, linkError(opAccept, err)
 	}

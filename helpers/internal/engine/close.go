@@ -47,13 +47,13 @@ func (l *Link) Close() (err error) {
 		if !first {
 			return // the Engine's Close has the result
 		}
-		err = errors.Join(l.fenceErr, l.engine.flushGPUs())
+		err = l.engine.flushGPUs()
 		if !l.lingers {
 			<-l.released
 			err = errors.Join(err, l.releaseErr)
 		}
 	})
-	return err
+	return errors.Join(l.fenceErr, err) // every time, since nil says that the memory is safe
 }
 
 // Discard closes a link whose other end is known not to exist.

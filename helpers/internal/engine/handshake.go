@@ -20,11 +20,16 @@ type Offer struct {
 func (e *Engine) Offer() *Offer {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.offer()
+	return e.offer(e.host.Offer())
 }
 
-func (e *Engine) offer() *Offer {
-	targets := e.host.Offer()
+// Answer is an Offer with no targets, which the peer asks for when it first needs them. So the
+// link needs no fence if the peer never finishes the handshake.
+func (e *Engine) Answer() *Offer {
+	return e.offer(protocol.Offer{Cards: make([]wire.Card, len(e.cards))})
+}
+
+func (e *Engine) offer(targets protocol.Offer) *Offer {
 	for i, c := range e.cards {
 		targets.Cards[i].GID = c.gid
 		targets.Cards[i].Receiver = c.receiver.address
@@ -36,24 +41,10 @@ func (e *Engine) offer() *Offer {
 // ErrDuplicate refuses a second link between the same two sessions.
 var ErrDuplicate = errors.New("the session has a link")
 
-// Link makes a link to a peer that has offer. It is idle until Open.
+// Link makes a link to a peer that has, or will get, offer. It is idle until Open, or the peer's
+// greeting. Both sides pair their devices alike, so each target has an address handle for just
+// the devices that will reach it.
 func (e *Engine) Link(offer *Offer, peer wire.Address) (*Link, error) {
-	return e.link(peer, func() *Offer { return offer })
-}
-
-// Accept makes a link and this side's half of its handshake in one step, so that the half is
-// up to date. The link is idle until the peer greets it.
-func (e *Engine) Accept(peer wire.Address) (l *Link, answer *Offer, err error) {
-	l, err = e.link(peer, func() *Offer {
-		answer = e.offer()
-		return answer
-	})
-	return l, answer, err
-}
-
-// link makes the address handles for a peer. Both sides pair their devices alike, so each
-// target has a handle for just the devices that will reach it. It calls offer under the lock.
-func (e *Engine) link(peer wire.Address, offer func() *Offer) (*Link, error) {
 	e.mu.Lock()
 	if e.closing {
 		e.mu.Unlock()
@@ -78,10 +69,9 @@ func (e *Engine) link(peer wire.Address, offer func() *Offer) (*Link, error) {
 	return l, nil
 }
 
-func (e *Engine) addLink(l *Link, getOffer func() *Offer) error {
+func (e *Engine) addLink(l *Link, offer *Offer) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	offer := getOffer()
 	l.inbound = wire.LinkFrom(l.peer.Session, offer.Address.Session)
 	l.outbound = wire.LinkFrom(offer.Address.Session, l.peer.Session)
 	switch {

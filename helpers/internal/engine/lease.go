@@ -85,6 +85,9 @@ func (s *Lease) end(err error) {
 	delete(s.memory.leases, s)
 	s.closing = true
 	s.err = err
+	if err != nil { // so its record still works
+		s.memory.published.Store(true)
+	}
 	close(s.closed)
 }
 

@@ -40,9 +40,10 @@ type Link struct {
 	probeOthers         bool // a path has just failed or stalled, so the idle ones need a probe
 
 	watchedSince instant // when Done was first called
+	checkedAt    instant // by checkLinkIsKnown
 	allDownSince instant // zero unless every path is down
 	reporting    int     // reports of a peer that is gone, which wait for their fence
-	peerClosed   error   // the report that the peer has closed the link
+	peerClosed   error   // the report that the link has ended for good
 	done         chan struct{}
 	err          error // why done is closed
 
@@ -50,7 +51,7 @@ type Link struct {
 }
 
 func newLink(e *Engine, peer wire.Address) *Link {
-	l := &Link{engine: e, peer: peer, paired: max(len(e.cards), len(peer.Cards))}
+	l := &Link{engine: e, peer: peer, paired: max(len(e.cards), len(peer.Cards)), checkedAt: e.now()}
 	l.leases = map[*Lease]struct{}{}
 	l.failing = map[*Transfer]struct{}{}
 	l.done = make(chan struct{})
@@ -153,11 +154,13 @@ func (l *Link) afterLoss(reason error, report func(error)) {
 
 // reportGone fails the waits that began by the given time, and closes Done.
 func (l *Link) reportGone(reason error, by instant) {
+	final := l.protocol.Stopped()
 	l.afterLoss(reason, func(err error) {
 		l.mailbox.failWaiters(err, by)
-		if errors.Is(reason, ErrPeerClosed) {
+		if final {
 			l.peerClosed = err
-		} else if l.err == nil {
+		}
+		if l.err == nil && !errors.Is(reason, ErrPeerClosed) {
 			l.engine.log(slog.LevelWarn, "efa: peer is gone", slog.String("peer", l.paths[0].peerGID().String()), slog.Any("error", err))
 		}
 		l.end(err)

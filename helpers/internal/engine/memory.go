@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -130,24 +132,21 @@ func (m *Memory) Close() error {
 func (m *Memory) withdraw() {
 	e := m.engine
 	e.mu.Lock()
-	var leases []*Lease
-	for lease := range m.leases {
-		leases = append(leases, lease)
-	}
+	// In this order the peer adds each to the end of a range.
+	leases := slices.SortedFunc(maps.Keys(m.leases), func(a, b *Lease) int { return cmp.Compare(a.number, b.number) })
 	for _, lease := range leases {
 		lease.beginClose()
 	}
 	e.unlock()
-	stale := m.published.Load()
 	for _, lease := range leases {
-		<-lease.closed
-		stale = stale || lease.err != nil // deregistering does what the fence could not
+		<-lease.closed // if it has failed, deregistering does what the fence could not
 	}
-	if stale {
-		e.mu.Lock()
+	e.mu.Lock()
+	e.host.CloseRegion(m.number)
+	if m.published.Load() {
 		e.regions.stale = append(e.regions.stale, staleRegion{m.number, m.span()})
-		e.mu.Unlock()
 	}
+	e.mu.Unlock()
 	if m.gpu != nil {
 		_ = e.flushGPUs() // for the leases; a call that learns of a write reports this error
 		e.gpus.remove(m)

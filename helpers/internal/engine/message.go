@@ -122,9 +122,20 @@ func (p *path) messageSucceeded(b *batch) {
 	}
 	if b.kind.Numbered() {
 		p.link.protocol.Delivered(b.seq)
+		p.checkLinkIsKnown(b.kind)
 	}
 	if b.isProbe {
 		p.probeAnswered()
+	}
+}
+
+// checkLinkIsKnown follows a message with a probe, now and then. A card acknowledges messages for
+// a link that its process has closed, and only a probe says where to send the refusal.
+func (p *path) checkLinkIsKnown(sent wire.Kind) {
+	l, now := p.link, p.card.engine.now()
+	if sent == wire.Hello || sent == wire.Notice && now-l.checkedAt >= protocol.HeartbeatInterval {
+		l.checkedAt = now
+		p.probe()
 	}
 }
 

@@ -69,6 +69,13 @@ func TestAFenceThatTheCardRefusesIsAnError(t *testing.T) {
 	require.ErrorContains(t, out.Notify(ctx, 1), "only closing the Region at the peer", "no notice passes the write that failed")
 	require.ErrorContains(t, lease.Close(), "only closing the Region makes its memory safe")
 
+	_, other := connect(t, near, far)
+	require.NoError(t, fabric.CutLink("efa_2"))
+	for range 2 {
+		require.ErrorContains(t, other.Close(), "only closing the Region makes its memory safe")
+	}
+	require.NoError(t, fabric.HealLink("efa_2"))
+
 	undo()
 	require.NoError(t, out.Write(ctx, dst.Remote(), src, helpers.TransferConfig{Tag: 2}))
 	require.EqualValues(t, 2, efatest.Must(in.Next(ctx))(t))

@@ -31,6 +31,9 @@ type channel struct {
 
 	expected uint32
 	early    map[uint32]wire.Message
+	// missing says that a card has acknowledged the expected message, and has not yet passed it on.
+	missing      bool
+	missingSince time.Duration
 }
 
 type outgoing struct {
@@ -88,7 +91,7 @@ func (l *Link) TakeMessage(path int) wire.Message {
 	switch {
 	case l.aliveDue:
 		l.aliveDue = false
-		return wire.Message{Kind: wire.Alive}
+		return wire.Message{Kind: wire.Alive, Seq: l.nextSeq - uint32(len(l.pending()))}
 	case l.heartbeatDue:
 		l.heartbeatDue = false
 		return wire.Message{Kind: wire.Heartbeat}
@@ -174,9 +177,11 @@ func (l *Link) receiveNumbered(m *wire.Message) {
 	if ahead := m.Seq - l.expected; ahead != 0 {
 		if ahead < maxEarly { // a repeat wraps to far more
 			l.keepEarly(m)
+			l.noteAcknowledged(m.Seq - Window + 1)
 		}
 		return
 	}
+	l.missing = false
 	l.expected++
 	l.handle(m)
 	for len(l.early) > 0 {
@@ -187,6 +192,24 @@ func (l *Link) receiveNumbered(m *wire.Message) {
 		delete(l.early, l.expected)
 		l.expected++
 		l.handle(&next)
+	}
+}
+
+// noteAcknowledged says that this host's cards have acknowledged every message before seq.
+func (l *Link) noteAcknowledged(seq uint32) {
+	if int32(seq-l.expected) > 0 && !l.missing {
+		l.missing = true
+		l.missingSince = l.host.now
+		l.driver.Changed()
+	}
+}
+
+// checkMissing ends the link if a card has failed with a message in it. The peer has forgotten
+// that message, so no later one could ever be handled.
+func (l *Link) checkMissing() {
+	if l.missing && l.host.now-l.missingSince-AnswerTime >= l.host.timeout {
+		l.missing = false
+		l.stopAndReport(errMessageLost)
 	}
 }
 

@@ -36,6 +36,9 @@ func (l *Link) Close(done func(error)) (waits bool) {
 	return waits
 }
 
+// Stopped reports whether the link takes no more calls.
+func (l *Link) Stopped() bool { return l.stopped != nil }
+
 // Over reports whether the link has closed, and has no more to say.
 func (l *Link) Over() bool { return l.over }
 
@@ -65,14 +68,14 @@ func (l *Link) handleClose(m *wire.Message) {
 		}
 	}
 	l.stopWaitingForPeer()
-	l.peerClosed()
+	l.stopAndReport(ErrPeerClosed)
 	l.checkOver()
 }
 
-func (l *Link) peerClosed() {
+func (l *Link) stopAndReport(reason error) {
 	if l.stopped == nil {
-		l.stop(ErrPeerClosed)
-		l.driver.Gone(ErrPeerClosed)
+		l.stop(reason)
+		l.driver.Gone(reason)
 	}
 }
 
@@ -106,7 +109,7 @@ func (l *Link) Unreachable() {
 func (l *Link) tickClose() {
 	if l.refused && l.host.now-l.refusedAt >= LastWordsTime {
 		l.end()
-		l.peerClosed()
+		l.stopAndReport(ErrPeerClosed)
 	}
 	if l.closeSent && l.host.now >= l.closeBy {
 		l.end()

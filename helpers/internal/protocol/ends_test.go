@@ -15,11 +15,12 @@ const simTags = 5
 type end struct {
 	*Link
 	*world
-	at, to  *simHost
-	peer    *end
-	changed bool
-	writes  []*write // that are not done
-	tags    int      // unclaimed
+	at, to   *simHost
+	peer     *end
+	changed  bool
+	writes   []*write // that are not done
+	swallows bool     // the peer's card acknowledges the first notice, and never passes it on
+	tags     int      // unclaimed
 
 	leases       []*lease
 	watchedSince time.Duration
@@ -28,7 +29,8 @@ type end struct {
 	safe         bool // Close has returned nil
 	lostAt       int  // the step of the latest report that the peer is gone
 	heardClose   bool
-	latestStart  int // of the peer's calls that have landed or been announced here
+	reason       error // of the latest call of Gone
+	latestStart  int   // of the peer's calls that have landed or been announced here
 }
 
 type lease struct {
@@ -56,6 +58,9 @@ func (w *world) connect(a, b *simHost) {
 	x.peer = y
 	y.peer = x
 	offer, answer := a.Offer(), b.Offer()
+	if w.oneIn(2) { // as Accept's is
+		answer = Offer{Cards: make([]wire.Card, simCards)}
+	}
 	y.Link = b.NewLink(y, answer, offer.Cards)
 	b.ends = append(b.ends, y)
 	y.credit = simTags
@@ -90,8 +95,9 @@ func (e *end) Noticed(tag uint64) {
 func (e *end) Gone(reason error) {
 	e.lose(func() {
 		e.watchedSince = 0
+		e.reason = reason
 		if errors.Is(reason, ErrPeerClosed) {
-			e.check(e.peer.closingAt != 0, "a peer that is open was reported closed")
+			e.check(e.peer.Stopped(), "a peer that is open was reported closed")
 			e.heardClose = true
 		}
 	})
@@ -130,7 +136,9 @@ func (e *end) advance() bool {
 func (e *end) post(m wire.Message) {
 	m, _ = wire.DecodeMessage(m.Encode(new([wire.MessageSize]byte)))
 	e.carry(e.at, e.to, func() bool {
-		e.to.do(func() { e.peer.receive(m) })
+		if !e.swallows || m.Kind != wire.Notice || m.Tag != 1 {
+			e.to.do(func() { e.peer.receive(m) })
+		}
 		return true
 	}, func(ok bool) {
 		switch {

@@ -53,8 +53,8 @@ type Host struct {
 	links   []*Link
 	waiting []*Link // for a command's result
 
-	revokedRegions ranges
-	revocations    int // calls of RevokeRegions
+	closedRegions, revokedRegions ranges
+	revocations                   int // calls of RevokeRegions
 }
 
 type card struct {
@@ -175,13 +175,19 @@ func (h *Host) wake(tell func(*Link)) {
 	}
 }
 
-// RevokeRegions closes the regions with the given numbers on every link, later ones too. It
-// calls done once no peer can reach memory through them.
+// CloseRegion notes that a region has closed. No peer is told.
+func (h *Host) CloseRegion(number uint64) {
+	h.closedRegions.add(wire.Range{First: number, Last: number})
+}
+
+// RevokeRegions tells every link, later ones too, of regions that have closed. It calls done once
+// no peer can reach memory through them. Their closed neighbours go with them, so that the ranges merge.
 func (h *Host) RevokeRegions(numbers []uint64, done func(error)) {
 	var closed ranges
 	for _, number := range numbers {
-		closed.add(wire.Range{First: number, Last: number})
-		h.revokedRegions.add(wire.Range{First: number, Last: number})
+		run := h.closedRegions[h.closedRegions.search(number)]
+		closed.add(run)
+		h.revokedRegions.add(run)
 	}
 	h.revocations++
 	all := newJoin(done)

@@ -117,6 +117,8 @@ func (l *Link) Receive(m *wire.Message) {
 	switch {
 	case m.Kind.Numbered():
 		l.receiveNumbered(m)
+	case m.Kind == wire.Alive:
+		l.noteAcknowledged(m.Seq)
 	case m.Kind == wire.Heartbeat:
 		l.aliveDue = true
 		l.driver.Changed()
@@ -154,7 +156,7 @@ func (l *Link) handle(m *wire.Message) {
 
 // NeedsTick reports whether the link has a timer running, other than for being watched.
 func (l *Link) NeedsTick() bool {
-	return !l.over && (l.Sending() || len(l.calls) > 0 || len(l.confirmations) > 0 || l.closeSent || l.refused)
+	return !l.over && (l.Sending() || len(l.calls) > 0 || len(l.confirmations) > 0 || l.closeSent || l.refused || l.missing)
 }
 
 // Tick lets time pass. Watched says that the program waits to hear from the peer. Mute says
@@ -162,6 +164,7 @@ func (l *Link) NeedsTick() bool {
 func (l *Link) Tick(elapsed time.Duration, watched, mute bool) {
 	l.repeatOverdue()
 	l.expireConfirmations()
+	l.checkMissing()
 	l.tickClose()
 	if l.stopped != nil || mute {
 		return

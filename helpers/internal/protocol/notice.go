@@ -41,7 +41,7 @@ func (l *Link) Notify(c *Call, tag uint64) {
 // mayNotify is false while a failed write may still land, since a notice tells the peer that
 // it may reuse its memory. The window keeps notices from holding up other messages.
 func (l *Link) mayNotify() bool {
-	return l.established && l.debts == 0 && len(l.pending()) < Window
+	return l.established && l.debts == 0 && !l.refused && len(l.pending()) < Window
 }
 
 func (l *Link) sendNotices() {

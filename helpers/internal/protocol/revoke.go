@@ -6,6 +6,9 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
+// confirmEach is added to ConfirmTime for each revocation that is ahead in the channel.
+const confirmEach = 50 * time.Microsecond
+
 // revoker closes leases and regions at the peer.
 type revoker struct {
 	lastLease uint64
@@ -43,7 +46,8 @@ func (l *Link) revoke(kind wire.Kind, r wire.Range, done func(error)) {
 		l.fence(l.inUse(), done)
 	case l.exposed():
 		l.send(wire.Message{Kind: kind, Flags: wire.MustConfirm, Range: r})
-		l.confirmations = append(l.confirmations, confirmation{l.host.now + ConfirmTime, done})
+		patience := ConfirmTime + time.Duration(len(l.confirmations))*confirmEach
+		l.confirmations = append(l.confirmations, confirmation{l.host.now + patience, done})
 		l.driver.Changed()
 	case kind == wire.RevokeLeases:
 		l.leasesDue.add(r)

@@ -193,6 +193,7 @@ func (h *simHost) registerAgain() {
 	closed := h.openRegion
 	h.openRegion++
 	h.revoking++
+	h.CloseRegion(closed)
 	h.RevokeRegions([]uint64{closed}, func(err error) {
 		h.revoking--
 		h.revoked[closed] = err == nil
@@ -252,6 +253,39 @@ func (w *world) checkRecovery() {
 	for _, call := range calls {
 		w.check(call.done != 0 && call.err == nil, "a link did not recover: %v", call.err)
 	}
+}
+
+func TestACardThatFailsWithAMessageInItEndsTheLink(t *testing.T) {
+	w := &world{dice: rand.New(rand.NewPCG(1, 1)), counts: map[string]int{}}
+	w.connect(w.newHost(), w.newHost())
+	w.runFor(time.Second)
+	sender, receiver := w.ends[0], w.ends[1]
+	sender.swallows = true
+	receiver.watchedSince = w.now
+	call := &write{from: sender, tag: 1}
+	call.Caller = call
+	w.writes = append(w.writes, call)
+	sender.at.do(func() {
+		require.NoError(t, sender.Begin(&call.Call))
+		call.proceed()
+	})
+
+	w.runFor(frozenBound)
+
+	require.NoError(t, w.failure)
+	require.True(t, call.sent)
+	require.ErrorIs(t, receiver.reason, errMessageLost)
+	require.ErrorIs(t, sender.reason, ErrPeerClosed)
+}
+
+func TestRevokedRegionsMergeWithThoseThatNoPeerHad(t *testing.T) {
+	h := NewHost(nil, simTimeout, nil)
+	for number := uint64(2); number < 1000; number += 2 { // region 1 stays open
+		h.CloseRegion(number)
+		h.RevokeRegions([]uint64{number}, func(err error) { require.NoError(t, err) })
+		h.CloseRegion(number + 1)
+	}
+	require.Equal(t, ranges{{First: 2, Last: 998}}, h.revokedRegions)
 }
 
 func TestRangesAgreeWithAMap(t *testing.T) {

@@ -18,7 +18,7 @@ const (
 	Probe Kind = iota + 1
 	// Heartbeat is a Probe that the peer's process answers with Alive.
 	Heartbeat
-	// Alive answers a Heartbeat.
+	// Alive answers a Heartbeat. The receiver's cards have acknowledged every message before Seq.
 	Alive
 	// Refusal answers a Probe or a Heartbeat for an unknown link, and repeats its Link.
 	Refusal
