@@ -16,29 +16,26 @@ const (
 )
 
 // Close returns nil once the peer's card has every byte and the end. If it gives up first, the
-// endpoint goes on delivering.
+// endpoint goes on delivering. Any caller may be about to exit, so a later call waits and fails alike.
 func (c *conn) Close() error {
 	c.e.mu.Lock()
 	defer c.e.unlock()
-	if c.closed {
-		for c.closing { // the caller may be about to exit
-			c.writable.Wait()
-		}
-		return nil
+	c.closers++
+	if !c.closed {
+		c.close()
+		c.e.flush()
 	}
-	c.closing = true
-	c.close()
-	c.e.flush()
 	c.awaitDelivery()
-	c.closing = false
-	c.writable.Broadcast()
+	c.closers--
 	switch {
-	case !c.owesPeer():
-		return nil
-	case c.err != nil:
+	case c.owesPeer() && c.err == nil:
+		return c.opError("close", stillDelivering(c.peer.sendErr))
+	case c.owesPeer():
 		return c.opError("close", c.failure())
+	case c.sent > 0 && c.lacksEnd(): // Endpoint.Close came first, and chose a reset
+		return c.opError("close", cmp.Or(c.failure(), net.ErrClosed))
 	}
-	return c.opError("close", stillDelivering(c.peer.sendErr))
+	return nil
 }
 
 // close is Close without the wait.
@@ -79,15 +76,14 @@ func (c *conn) awaitDelivery() {
 // owesPeer reports whether some of what the program has written, or the end that it has asked
 // for, is not known to be on the peer's card.
 func (c *conn) owesPeer() bool {
-	switch {
-	case c.finAcked:
-		return false
-	case c.undelivered > 0:
-		return true
-	case c.reported, c.peerFinished(), c.peerLeft() && c.sent == 0:
-		return false // only the end is missing, and that is known or harms nobody
-	}
-	return c.fin && !c.finArrived
+	return !c.finAcked && c.undelivered > 0 || c.fin && c.lacksEnd()
+}
+
+// lacksEnd reports whether the peer's card may not have the end, unless the program knows that
+// already or it harms nobody.
+func (c *conn) lacksEnd() bool {
+	harmless := c.peerFinished() || c.peerLeft() && c.sent == 0
+	return !c.finAcked && !c.finArrived && !c.reported && !harmless
 }
 
 func (c *conn) peerLeft() bool { return errors.Is(c.err, errReset) || errors.Is(c.err, errPeerGone) }
@@ -104,7 +100,7 @@ type losses struct {
 }
 
 func (l *losses) add(c *conn) {
-	if !c.closed || c.closing {
+	if !c.closed || c.closers > 0 {
 		l.open[c] = true
 		return
 	}

@@ -3,6 +3,7 @@ package srdnet_test
 import (
 	"errors"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -73,15 +74,48 @@ func TestCloseGivesUpOnASilentPeerAndDeliveryGoesOn(t *testing.T) {
 			took <- time.Since(began)
 		}()
 	}
-	require.GreaterOrEqual(t, min(<-took, <-took), 500*time.Millisecond, "a second Close waits for the first")
-	require.Contains(t, errs, nil)
-	require.ErrorIs(t, errors.Join(errs...), syscall.ETIMEDOUT)
-	require.ErrorContains(t, errors.Join(errs...), "delivery goes on")
+	require.GreaterOrEqual(t, min(<-took, <-took), 500*time.Millisecond)
+	for _, err := range append(errs, a.Close()) {
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+		require.ErrorContains(t, err, "delivery goes on")
+	}
 
 	closed := start(client.Close)
 	resume()
 	require.NoError(t, closed())
+	require.NoError(t, a.Close())
 	require.Equal(t, "late", string(efatest.Must(io.ReadAll(b))(t)))
+}
+
+func TestEveryCloseOfAStreamThatWasCutShortFails(t *testing.T) {
+	for name, data := range map[string][]byte{"bytes": []byte("lost"), "the end": nil} {
+		t.Run(name, func(t *testing.T) {
+			client := open(t, srdnet.Config{})
+			a, _ := connect(t, client, listen(t, srdnet.Config{}))
+			efatest.Pause(t)
+			require.NoError(t, errors.Join(write(a, data), a.CloseWrite()))
+			require.NoError(t, srdnet.BreakQP(client))
+			eventually(t, "the QP's failure was not noticed", func() bool { return srdnet.Stopped(client) })
+			for range 2 {
+				requireOpError(t, a.Close(), "close", syscall.EIO)
+			}
+			require.NoError(t, client.Close(), "the loss has been reported")
+		})
+	}
+}
+
+func TestCloseFailsIfEndpointCloseHasResetItsStream(t *testing.T) {
+	client, s := open(t, srdnet.Config{}), listen(t, srdnet.Config{})
+	endless, b := connect(t, client, s)
+	ended, _ := connect(t, client, s)
+	unused, _ := connect(t, client, s)
+	transfer(t, endless, b, 100)
+	require.NoError(t, errors.Join(write(ended, []byte("whole")), ended.CloseWrite(), client.Close()))
+
+	requireOpError(t, readError(b), "read", syscall.ECONNRESET)
+	requireOpError(t, endless.Close(), "close", net.ErrClosed)
+	require.NoError(t, ended.Close())
+	require.NoError(t, unused.Close())
 }
 
 func TestCloseWaitsForAsLongAsBytesKeepArriving(t *testing.T) {

@@ -18,9 +18,9 @@ type conn struct {
 	id, remoteID  connID // the second is zero while it dials
 
 	closed   bool  // by Close
-	closing  bool  // Close is waiting for delivery
+	closers  int   // calls of Close that wait for delivery
 	err      error // why it exchanges no more messages
-	reported bool  // a call has returned err
+	reported bool  // a call before Close has returned err
 
 	in           reassembly
 	discarded    bool // bytes have arrived that nobody will read
@@ -60,7 +60,7 @@ func (c *conn) RemoteAddr() net.Addr { return c.remote }
 // opError makes the error that a call returns, and notes if that reports c's failure.
 func (c *conn) opError(op string, err error) error {
 	if c.err != nil && errors.Is(err, c.failure()) {
-		c.reported = true
+		c.reported = c.reported || !c.closed
 		delete(c.e.losses.open, c)
 	}
 	return &net.OpError{Op: op, Net: networkName, Source: c.local, Addr: c.remote, Err: err}

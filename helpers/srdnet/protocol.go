@@ -129,7 +129,7 @@ func (c *conn) arrived(s *send) {
 			c.lastHeard = c.e.now
 		}
 	}
-	if c.closing && !c.owesPeer() {
+	if c.closers > 0 && !c.owesPeer() {
 		c.writable.Broadcast()
 	}
 }
