@@ -248,8 +248,8 @@ func (mr *MR) Control(f func(*verbs.MR) error) error {
 }
 
 // Close deregisters the region (ibv_dereg_mr) and releases its memory. Requests
-// that still use it fail, a peer's too. The device soon reuses the region's keys, so tell
-// peers to stop before you register the same memory again.
+// that still use it fail, a peer's too. The device soon reuses the region's keys, and the
+// allocator its addresses, so have peers stop using its Remote first.
 //
 // The device refuses while a posted receive names the region, so close the QP first. After
 // an error the region is still open and usable.
