@@ -74,6 +74,8 @@ type transport struct {
 	mu      sync.Mutex
 	closed  bool
 	regions int
+
+	broadcasts broadcastState
 }
 
 // OpenTransport opens the devices, and takes three QPs on each. After faults it may take
