@@ -212,6 +212,9 @@ func TestTheManualHasEveryFlagAndField(t *testing.T) {
 		if cmd.Name() == "check" {
 			page += string(efatest.Must(os.ReadFile("../../docs/cluster.md"))(t))
 		}
+		if cmd.Name() == "bcast" {
+			page += string(efatest.Must(os.ReadFile("../../docs/broadcast.md"))(t))
+		}
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			require.True(t, regexp.MustCompile("`--"+f.Name+"[ `]").MatchString(page), "efa %s --%s", cmd.Name(), f.Name)
 		})

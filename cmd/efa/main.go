@@ -65,6 +65,6 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
 	root.AddCommand(newDevicesCommand(), newDoctorCommand(), newPingPongCommand(), newBandwidthCommand(), newSimCommand(), newVersionCommand(),
-		newCheckCommand(), newStatsCommand(), newTopoCommand())
+		newCheckCommand(), newBcastCommand(), newStatsCommand(), newTopoCommand())
 	return root
 }

@@ -49,7 +49,7 @@ type outcome struct {
 
 // process is a command that has started.
 type process struct {
-	t              *testing.T
+	t              testing.TB
 	cmd            *exec.Cmd
 	stdout, stderr *bufio.Reader
 }

@@ -3,7 +3,6 @@ package etcdtest
 
 import (
 	"net/url"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -18,27 +17,18 @@ import (
 // Start runs an etcd until the test ends, and returns its address.
 func Start(t testing.TB) string {
 	t.Helper()
-	return start(t, embed.NewConfig(), "http")
-}
-
-// StartTLS is Start for an etcd that speaks only TLS. It also returns the file of its
-// self-signed certificate.
-func StartTLS(t testing.TB) (address, certificate string) {
-	t.Helper()
+	anyPort := func() []url.URL { return []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}} }
 	cfg := embed.NewConfig()
-	cfg.ClientAutoTLS, cfg.SelfSignedCertValidity = true, 1
-	address = start(t, cfg, "https")
-	return address, filepath.Join(cfg.Dir, "fixtures", "client", "cert.pem")
-}
-
-func start(t testing.TB, cfg *embed.Config, scheme string) string {
-	t.Helper()
-	anyPort := func(scheme string) []url.URL { return []url.URL{{Scheme: scheme, Host: "127.0.0.1:0"}} }
-	cfg.Dir, cfg.UnsafeNoFsync, cfg.EnableGRPCGateway = t.TempDir(), true, false
-	cfg.ListenClientUrls, cfg.AdvertiseClientUrls = anyPort(scheme), anyPort(scheme)
-	cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = anyPort("http"), anyPort("http")
+	cfg.Dir = t.TempDir()
+	cfg.UnsafeNoFsync = true
+	cfg.EnableGRPCGateway = false
+	cfg.ListenClientUrls = anyPort()
+	cfg.AdvertiseClientUrls = anyPort()
+	cfg.ListenPeerUrls = anyPort()
+	cfg.AdvertisePeerUrls = anyPort()
 	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
-	cfg.TickMs, cfg.ElectionMs = 10, 100
+	cfg.TickMs = 10
+	cfg.ElectionMs = 100
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 
 	server, err := embed.StartEtcd(cfg)

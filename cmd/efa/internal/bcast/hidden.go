@@ -1,0 +1,78 @@
+package bcast
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"regexp"
+	"syscall"
+)
+
+// A file is written under a hidden name, and locked meanwhile. One that is not locked was
+// left by a process that was killed.
+const hiddenPrefix = ".efa-bcast-"
+
+var hiddenName = regexp.MustCompile("^" + regexp.QuoteMeta(hiddenPrefix) + "[A-Z2-7]{26,}$")
+
+// createHidden returns a new file beside an entry's place, and its path.
+func (d *dest) createHidden(e entry) (created *os.File, path string, err error) {
+	d.creating.RLock()
+	defer d.creating.RUnlock()
+	for d.ctx.Err() == nil {
+		path = filepath.Join(filepath.Dir(e.Path), hiddenPrefix+rand.Text())
+		err = d.inFolderOf(path, func() (err error) {
+			created, err = d.root.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+			return err
+		})
+		if err != nil {
+			return nil, "", err
+		}
+		// Where the file system has no locks, nothing counts as abandoned.
+		_ = syscall.Flock(int(created.Fd()), syscall.LOCK_EX)
+		if _, err := d.root.Lstat(path); !os.IsNotExist(err) {
+			d.hidden.Store(path, nil)
+			return created, path, nil
+		}
+		created.Close() // another rank took it for abandoned before it was locked
+	}
+	return nil, "", context.Cause(d.ctx)
+}
+
+// removeHidden removes this rank's own. It reports nothing, as it follows a failure.
+func (d *dest) removeHidden() {
+	d.creating.Lock()
+	defer d.creating.Unlock()
+	for key := range d.hidden.Range {
+		d.remove(key.(string))
+	}
+	d.hidden.Clear()
+}
+
+func (d *dest) remove(path string) {
+	_ = d.inFolderOf(path, func() error { return d.root.Remove(path) })
+}
+
+// removeAbandoned frees the space that killed runs have left in a folder, as far as it can.
+func (d *dest) removeAbandoned(folder string) {
+	dir, err := d.root.Open(folder)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	for _, name := range names {
+		if !hiddenName.MatchString(name) {
+			continue
+		}
+		path := filepath.Join(folder, name)
+		file, err := d.root.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			continue
+		}
+		if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+			d.remove(path)
+		}
+		file.Close()
+	}
+}

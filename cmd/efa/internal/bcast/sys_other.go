@@ -1,0 +1,13 @@
+//go:build !linux
+
+package bcast
+
+import (
+	"os"
+	"syscall"
+)
+
+// These only let the command compile. Other systems have no EFA.
+
+func changeTime(*syscall.Stat_t) int64 { return 0 }
+func startWriteback(*os.File, span)    {}
