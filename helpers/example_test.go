@@ -3,7 +3,6 @@ package helpers_test
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 
 	"github.com/efa-go/verbs/efa"
@@ -53,7 +52,7 @@ func openQP() (*efa.QP, func()) {
 	dev := orPanic(efa.Open(""))
 	pd, cq := orPanic(dev.AllocPD()), orPanic(dev.CreateCQ(efa.CQConfig{}))
 	qp := orPanic(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
-	return orPanic(qp, qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)})), func() {
+	return orPanic(qp, qp.Prepare(efa.PrepareConfig{})), func() {
 		defer dev.Close()
 		defer pd.Close()
 		defer cq.Close()

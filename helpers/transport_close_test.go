@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -105,7 +106,8 @@ func startWriter(t *testing.T, h *host) (*exec.Cmd, net.Conn) {
 	return child, conn
 }
 
-// serveAsWriter moves bytes with each record that comes until that fails, and answers with the error.
+// serveAsWriter starts a long transfer with each record that comes, sends a tag, and answers with the
+// transfer's error.
 func serveAsWriter(t *testing.T) {
 	conn := efatest.Own(net.Dial("tcp", os.Getenv("PARENT")))(t)
 	r := &route{near: openHost(t, trickle, nearDevices), write: canWrite(t)}
@@ -116,10 +118,16 @@ func serveAsWriter(t *testing.T) {
 		if records.Decode(&remote) != nil {
 			return
 		}
-		err := r.movePart(t.Context(), remote, helpers.TransferConfig{Tag: 1})
-		for err == nil {
-			err = r.movePart(t.Context(), remote, helpers.TransferConfig{})
+		start := func(segments []helpers.Segment) (*helpers.Transfer, error) {
+			if r.write {
+				return r.near.link.StartWrite(t.Context(), remote, r.near.region, segments, helpers.TransferConfig{})
+			}
+			return r.near.link.StartRead(t.Context(), r.near.region, remote, segments, helpers.TransferConfig{})
 		}
+		endless := efatest.Must(start(slices.Repeat([]helpers.Segment{{Len: remote.Len()}}, 200_000)))(t)
+		_ = r.movePart(t.Context(), remote, helpers.TransferConfig{Tag: 1}) // the parent waits for its tag, and may freeze it first
+		err := endless.Wait()
+		require.Error(t, err)
 		require.NoError(t, json.NewEncoder(conn).Encode(err.Error()))
 	}
 }

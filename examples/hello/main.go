@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"math/rand/v2"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
@@ -17,7 +16,7 @@ func main() {
 	pd := must(dev.AllocPD())
 	cq := must(dev.CreateCQ(efa.CQConfig{}))
 	qp := must(pd.CreateQP(efa.QPConfig{SendCQ: cq, RecvCQ: cq}))
-	check(qp.Prepare(efa.PrepareConfig{QKey: rand.Uint32N(1 << 31)}))
+	check(qp.Prepare(efa.PrepareConfig{}))
 
 	// Between two hosts: peer, err := helpers.Connect(ctx, tcpConn, qp)
 	peer := must(must(helpers.LocalEndpointInfo(qp)).Peer(pd))
