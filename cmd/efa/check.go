@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/check"
+	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
@@ -36,11 +37,11 @@ Open MPI, torchrun or a Kubernetes indexed job, or by hand with --rank and
 --size. With none of those it checks this host only.
 
 In each round the ranks work in pairs, each card with its counterpart, and
-measure round trips and bandwidth each way on verified data. A few rounds with
-different partners tell a bad card from its partner. Rank 0 prints the verdict,
-and its flags decide the traffic and the thresholds.
+measure round trips and bandwidth each way on verified data. After three rounds,
+each doubtful card is tested against one that is known to be good. Rank 0 prints
+the verdict, and its flags decide the traffic and the thresholds.
 
-The status is 1 on every rank if a card or a rank is a suspect.`,
+The status is 1 on every rank if there is a suspect, or a card went untested.`,
 		Example: `  srun --nodes 64 --ntasks-per-node 1 efa check
   mpirun --hostfile hosts -N 1 efa check --rendezvous FIRST-HOST
   efa check --rank 1 --size 2 --rendezvous 10.0.0.1:7472`,
@@ -48,16 +49,17 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 	k := &clusterCheck{}
 	c, flags := &k.config, cmd.Flags()
 	c.Rounds = 3
-	c.MinPercentOfMedian = 70
+	c.MinPercent = 70
 	c.Duration = 500 * time.Millisecond
 	c.Timeout = 10 * time.Second
 	k.addRankFlags(cmd)
-	addFlag(cmd, &c.Rounds, "rounds", upTo(check.MaxRounds), "`number` of rounds")
+	addFlag(cmd, &c.Cards, "cards", upTo(perf.MaxDevices), "`number` of cards that this rank should have")
+	addFlag(cmd, &c.Rounds, "rounds", upTo(check.MaxRounds), "`number` of rounds before any retests")
 	flags.BoolVar(&c.AllPairs, "all-pairs", false, "run rounds until every rank has met every other")
-	addFlag(cmd, &c.MinBandwidth, "min-bandwidth", parseThreshold, "suspect a card below this `rate`, as in 80Gbit/s")
-	addFlag(cmd, &c.MinPercentOfMedian, "min-percent", parsePercent, "suspect a card below this `percentage` of the median")
+	addFlag(cmd, &c.MinBandwidth, "min-bandwidth", parseThreshold, "suspect a card below this `rate`, as in 80Gbit/s (default a twentieth of its link rate)")
+	addFlag(cmd, &c.MinPercent, "min-percent", parsePercent, "suspect a card below this `percentage` of the best of its kind")
 	addFlag(cmd, &c.MaxRoundTrip, "max-latency", parseRoundTrip, "suspect a card whose round trip is over this `time`")
-	addFlag(cmd, &c.Duration, "duration", parseTime, "`time` for each direction of a round")
+	addShortFlag(cmd, &c.Duration, "duration", "D", parseTime, "`time` for each direction of a round")
 	addFlag(cmd, &c.Size, "message-size", parseMessageSize, "`size` of a request (default 512k, or 8k for sends)")
 	addFlag(cmd, &c.Depth, "depth", upTo(perf.MaxDepth), "`number` of requests in flight (default 16, or 256 sends)")
 	addFlag(cmd, &c.Timeout, "timeout", parseTime, "`time` that a card or a rank may be silent")
@@ -82,10 +84,13 @@ The status is 1 on every rank if a card or a rank is a suspect.`,
 }
 
 func (k *clusterCheck) run(ctx context.Context, out *output) error {
+	if err := inventory.CheckNames(k.devices); err != nil {
+		return err
+	}
 	c := k.config
 	printer := &checkPrinter{out: out, roundTime: 2 * c.Duration}
 	c.Host = out.Hostname
-	c.Meter = check.NewMeter(k.devices)
+	c.Meter = check.NewMeter(check.Host{Devices: k.devices, Cards: c.Cards, Emulated: out.Emulated})
 	c.Observer = printer
 	verdict, err := check.Run(ctx, c)
 	if err := cmp.Or(k.explainSize(err), printer.err); err != nil {
@@ -112,7 +117,11 @@ func (p *checkPrinter) Waiting(ranks string) { fmt.Fprintln(p.out.stderr, "waiti
 
 func (p *checkPrinter) RoundStarted(round, rounds int) {
 	p.bar.stop()
-	p.bar = startProgress(p.out, fmt.Sprintf("round %d of %d", round, rounds), p.roundTime)
+	title := fmt.Sprintf("round %d of %d", round, rounds)
+	if round > rounds {
+		title = fmt.Sprint("retest ", round-rounds)
+	}
+	p.bar = startProgress(p.out, title, p.roundTime)
 }
 
 func (p *checkPrinter) Judged(report *check.Report) {

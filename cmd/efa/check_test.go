@@ -57,9 +57,9 @@ func TestCheckNamesACutCardAndMeasuresTheRest(t *testing.T) {
 
 			require.Len(t, report.Suspects, 1)
 			s := report.Suspects[0]
-			require.Equal(t, "2 efa_5 failed with each of 3 partners", fmt.Sprint(s.Rank, " ", s.Device, " ", s.Reason))
+			require.Equal(t, "2 efa_5 failed with each of 5 partners", fmt.Sprint(s.Rank, " ", s.Device, " ", s.Reason))
 			require.NotEmpty(t, s.Host)
-			require.Len(t, report.Measurements, 12)
+			require.Equal(t, 2, report.RetestRounds)
 			neighbour := report.Ranks[2].Cards[0]
 			require.Equal(t, check.OK, neighbour.State)
 			require.Positive(t, min(neighbour.Sent, neighbour.Received))
@@ -114,9 +114,40 @@ func TestCheckNamesWhatAHostLacks(t *testing.T) {
 	require.Equal(t, 1, got.status)
 	require.Contains(t, got.stdout, "has no card to check")
 
-	got = runEFA(t, append(briefCheck, "--sim", "--device", "efa_0,efa_1,efa_9")...)
-	require.Equal(t, 1, got.status)
-	require.Contains(t, got.stdout, "efa_9: cannot be opened")
+}
+
+func TestCheckComparesWithTheBus(t *testing.T) {
+	noDriver := threeCards(t, func(p *efasim.Profile) { p.NoDriver = true })
+	broken := threeCards(t, func(p *efasim.Profile) { p.OpenFails = true })
+	noFile := threeCards(t, func(p *efasim.Profile) { p.Inaccessible = true })
+	for _, c := range []struct {
+		env         []string
+		flags, want string
+	}{
+		{noDriver, "", "^FAIL.*" + thirdCard + ": has no driver"},
+		{noDriver, "--cards 2", "^FAIL.*" + thirdCard},
+		{noDriver, "-d efa_0,efa_2", "^FAIL.*" + thirdCard},
+		{noDriver, "-d efa_0,efa_1", "^PASS"},
+		{broken, "", "^FAIL.*efa_2: cannot be opened"},
+		{noFile, "", "^INCOMPLETE: 1 untested card.*had no device file, as efa_2"},
+		{noFile, "--cards 2", "^PASS.* 2 cards.*at 100 Gbit/s.*does not apply to emulated cards"},
+		{noFile, "--cards 3", "^FAIL.*has 2 cards, where --cards asks for 3"},
+		{noFile, "-d efa_0,efa_1", "^PASS"},
+		{noFile, "-d efa_0,efa_2", "^FAIL.*efa_2: cannot be opened"},
+	} {
+		got := start(t, c.env, slices.Concat(briefCheck, strings.Fields(c.flags))...).wait()
+		text := strings.Join(strings.Fields(strings.TrimPrefix(got.stdout, emulatedNotice)), " ")
+		require.Regexp(t, c.want, text, c.flags)
+		require.Equal(t, strings.HasPrefix(text, "PASS"), got.status == 0, text)
+	}
+}
+
+func TestCheckCountsACardOnceThoughEveryRankHasIt(t *testing.T) {
+	fabric, env := fabricOf(t, "p6", 8)
+	require.NoError(t, fabric.CutLink("efa_5"))
+	report := runRanks(t, env, 4, 1, "--device", "all")
+	require.Equal(t, "FAIL: 1 suspect card, among 8 cards on 4 ranks", report.Summary)
+	require.Equal(t, "efa_5", report.Suspects[0].Device)
 }
 
 func TestCheckSaysWhereTheSizeCameFrom(t *testing.T) {

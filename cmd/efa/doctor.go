@@ -37,6 +37,9 @@ and is all that a report about hardware needs.`,
 	cmd.Flags().BoolVar(&o.NoGPU, "no-gpu", false, "leave the GPUs alone")
 	addFlag(cmd, &o.Timeout, "timeout", parseTime, "`time` that all checks together may take")
 	new(common).attach(cmd, func(ctx context.Context, out *output) error {
+		if err := inventory.CheckNames(o.Devices); err != nil {
+			return err
+		}
 		report := doctor.Examine(ctx, o)
 		out.table(summarizeChecks(report))
 		return cmp.Or(report.Failure(), out.finish(struct {

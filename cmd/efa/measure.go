@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
 
 const twoHosts = `
@@ -111,11 +112,29 @@ func nameEquivalent(cmd *cobra.Command, err error) error {
 	return cmd.Root().FlagErrorFunc()(cmd, err)
 }
 
-// splitValue matches the rest of a size, a time or a list of devices that had a space in it.
-var splitValue = regexp.MustCompile(`(?i)^([kmg]i?b?|b|bytes?|[mnu]?s|h|imm|[\d.]+[kmg]i?b?|efa_\d+|rdmap\d+s\d+)$`)
+// isRestOfAValue reports whether text is what follows a space in a size, a time, an operation or a
+// list of devices. The flags' own parsers decide.
+func isRestOfAValue(text string) bool {
+	if isNumber(text) { // a port
+		return false
+	}
+	_, notSize := size.ParseOne("1"+text, size.Max)
+	_, notTime := parseTime("1" + text)
+	_, notOp := perf.ParseOp("send " + text)
+	isDevice := strings.HasPrefix(strings.ToLower(text), "efa_") || sysfs.Root().RDMADevice(text).PCI != nil
+	return notSize == nil || notTime == nil || notOp == nil || isDevice
+}
 
-// gpuValue matches what --gpus takes, but for an index so long that it is more likely a port.
-var gpuValue = regexp.MustCompile(`(?i)^(all|\d\d?(,\d\d?)*|[\da-f:]+:[\da-f]+\.\d)$`)
+func isNumber(text string) bool {
+	_, err := strconv.Atoi(text)
+	return err == nil
+}
+
+// isGPUs reports whether --gpus would take text. An index of over two digits is more likely a port.
+func isGPUs(text string) bool {
+	_, err := parseGPUs(text)
+	return err == nil && len(text) <= maxQuoted && (!isNumber(text) || len(text) <= 2)
+}
 
 // takeAddress reads the argument, which is the peer's address or else that of --listen:
 // a flag whose value is optional gets it from pflag only after an equals sign.
@@ -124,12 +143,15 @@ func (m *measurement) takeAddress(cmd *cobra.Command, args []string) (err error)
 		return nil
 	}
 	text := strings.TrimSpace(args[0])
+	op, notOp := perf.ParseOp(text)
 	switch {
+	case notOp == nil:
+		return fmt.Errorf("%s is an operation; write --op %[1]s, or if it is a host, give it as HOST:PORT", op)
 	case len(args) > 1:
 		return strayArgument(cmd, args[1])
-	case m.firstGPU && gpuValue.MatchString(text) && len(text) <= maxQuoted:
+	case m.firstGPU && isGPUs(text):
 		return fmt.Errorf("--gpu takes no value, and is the first GPU; write --gpus %s, or if that is an address, give it as HOST:PORT", text)
-	case splitValue.MatchString(text) || isBoolWord(text) || len(text) > maxValue:
+	case len(text) > maxValue || isBoolWord(text) || isRestOfAValue(text):
 		return strayArgument(cmd, text)
 	case m.listen == anyInterface:
 		m.listen, err = parseOwnAddress(text)

@@ -16,7 +16,7 @@ import (
 
 const emulatedNotice = "Emulated devices: no figure here is EFA's."
 
-// label is in every JSON object. Nothing else in the command knows whether the devices
+// label is in every JSON object. The rest of the command learns from it whether the devices
 // are emulated.
 type label struct {
 	Hostname string `json:"hostname"`

@@ -1,6 +1,6 @@
 // Package check finds the bad cards of a cluster. Each host runs one rank. The ranks meet
-// at rank 0, which pairs them round by round, collects what they measured, and judges
-// each card by how it did with different partners.
+// at rank 0, which pairs their cards round by round and collects what they measured. A plan
+// chooses the pairs and judges the results.
 package check
 
 import (
@@ -27,6 +27,8 @@ const (
 type Settings struct {
 	Rounds   int  `json:"rounds"`
 	AllPairs bool `json:"all_pairs"`
+	// Cards is how many each rank should have, unless it has a number of its own. 0 is unknown.
+	Cards int `json:"cards"`
 	Traffic
 	Thresholds
 }
@@ -48,9 +50,10 @@ func (t Traffic) roundLimit() time.Duration { return 3*t.Duration + 2*t.Timeout 
 
 // Thresholds make a card a suspect. One that is zero does not.
 type Thresholds struct {
-	MinPercentOfMedian int           `json:"min_percent_of_median"`
-	MinBandwidth       Rate          `json:"min_bytes_per_second"`
-	MaxRoundTrip       time.Duration `json:"max_round_trip_ns"`
+	// MinPercent is of the best card of a kind. Its JSON name is promised.
+	MinPercent   int           `json:"min_percent_of_median"`
+	MinBandwidth Rate          `json:"min_bytes_per_second"`
+	MaxRoundTrip time.Duration `json:"max_round_trip_ns"`
 }
 
 // Config is all that one rank needs.
@@ -74,6 +77,7 @@ type Config struct {
 type Observer interface {
 	// Waiting names the ranks that are late.
 	Waiting(ranks string)
+	// RoundStarted is told how many first rounds there are. Any later one is a retest.
 	RoundStarted(round, rounds int)
 	// Judged returns before any other rank ends, as a launcher may then kill them all.
 	Judged(*Report)

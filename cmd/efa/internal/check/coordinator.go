@@ -39,15 +39,16 @@ func coordinate(ctx context.Context, c *Config, group helpers.Group) (Verdict, e
 
 	co := &coordinator{Settings: c.Settings, leader: leader, members: meet(ctx, c, leader)}
 	co.Traffic = co.withDefaults(co.members)
-	plan := newSchedule(co.members, co.Settings)
-	var measurements []Measurement
-	co.Rounds = 0
-	for co.Rounds < plan.rounds && ctx.Err() == nil {
-		c.Observer.RoundStarted(co.Rounds+1, plan.rounds)
-		measurements = append(measurements, co.runRound(ctx, co.Rounds+1, plan.pairs(co.Rounds))...)
-		co.Rounds++
+	plan := newPlan(co.Settings, co.members)
+	for round := 1; ctx.Err() == nil; round++ {
+		pairs := plan.next()
+		if len(pairs) == 0 {
+			break
+		}
+		c.Observer.RoundStarted(round, plan.first.rounds)
+		plan.record(co.runRound(ctx, round, pairs))
 	}
-	report := judge(co.Settings, co.members, measurements, ctx.Err() != nil)
+	report := plan.report(ctx.Err() != nil)
 	c.Observer.Judged(report)
 
 	for rank := range co.members {

@@ -38,18 +38,20 @@ func TestAnyTwoBadCardsOfEightRanksAreNamedExactly(t *testing.T) {
 	}
 }
 
-func TestThreeRanksTellACardFromItsPartnerAndTwoDoNot(t *testing.T) {
-	for ranks, want := range map[int][]string{
-		2: {"0 efa_0 failed or partner", "0 efa_1 slow or partner", "1 efa_0 failed or partner", "1 efa_1 slow or partner"},
-		3: {"1 efa_0 failed", "1 efa_1 slow"},
-	} {
-		c := newCluster(t, ranks, 3)
-		c.speed = map[cardID]Rate{{1, 0}: 0, {1, 1}: 0.5}
-		require.Equal(t, want, suspects(c.run(t)))
+func TestItTakesAThirdCardToTellOneFromItsPartner(t *testing.T) {
+	for ranks, want := range map[int][]string{2: {"0 efa_0 failed or partner", "1 efa_0 failed or partner"}, 3: {"1 efa_0 failed"}} {
+		m := newModel(ranks, 1)
+		m.card(1, 0).cut = true
+		r := m.run()
+		require.Equal(t, want, suspects(r))
 		if ranks == 2 {
-			require.Contains(t, c.report.Suspects[0].Reason, "either end may be at fault, and the other is efa_0 of rank 1")
+			require.Contains(t, r.Suspects[0].Reason, "either end may be at fault, and the other is efa_0 of rank 1")
 		}
 	}
+	m := newModel(2, 3)
+	m.card(1, 0).cut = true
+	m.card(1, 1).speed /= 2
+	require.Equal(t, []string{"1 efa_0 failed", "1 efa_1 slow"}, suspects(m.run()))
 }
 
 func TestOneHostPairsItsOwnCards(t *testing.T) {
@@ -76,14 +78,14 @@ func failing(when func(round int, a, b cardID) bool) func(context.Context, int, 
 
 func TestAFailureThatComesAndGoesIsNeverExcused(t *testing.T) {
 	c := newCluster(t, 8, 2)
-	c.measured = failing(func(round int, a, _ cardID) bool { return a == cardID{5, 1} && round > 1 })
+	c.measured = failing(func(round int, a, _ cardID) bool { return a == cardID{5, 1} && round%2 == 0 })
 	require.Equal(t, []string{"5 efa_1 failed"}, suspects(c.run(t)))
-	require.Equal(t, "failed in 2 of 3 rounds, with 2 partners", c.report.Suspects[0].Reason)
+	require.Equal(t, "failed in 2 of 5 rounds, with 2 partners", c.report.Suspects[0].Reason)
 	require.Regexp(t, `its partner on rank \d saw: the data is corrupt`, c.report.Suspects[0].Error)
 
 	c = newCluster(t, 8, 2)
 	c.AllPairs = true
-	c.measured = failing(func(_ int, a, b cardID) bool { return a == cardID{2, 0} && b.Rank == 3 })
+	c.measured = failing(func(_ int, a, b cardID) bool { return a == cardID{2, 0} && b == cardID{3, 0} })
 	require.Equal(t, []string{"2 efa_0 failed or partner", "3 efa_0 failed or partner"}, suspects(c.run(t)))
 }
 
@@ -91,6 +93,9 @@ func TestRunningOutOfTimeIsNotFailing(t *testing.T) {
 	run := func(late func(round, rank int) bool) *Report {
 		c := newCluster(t, 8, 1)
 		c.measured = func(_ context.Context, rank int, a assignment, outcomes []outcome) {
+			if len(a.Tasks) == 0 {
+				return
+			}
 			if late(a.Round, rank) {
 				outcomes[0] = outcome{Error: "no time", Unfinished: true}
 			} else if late(a.Round, a.Tasks[0].Partner.Rank) {
@@ -101,32 +106,52 @@ func TestRunningOutOfTimeIsNotFailing(t *testing.T) {
 	}
 	once := run(func(round, _ int) bool { return round == 2 })
 	require.True(t, once.Passed)
-	require.Contains(t, once.Notes[0], "4 of 12 measurements did not finish")
+	require.Contains(t, once.Notes[0], "4 of 24 measurements did not finish")
 	require.Equal(t, []string{"6 efa_0 slow"}, suspects(run(func(_, rank int) bool { return rank == 6 })))
 	require.Equal(t, "INCOMPLETE: 8 untested cards, among 8 cards on 8 ranks", run(func(int, int) bool { return true }).Summary)
 }
 
-func TestOneSlowRoundIsOnlyANote(t *testing.T) {
-	c := newCluster(t, 8, 2)
-	c.measured = func(_ context.Context, rank int, a assignment, outcomes []outcome) {
-		if rank == 4 && a.Round == 2 {
-			outcomes[0].Sent /= 10
-		}
+func TestACardThatWasSlowOnceIsTestedAgain(t *testing.T) {
+	m := newModel(8, 2)
+	m.card(4, 0).lapse = lapsesAt(0.1, 1)
+	r := m.run()
+	require.True(t, r.Passed)
+	require.Equal(t, 3, r.RetestRounds)
+	require.Len(t, r.Notes, 1)
+	require.Contains(t, r.Notes[0], "1 of 30 measurements fell short")
+
+	for again := 3; again < 6; again++ {
+		m = newModel(8, 2)
+		m.card(4, 0).lapse = lapsesAt(0.1, 1, again)
+		r = m.run()
+		require.Equal(t, []string{"4 efa_0 slow"}, suspects(r))
+		require.Equal(t, fmt.Sprintf("10 Gbit/s, 10%% of the best, in 2 of %d rounds", again+1), r.Suspects[0].Reason)
 	}
-	require.True(t, c.run(t).Passed)
-	require.Len(t, c.report.Notes, 1)
-	require.Contains(t, c.report.Notes[0], "1 of 24 measurements fell short")
+}
+
+func TestARunThatEndsBeforeItsRetestsDoesNotPass(t *testing.T) {
+	m := newModel(4, 1)
+	m.card(2, 0).lapse = lapsesAt(0.1, 1)
+	p := newPlan(m.Settings, m.members)
+	for round := range m.Rounds {
+		var results []Measurement
+		for _, pair := range p.next() {
+			results = append(results, m.measure(round+1, pair))
+		}
+		p.record(results)
+	}
+	require.Equal(t, "INCOMPLETE: 2 untested cards, among 4 cards on 4 ranks", p.report(false).Summary)
 }
 
 func TestACardThatIsSlowOneWayIsNamedWithItsDirection(t *testing.T) {
 	c := newCluster(t, 8, 1)
 	c.measured = func(_ context.Context, rank int, _ assignment, outcomes []outcome) {
-		if rank == 4 {
+		if rank == 4 && len(outcomes) > 0 {
 			outcomes[0].Sent /= 2
 		}
 	}
 	require.Equal(t, []string{"4 efa_0 slow"}, suspects(c.run(t)))
-	require.Equal(t, "50 Gbit/s sending, 50% of the median", c.report.Suspects[0].Reason)
+	require.Equal(t, "50 Gbit/s sending, 50% of the best", c.report.Suspects[0].Reason)
 }
 
 func TestThresholdsOfTheUser(t *testing.T) {
@@ -145,7 +170,7 @@ func TestThresholdsOfTheUser(t *testing.T) {
 	require.Equal(t, HighLatency, c.report.Suspects[0].Kind)
 }
 
-func TestACardWhosePartnersWereAllBadIsUntested(t *testing.T) {
+func TestACardWhosePartnersWereAllBadGetsAGoodOne(t *testing.T) {
 	c := newCluster(t, 16, 1)
 	c.speed = map[cardID]Rate{}
 	for round := range c.Rounds {
@@ -155,8 +180,8 @@ func TestACardWhosePartnersWereAllBadIsUntested(t *testing.T) {
 			}
 		}
 	}
-	require.Equal(t, "FAIL: 3 suspect cards, 1 untested card, among 16 cards on 16 ranks", c.run(t).Summary)
-	require.Equal(t, Untested, c.report.Ranks[1].Cards[0].State)
+	require.Equal(t, "FAIL: 3 suspect cards, among 16 cards on 16 ranks", c.run(t).Summary)
+	require.Equal(t, OK, c.report.Ranks[1].Cards[0].State)
 }
 
 func TestCardsThatAreGoneOrCannotBeOpened(t *testing.T) {
@@ -174,16 +199,6 @@ func TestCardsThatAreGoneOrCannotBeOpened(t *testing.T) {
 	require.Equal(t, []string{"0  failed", "2  fewer-cards", "5 efa_1 failed"}, suspects(c.run(t)))
 	require.Equal(t, "FAIL: 1 suspect card, 2 suspect ranks, among 27 cards on 8 ranks", c.verdicts[0].Summary)
 	require.Equal(t, perf.Write, c.report.Settings.Op)
-}
-
-func TestACardWithNoCounterpartDoesNotPass(t *testing.T) {
-	c := newCluster(t, 4, 2)
-	c.offered = func(rank int, o *offer) {
-		if rank != 1 {
-			o.Cards = o.Cards[:1]
-		}
-	}
-	require.Equal(t, Verdict{Summary: "INCOMPLETE: 1 untested card, among 5 cards on 4 ranks"}, c.run(t).Verdict)
 }
 
 func TestAllCardsUseWhatTheLeastOfThemCan(t *testing.T) {
@@ -225,5 +240,5 @@ func TestCountersThatAreMissingOrResetAreLeftOut(t *testing.T) {
 func TestACardThatNeverWorksIsToldFromSlowPartners(t *testing.T) {
 	c := newCluster(t, 3, 2)
 	c.speed = map[cardID]Rate{{0, 1}: 0.5, {1, 1}: 0, {2, 1}: 0.5}
-	require.Equal(t, []string{"0 efa_1 slow or partner", "1 efa_1 failed", "2 efa_1 slow or partner"}, suspects(c.run(t)))
+	require.Equal(t, []string{"0 efa_1 slow", "1 efa_1 failed", "2 efa_1 slow"}, suspects(c.run(t)))
 }

@@ -4,65 +4,80 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"strings"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/internal/errtext"
+	"github.com/efa-go/verbs/internal/sysfs"
 )
+
+// Host says which of this host's cards are measured.
+type Host struct {
+	// Devices is as for inventory.Survey.
+	Devices []string
+	// Cards is how many there should be, or 0 if that is unknown.
+	Cards    int
+	Emulated bool
+}
 
 // cardMeter is a worker on real cards.
 type cardMeter struct {
-	asked  []string
+	Host
 	cards  []inventory.Device
-	listed map[string]efa.Device
 	worker *perf.Worker
 	// counters has each card's last reading.
 	counters map[string]map[string]uint64
 }
 
-// NewMeter measures the devices with these names, or with inventory.All every one.
-func NewMeter(devices []string) Meter {
-	return &cardMeter{asked: devices, listed: map[string]efa.Device{}, counters: map[string]map[string]uint64{}}
+// NewMeter opens no card yet.
+func NewMeter(h Host) Meter {
+	return &cardMeter{Host: h, counters: map[string]map[string]uint64{}}
 }
 
+// open offers the cards that do not work too.
 func (m *cardMeter) open() offer {
-	cards, err := m.findCards()
+	cards, err := inventory.Survey(m.Devices)
+	if len(cards) > maxCards {
+		err = fmt.Errorf("%d devices are more than the limit of %d; name fewer with --device", len(cards), maxCards)
+		cards = nil
+	}
+	o := offer{Expected: m.Cards, Error: errorText(err)}
+	if !inventory.SelectsAll(m.Devices) {
+		o.Expected = cmp.Or(m.Cards, len(cards))
+	}
+	for _, c := range cards {
+		m.cards = append(m.cards, c.Device)
+		o.Cards = append(o.Cards, m.describe(c))
+		if o.Type == "" && c.Problem == "" {
+			o.Type = typeOf(c)
+		}
+	}
 	m.worker = perf.NewWorker(perf.Config{Devices: m.cards})
-	return offer{Cards: cards, Error: errorText(err)}
+	return o
 }
 
-// findCards keeps the place of a card that cannot be opened, so that the others still meet
-// their counterparts.
-func (m *cardMeter) findCards() ([]cardInfo, error) {
-	names, err := inventory.Resolve(m.asked)
-	if err != nil {
-		return nil, err
+func typeOf(c inventory.Card) string {
+	return strings.TrimSpace(sysfs.Root().Product() + " part " + c.PartID)
+}
+
+func (m *cardMeter) describe(c inventory.Card) cardInfo {
+	info := cardInfo{
+		Name: c.Name, Place: sysfs.Root().Identity(cmp.Or(c.PCIAddress, c.Name)),
+		Kind: typeOf(c), LinkGbps: c.LinkGbps, Emulated: m.Emulated,
+		Caps: uint32(c.Caps), SendBytes: c.Limits.SendBytes,
+		Error:    errorText(c.Err),
+		NoDriver: c.Problem == inventory.NoDriver,
+		// A card that the user has named is not another container's.
+		NoDeviceFile: c.Problem == inventory.NoDeviceFile && inventory.SelectsAll(m.Devices),
 	}
-	if len(names) > maxCards {
-		return nil, fmt.Errorf("%d devices are more than the limit of %d; name fewer with --device", len(names), maxCards)
-	}
-	listed, err := efa.Devices()
-	if err != nil {
-		return nil, err
-	}
-	for _, d := range listed {
-		m.listed[d.Name] = d
-	}
-	infos := make([]cardInfo, len(names))
-	for i, name := range names {
-		d, err := inventory.Describe(name)
-		if err != nil && len(listed) == 0 {
-			return nil, err
+	if address, err := sysfs.ParseAddress(c.PCIAddress); err == nil {
+		if limit := sysfs.Root().LinkLimit(address); limit != "" {
+			info.Kind += " on PCIe " + limit
 		}
-		if name = cmp.Or(d.Name, name); slices.ContainsFunc(infos, func(c cardInfo) bool { return c.Name == name }) {
-			return nil, fmt.Errorf("--device has %s twice; name each card once", name)
-		}
-		m.cards = append(m.cards, d)
-		infos[i] = cardInfo{Name: name, Error: errorText(err), Caps: uint32(d.Caps), SendBytes: d.Limits.SendBytes}
 	}
-	return infos, nil
+	return info
 }
 
 func (m *cardMeter) do(ctx context.Context, r request) (a answer, err error) {
@@ -72,7 +87,7 @@ func (m *cardMeter) do(ctx context.Context, r request) (a answer, err error) {
 	}
 	err = m.worker.Close()
 	for _, card := range m.cards {
-		now, _ := m.listed[card.Name].HardwareCounters() // without them the report has none
+		now, _ := efa.Device{Name: card.Name}.HardwareCounters() // without them the report has none
 		a.Counters = append(a.Counters, countersBetween(m.counters[card.Name], now))
 		m.counters[card.Name] = now
 	}

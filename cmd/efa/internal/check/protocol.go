@@ -24,14 +24,26 @@ type hello struct {
 // offer is what a rank has to be measured.
 type offer struct {
 	Cards []cardInfo `json:"cards"`
+	// Type is the same for hosts that should have the same cards.
+	Type string `json:"type,omitzero"`
+	// Expected is how many cards the rank's own flags ask for, or 0.
+	Expected int `json:"expected,omitzero"`
 	// Error says why the rank cannot take part.
 	Error string `json:"error,omitzero"`
 }
 
 type cardInfo struct {
 	Name string `json:"name"`
-	// Error says why the card cannot be opened.
-	Error string `json:"error,omitzero"`
+	// Place is the same for all ranks that have this card.
+	Place string `json:"place,omitzero"`
+	// Cards of one Kind and link rate should be equally fast.
+	Kind     string  `json:"kind,omitzero"`
+	LinkGbps float64 `json:"link_gbps,omitzero"`
+	Emulated bool    `json:"emulated,omitzero"`
+	// Error says why the card cannot be opened. The flags single out two of the causes.
+	Error        string `json:"error,omitzero"`
+	NoDriver     bool   `json:"no_driver,omitzero"`
+	NoDeviceFile bool   `json:"no_device_file,omitzero"`
 	// Caps is an efa.Caps as a number.
 	Caps      uint32     `json:"caps"`
 	SendBytes size.Bytes `json:"send_bytes"`

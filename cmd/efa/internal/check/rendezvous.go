@@ -70,6 +70,7 @@ func (h hello) printable() hello {
 	for i := range h.Cards {
 		card := &h.Cards[i]
 		card.Name = crew.Printable(card.Name, maxName)
+		card.Kind = crew.Printable(card.Kind, maxName)
 		card.Error = crew.Printable(card.Error, maxText)
 	}
 	return h

@@ -15,11 +15,26 @@ type Report struct {
 	// Notes are what limits the verdict, or is worth a look though it makes no suspect.
 	Notes    []string `json:"notes"`
 	Settings Settings `json:"settings"`
+	// Kinds are the sets of cards that were compared with each other.
+	Kinds []Kind `json:"kinds"`
+	// Islands are sets of ranks that work among themselves and cannot reach each other, the largest first.
+	Islands [][]int `json:"islands"`
+	// RetestRounds is how many of Settings.Rounds went to doubtful cards.
+	RetestRounds int `json:"retest_rounds"`
 	// The medians are over the cards' own figures.
 	MedianBandwidth Rate          `json:"median_bytes_per_second"`
 	MedianRoundTrip time.Duration `json:"median_round_trip_ns"`
 	Ranks           []Rank        `json:"ranks"`
 	Measurements    []Measurement `json:"measurements"`
+}
+
+// Kind is the cards that should be equally fast.
+type Kind struct {
+	Name  string `json:"name"`
+	Cards int    `json:"cards"`
+	Best  Rate   `json:"best_bytes_per_second"`
+	// Floor is the least that a card must do, whatever the others do.
+	Floor Rate `json:"floor_bytes_per_second"`
 }
 
 // State is the judgement of a card or a rank.
@@ -56,6 +71,8 @@ type Suspect struct {
 	Error  string `json:"error,omitempty"`
 	// EitherEnd is set when the rounds could not tell the card from its partner.
 	EitherEnd bool `json:"either_end"`
+	// inIsland is set if Report.Islands says all that is wrong with it.
+	inIsland bool
 }
 
 // Rank is one host.
@@ -70,6 +87,7 @@ type Rank struct {
 type Card struct {
 	Device    string        `json:"device"`
 	State     State         `json:"state"`
+	LinkGbps  float64       `json:"link_gbps,omitzero"`
 	Sent      Rate          `json:"sent_bytes_per_second,omitzero"`
 	Received  Rate          `json:"received_bytes_per_second,omitzero"`
 	RoundTrip time.Duration `json:"round_trip_ns,omitzero"`

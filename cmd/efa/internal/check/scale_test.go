@@ -23,8 +23,8 @@ func TestAThousandRanksTakeTheRoundsOfEight(t *testing.T) {
 		report := c.run(t)
 
 		require.Equal(t, []string{"2 efa_1 failed", fmt.Sprint(ranks-1, " efa_1 slow")}, suspects(report))
-		require.Equal(t, 3, report.Settings.Rounds)
-		require.Len(t, report.Measurements, 3*ranks)
+		require.Equal(t, 5, report.Settings.Rounds)
+		require.Less(t, len(report.Measurements), 3*ranks+10)
 		require.Equal(t, report.Verdict, c.verdicts[ranks-1])
 		require.Less(t, strings.Count(report.Text(80), "\n"), 24)
 	}

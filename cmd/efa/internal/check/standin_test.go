@@ -46,7 +46,7 @@ func newCluster(t testing.TB, ranks, cards int) *cluster {
 	c.Config = Config{Ranks: ranks, Rendezvous: "127.0.0.1:0", Wait: efatest.Patience, Observer: c}
 	c.SizeSource = "the size is a test's"
 	c.Rounds = 3
-	c.MinPercentOfMedian = 70
+	c.MinPercent = 70
 	c.Duration = time.Millisecond
 	c.Timeout = efatest.Patience
 	c.group = efatest.Own(c.openGroup(context.Background()))(t)
@@ -123,7 +123,10 @@ type standIn struct {
 
 func (s *standIn) open() (o offer) {
 	for card := range s.cluster.cards {
-		o.Cards = append(o.Cards, cardInfo{Name: fmt.Sprint("efa_", card), Caps: uint32(efa.CapRDMARead | efa.CapRDMAWrite), SendBytes: 8928})
+		o.Cards = append(o.Cards, cardInfo{
+			Name: fmt.Sprint("efa_", card), Kind: "part 0xefa1", LinkGbps: modelGbps,
+			Caps: uint32(efa.CapRDMARead | efa.CapRDMAWrite), SendBytes: 8928,
+		})
 	}
 	if s.cluster.offered != nil {
 		s.cluster.offered(s.rank, &o)

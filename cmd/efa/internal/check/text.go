@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// The text lists so many suspects, and quotes the errors of so many. The JSON has all.
+	// The text lists so many suspects and kinds, and quotes the errors of so many. The JSON has all.
 	mostSuspects = 12
 	mostErrors   = 2
+	mostKinds    = 4
 	// mostRows is the height above which the map folds neighbouring rows that are alike.
 	mostRows = 16
 	// groupSize is how many cards stand together in the map.
@@ -49,18 +50,25 @@ func columns(text string) int { return utf8.RuneCountInString(text) }
 // writeSuspects gives one entry to a rank whose cards all have the same kind of fault, and
 // one to all the ranks that never came.
 func (r *Report) writeSuspects(p *page) {
+	if len(r.Islands) > 0 {
+		p.wrap("  ", "      ", describeIslands(r.Islands))
+	}
 	var missing []int
 	var entries []Suspect
 	for rest := r.Suspects; len(rest) > 0; {
 		s, n := rest[0], 1
 		cards := len(r.Ranks[s.Rank].Cards)
-		differs := func(t Suspect) bool { return t.Rank != s.Rank || t.Kind != s.Kind || t.Device == "" }
-		if cards > 2 && len(rest) >= cards && !slices.ContainsFunc(rest[:cards], differs) {
-			s.Device, n = fmt.Sprintf("all %d cards, as %s", cards, s.Device), cards
+		differs := func(t Suspect) bool {
+			return t.Rank != s.Rank || t.Kind != s.Kind || t.inIsland != s.inIsland || t.Device == ""
 		}
-		if rest = rest[n:]; s.Kind == Missing {
+		if cards > 2 && len(rest) >= cards && !slices.ContainsFunc(rest[:cards], differs) {
+			s.Device = fmt.Sprintf("all %d cards, as %s", cards, s.Device)
+			n = cards
+		}
+		rest = rest[n:]
+		if s.Kind == Missing {
 			missing = append(missing, s.Rank)
-		} else {
+		} else if !s.inIsland {
 			entries = append(entries, s)
 		}
 	}
@@ -129,7 +137,9 @@ func (r *Report) mapRows() (rows []mapRow, legend []string) {
 		row.marks = string(marks)
 		if n := len(rows) - 1; len(r.Ranks) > mostRows && n >= 0 && rows[n].marks == row.marks && rows[n].state == row.state {
 			above := &rows[n]
-			above.last, above.host, above.slowest = row.last, fmt.Sprintf("(%d ranks)", row.last-above.first+1), lowerKnown(above.slowest, row.slowest)
+			above.last = row.last
+			above.host = fmt.Sprintf("(%d ranks)", row.last-above.first+1)
+			above.slowest = lowerKnown(above.slowest, row.slowest)
 		} else {
 			rows = append(rows, row)
 		}
@@ -226,6 +236,15 @@ func (r *Report) writeFigures(p *page) {
 
 	slowest := slices.MinFunc(cards, func(a, b placed) int { return cmp.Compare(a.bandwidth(), b.bandwidth()) })
 	line("Bandwidth", "median %v a card, lowest %v %s", r.MedianBandwidth, slowest.bandwidth(), where(slowest))
+	title := "Cards"
+	for _, k := range r.Kinds[:min(len(r.Kinds), mostKinds)] {
+		text := fmt.Sprintf("%d of %s: best %v", k.Cards, k.Name, k.Best)
+		if k.Floor > 0 {
+			text += fmt.Sprint(", floor ", k.Floor)
+		}
+		line(title, "%s", text)
+		title = ""
+	}
 	longest := slices.MaxFunc(cards, func(a, b placed) int { return cmp.Compare(a.RoundTrip, b.RoundTrip) })
 	line("Round trip", "median %v, highest %v %s", r.MedianRoundTrip, longest.RoundTrip, where(longest))
 
@@ -242,5 +261,9 @@ func (r *Report) writeFigures(p *page) {
 	}
 	line("Packets", "%s", packets)
 	s := r.Settings
-	line("Traffic", "%s of %ss of %v, %v each way, verified", plural(s.Rounds, "round"), s.Op, s.Size, s.Duration.Round(time.Millisecond))
+	rounds := plural(s.Rounds-r.RetestRounds, "round")
+	if r.RetestRounds > 0 {
+		rounds += " and " + plural(r.RetestRounds, "retest")
+	}
+	line("Traffic", "%s of %ss of %v, %v each way, verified", rounds, s.Op, s.Size, s.Duration.Round(time.Millisecond))
 }

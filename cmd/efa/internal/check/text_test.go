@@ -29,12 +29,12 @@ func sixtyFourHosts(t *testing.T) *Report {
 			o.Cards = o.Cards[:31]
 		}
 	}
-	c.measured = func(_ context.Context, rank int, _ assignment, outcomes []outcome) {
-		for i := range outcomes {
+	c.measured = func(_ context.Context, rank int, a assignment, outcomes []outcome) {
+		for i, task := range a.Tasks {
 			outcomes[i].Counters.Retransmitted = new(uint64(0))
-		}
-		if rank == 40 {
-			*outcomes[30].Counters.Retransmitted = 70
+			if rank == 40 && task.Card == 30 {
+				*outcomes[i].Counters.Retransmitted = 70
+			}
 		}
 	}
 	return c.run(t)
@@ -88,7 +88,7 @@ func TestThePacketsOfAFailedCardAreCounted(t *testing.T) {
 			outcomes[0].Counters.Dropped = new(uint64(5))
 		}
 	}
-	require.Regexp(t, `(?s)Packets +15 dropped.*\(rank 2, efa_0\)`, c.run(t).Text(80))
+	require.Regexp(t, `(?s)Packets +30 dropped.*\(rank 2, efa_0\)`, c.run(t).Text(80))
 }
 
 func TestRatesHaveThreeDigits(t *testing.T) {

@@ -30,9 +30,6 @@ type Card struct {
 	Err     error
 }
 
-// ErrUnknownName matches the error for a name that none of the host's cards has.
-var ErrUnknownName = errors.New("no device is named")
-
 // Survey compares what libibverbs lists with the PCI bus, so that no card goes unnoticed. It
 // returns the cards that asked selects: with All, in order of name, and those with no driver last.
 func Survey(asked []string) ([]Card, error) {
@@ -63,6 +60,17 @@ func Survey(asked []string) ([]Card, error) {
 	return cards, nil
 }
 
+// CheckNames tells a mistyped name from a card that is in trouble. It opens no device. A host with
+// no card at all is in trouble, whatever the names.
+func CheckNames(asked []string) error {
+	cards, _ := sysfs.Root().EFACards() // Survey reports the failure
+	if len(cards) == 0 {
+		return nil
+	}
+	_, err := SelectCards(cards, asked)
+	return err
+}
+
 // SelectCards returns those of cards that asked selects. If some have lost their driver, and so
 // their name, a name that no card has selects those.
 func SelectCards(cards []sysfs.Card, asked []string) (selected []sysfs.Card, err error) {
@@ -84,7 +92,7 @@ func SelectCards(cards []sysfs.Card, asked []string) (selected []sysfs.Card, err
 			matches = cards[at : at+1]
 		}
 		if len(matches) == 0 {
-			return nil, fmt.Errorf("%w %.64q; use one of %s", ErrUnknownName, name, strings.Join(names, ", "))
+			return nil, fmt.Errorf("no device is named %.64q; use one of %s", name, strings.Join(names, ", "))
 		}
 		for _, c := range matches {
 			if !slices.ContainsFunc(selected, func(s sysfs.Card) bool { return s.Label() == c.Label() }) {

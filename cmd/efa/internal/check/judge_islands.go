@@ -1,0 +1,131 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+)
+
+// mostIslands is how many of the largest components the others are tried against.
+const mostIslands = 8
+
+// component is a set of cards that traffic has connected. A healthy job has one for each position.
+// Once a trial between two has failed, retests join all that can be joined. What stays apart is a
+// card that reaches nobody, or an island.
+type component struct {
+	cards []*card // in order of rank
+	ranks int
+	place int // in plan.components, which has the largest first
+	// failures weighs the failed retests with each of the largest components.
+	failures [mostIslands]int
+}
+
+func (x *component) single() bool { return len(x.cards) == 1 }
+
+// crosses reports whether t failed between two components.
+func (t *trial) crosses() bool { return t.cards[0].component != t.cards[1].component && t.failed() }
+
+// disjointSets is union-find over the numbers below its length.
+type disjointSets []int
+
+func newDisjointSets(n int) disjointSets {
+	sets := make(disjointSets, n)
+	for i := range sets {
+		sets[i] = i
+	}
+	return sets
+}
+
+func (s disjointSets) find(i int) int {
+	for s[i] != i {
+		s[i] = s[s[i]]
+		i = s[i]
+	}
+	return i
+}
+
+func (s disjointSets) join(i, j int) { s[s.find(i)] = s.find(j) }
+
+func (p *plan) findComponents() {
+	cards, ranks := newDisjointSets(len(p.usable)), newDisjointSets(len(p.members))
+	for _, t := range p.trials {
+		if t.complete() {
+			cards.join(t.cards[0].index, t.cards[1].index)
+			ranks.join(t.cards[0].id.Rank, t.cards[1].id.Rank)
+		}
+	}
+	p.components = nil
+	for _, group := range groupBy(p.usable, func(c *card) int { return cards.find(c.index) }) {
+		p.components = append(p.components, &component{cards: group, ranks: len(ranksOf(group))})
+	}
+	slices.SortStableFunc(p.components, largerFirst)
+	p.split = false
+	for i, x := range p.components {
+		x.place = i
+		for _, c := range x.cards {
+			c.component = x
+		}
+		if !x.single() && ranks.find(x.cards[0].id.Rank) != ranks.find(p.components[0].cards[0].id.Rank) {
+			p.split = true // no traffic has shown that these ranks reach the others
+		}
+	}
+	for _, t := range p.trials {
+		if t.crosses() {
+			p.split = true
+			weighCrossing(t)
+		}
+	}
+}
+
+func largerFirst(a, b *component) int { return cmp.Or(b.ranks-a.ranks, len(b.cards)-len(a.cards)) }
+
+func weighCrossing(t *trial) {
+	for _, c := range t.cards {
+		own, other := c.component, t.partner(c).component
+		switch {
+		case other.place >= mostIslands:
+		case !t.retest:
+		case own.single() && t.partnerWasKnownGood(c):
+			own.failures[other.place] += 2
+		default:
+			own.failures[other.place]++
+		}
+	}
+}
+
+// untried returns the larger components that x may yet be found to reach.
+func (p *plan) untried(x *component) (larger []*component) {
+	for _, y := range p.components[:min(x.place, mostIslands)] {
+		if !y.single() && x.failures[y.place] < proof {
+			larger = append(larger, y)
+		}
+	}
+	return larger
+}
+
+// isApart reports whether x has been shown to reach none of the larger components.
+func (p *plan) isApart(x *component) bool {
+	return x.failures[0] >= proof && !p.components[0].single() && len(p.untried(x)) == 0
+}
+
+// isCutOff reports whether x is at fault for being apart. An island is only if the largest
+// component holds most of the job.
+func (p *plan) isCutOff(x *component) bool {
+	if x.failures[0] < proof || !p.isApart(x) {
+		return false
+	}
+	largest := p.components[0]
+	return x.single() || 2*largest.ranks > p.hosts && largerFirst(largest, x) < 0
+}
+
+// islands returns the components of several cards that cannot reach each other, or none.
+func (p *plan) islands() (islands []*component) {
+	for _, x := range p.components {
+		if !x.single() && (x.place == 0 || p.isApart(x)) {
+			islands = append(islands, x)
+		}
+	}
+	if len(islands) < 2 {
+		return nil
+	}
+	return islands
+}

@@ -1,0 +1,5 @@
+//go:build ci
+
+package check
+
+const drawnClusters = 10_000
