@@ -2,6 +2,8 @@ package check
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -127,6 +129,18 @@ func TestIslandsAreReportedAsSuch(t *testing.T) {
 			require.True(t, s.EitherEnd, s)
 		}
 	}
+}
+
+func TestHostsWhoseCardsReachOnlyEachOtherAreAllNamed(t *testing.T) {
+	m := newModel(64, 32)
+	for rank := range m.zones {
+		m.zones[rank] = rank
+	}
+	r := m.run()
+	require.Len(t, r.Suspects, 64*32)
+	require.False(t, slices.ContainsFunc(r.Suspects, func(s Suspect) bool { return !s.EitherEnd }))
+	require.Equal(t, 3, r.RetestRounds)
+	require.Less(t, strings.Count(r.Text(80), "\n"), 50)
 }
 
 func TestHostsOfTwoKindsMustReachEachOther(t *testing.T) {

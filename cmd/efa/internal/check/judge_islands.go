@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -17,6 +18,8 @@ type component struct {
 	place int // in plan.components, which has the largest first
 	// failures weighs the failed retests with each of the largest components.
 	failures [mostIslands]int
+	// island means that it has several cards, and has failed with another such component.
+	island bool
 }
 
 func (x *component) single() bool { return len(x.cards) == 1 }
@@ -81,6 +84,7 @@ func largerFirst(a, b *component) int { return cmp.Or(b.ranks-a.ranks, len(b.car
 func weighCrossing(t *trial) {
 	for _, c := range t.cards {
 		own, other := c.component, t.partner(c).component
+		own.island = own.island || !own.single() && !other.single()
 		switch {
 		case other.place >= mostIslands:
 		case !t.retest:
@@ -102,30 +106,41 @@ func (p *plan) untried(x *component) (larger []*component) {
 	return larger
 }
 
-// isApart reports whether x has been shown to reach none of the larger components.
-func (p *plan) isApart(x *component) bool {
-	return x.failures[0] >= proof && !p.components[0].single() && len(p.untried(x)) == 0
-}
-
-// isCutOff reports whether x is at fault for being apart. An island is only if the largest
-// component holds most of the job.
+// isCutOff reports whether x has been shown to reach none of the larger components, and is at fault
+// for that. Several cards are only if the largest component holds most of the job.
 func (p *plan) isCutOff(x *component) bool {
-	if x.failures[0] < proof || !p.isApart(x) {
+	if x.failures[0] < proof || p.components[0].single() || len(p.untried(x)) > 0 {
 		return false
 	}
-	largest := p.components[0]
-	return x.single() || 2*largest.ranks > p.hosts && largerFirst(largest, x) < 0
+	return x.single() || p.isMajority(p.components[0])
 }
 
-// islands returns the components of several cards that cannot reach each other, or none.
-func (p *plan) islands() (islands []*component) {
+func (p *plan) isMajority(x *component) bool {
+	return x.place == 0 && 2*x.ranks > p.hosts && (len(p.components) == 1 || largerFirst(x, p.components[1]) < 0)
+}
+
+// hopeless reports whether retests have found no path between any two ranks. More would only wait
+// for more time-outs.
+func (p *plan) hopeless() bool {
+	return p.hosts > 1 && p.components[0].ranks == 1 && p.round >= p.first.rounds+strayTries
+}
+
+// islands returns the ranks of each island, or none unless that tells some ranks from others.
+func (p *plan) islands() [][]int {
+	islands := [][]int{}
+	listed := map[string]bool{}
 	for _, x := range p.components {
-		if !x.single() && (x.place == 0 || p.isApart(x)) {
-			islands = append(islands, x)
+		if !x.island {
+			continue
+		}
+		ranks := ranksOf(x.cards)
+		if key := fmt.Sprint(ranks); !listed[key] {
+			listed[key] = true
+			islands = append(islands, ranks)
 		}
 	}
 	if len(islands) < 2 {
-		return nil
+		return islands[:0]
 	}
 	return islands
 }

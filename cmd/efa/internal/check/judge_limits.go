@@ -30,13 +30,16 @@ func (p *plan) updateBest(round []*trial) {
 			running[t.cards[1].id.Rank]++
 		}
 	}
-	loaded := func(c *card) bool { return 4*running[c.id.Rank] >= 3*c.kind.mostOnARank }
 	for _, t := range round {
-		for _, c := range t.cards {
-			c.kind.best = max(c.kind.best, t.rate)
-			if loaded(t.cards[0]) && loaded(t.cards[1]) {
-				c.kind.bestLoaded = max(c.kind.bestLoaded, t.rate)
-			}
+		a, b := t.cards[0], t.cards[1]
+		a.kind.best = max(a.kind.best, t.rate)
+		b.kind.best = max(b.kind.best, t.rate)
+		ran := min(running[a.id.Rank], running[b.id.Rank])
+		if a.id.Rank == b.id.Rank {
+			ran++ // an odd card sits out
+		}
+		if a.kind == b.kind && 4*ran >= 3*a.kind.mostOnARank {
+			a.kind.bestLoaded = max(a.kind.bestLoaded, t.rate)
 		}
 	}
 }

@@ -120,6 +120,10 @@ func TestACardThatWasSlowOnceIsTestedAgain(t *testing.T) {
 	require.Len(t, r.Notes, 1)
 	require.Contains(t, r.Notes[0], "1 of 30 measurements fell short")
 
+	m = newModel(8, 2)
+	m.card(4, 0).lapse = lapsesAt(0.5, 0, 1, 2) // as if only under the full load
+	require.Equal(t, []string{"4 efa_0 slow or partner"}, suspects(m.run()))
+
 	for again := 3; again < 6; again++ {
 		m = newModel(8, 2)
 		m.card(4, 0).lapse = lapsesAt(0.1, 1, again)

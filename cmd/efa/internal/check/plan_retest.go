@@ -28,7 +28,7 @@ func (p *plan) retests() [][2]*card {
 	for _, c := range p.usable {
 		m.busy[c.index] = p.isLost(c)
 	}
-	if p.split {
+	if p.split && !p.hopeless() {
 		m.joinComponents()
 		m.pairStrays()
 	}

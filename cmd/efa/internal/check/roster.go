@@ -29,7 +29,8 @@ type kind struct {
 	cards    []*card
 	// mostOnARank is how many of them a complete host has.
 	mostOnARank int
-	// best is the highest rate of the first rounds, and bestLoaded the highest on hosts whose cards all ran.
+	// best is the highest rate of the first rounds, and bestLoaded the highest between two of them,
+	// on hosts where most cards ran.
 	best, bestLoaded Rate
 }
 

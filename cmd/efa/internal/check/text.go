@@ -238,7 +238,10 @@ func (r *Report) writeFigures(p *page) {
 	line("Bandwidth", "median %v a card, lowest %v %s", r.MedianBandwidth, slowest.bandwidth(), where(slowest))
 	title := "Cards"
 	for _, k := range r.Kinds[:min(len(r.Kinds), mostKinds)] {
-		text := fmt.Sprintf("%d of %s: best %v", k.Cards, k.Name, k.Best)
+		text := fmt.Sprintf("%d of %s", k.Cards, k.Name)
+		if k.Best > 0 {
+			text += fmt.Sprint(": best ", k.Best)
+		}
 		if k.Floor > 0 {
 			text += fmt.Sprint(", floor ", k.Floor)
 		}

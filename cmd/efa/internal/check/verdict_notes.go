@@ -12,8 +12,8 @@ func (r *Report) note(format string, args ...any) {
 
 func (p *plan) addNotes(r *Report) {
 	if len(r.Islands) > 0 {
-		r.note("%s. Such sets are usually in different Availability Zones or VPCs, in security groups that do not allow "+
-			"each other, or of instance types that do not exchange EFA traffic, as p4d does with no other.", describeIslands(r.Islands))
+		r.note("Sets of hosts that cannot reach each other are usually in different Availability Zones or VPCs, in security groups " +
+			"that do not allow each other, or of different instance types: p4d and p4de exchange EFA traffic with no other.")
 	}
 	p.noteScope(r)
 	p.noteLimits(r)
@@ -24,6 +24,9 @@ func describeIslands(islands [][]int) string {
 	var sets []string
 	for _, ranks := range islands[:min(len(islands), mostIslands)] {
 		sets = append(sets, listRanks(ranks))
+	}
+	if more := len(islands) - len(sets); more > 0 {
+		sets = append(sets, fmt.Sprintf("and %d more", more))
 	}
 	return fmt.Sprintf("%d sets of cards work among themselves and cannot reach each other: %s", len(islands), strings.Join(sets, "; "))
 }

@@ -12,7 +12,7 @@ func (p *plan) report(interrupted bool) *Report {
 	p.assess()
 	r := &Report{
 		Settings: p.Settings, RetestRounds: max(p.round-p.first.rounds, 0),
-		Suspects: []Suspect{}, Notes: []string{}, Kinds: []Kind{}, Islands: [][]int{},
+		Suspects: []Suspect{}, Notes: []string{}, Kinds: []Kind{}, Islands: p.islands(),
 		Measurements: make([]Measurement, len(p.trials)),
 	}
 	r.Settings.Rounds = p.round
@@ -22,11 +22,7 @@ func (p *plan) report(interrupted bool) *Report {
 	for _, k := range p.kinds {
 		r.Kinds = append(r.Kinds, Kind{Name: k.name, Cards: len(k.cards), Best: k.reference(), Floor: p.floor(k)})
 	}
-	islands := p.islands()
-	for _, x := range islands {
-		r.Islands = append(r.Islands, ranksOf(x.cards))
-	}
-	p.listRanks(r, islands)
+	p.listRanks(r)
 	r.findMedians()
 	p.addNotes(r)
 	r.Verdict = r.verdict(interrupted)
@@ -40,14 +36,14 @@ type finding struct {
 	untested, eitherEnd, inIsland bool
 }
 
-func (p *plan) listRanks(r *Report, islands []*component) {
+func (p *plan) listRanks(r *Report) {
 	usual := usualCounts(p.members)
 	for rank, m := range p.members {
 		listed := Rank{Rank: rank, Host: m.Host, State: OK, Cards: []Card{}}
 		suspect := func(device string, f finding) State {
 			r.Suspects = append(r.Suspects, Suspect{
 				Rank: rank, Host: m.Host, Device: device, Kind: f.kind, Reason: f.reason, Error: f.error,
-				EitherEnd: f.eitherEnd, inIsland: f.inIsland,
+				EitherEnd: f.eitherEnd, inIsland: f.inIsland && len(r.Islands) > 0,
 			})
 			return f.kind
 		}
@@ -59,7 +55,7 @@ func (p *plan) listRanks(r *Report, islands []*component) {
 				continue
 			}
 			figures := c.figures()
-			if f := p.judge(c, islands); f.fault != nil {
+			if f := p.judge(c); f.fault != nil {
 				figures.State = suspect(c.Name, f)
 			} else if f.untested {
 				figures.State = Untested
@@ -109,7 +105,7 @@ func (c *card) figures() Card {
 }
 
 // judge never excuses a failure. It excuses slowness that retests have not seen again.
-func (p *plan) judge(c *card, islands []*component) finding {
+func (p *plan) judge(c *card) finding {
 	switch {
 	case c.NoDeviceFile:
 		return finding{untested: true}
@@ -117,7 +113,7 @@ func (p *plan) judge(c *card, islands []*component) finding {
 		return finding{fault: &fault{Failed, "has no driver", c.Error}}
 	case !c.usable():
 		return finding{fault: &fault{Failed, "cannot be opened", c.Error}}
-	case slices.Contains(islands, c.component) && (p.isCutOff(c.component) || !p.isCutOff(islands[1])):
+	case c.component.island && !p.isMajority(c.component):
 		return p.judgeIslander(c)
 	}
 	evidence := c.unexplained()
@@ -130,12 +126,21 @@ func (p *plan) judge(c *card, islands []*component) finding {
 	case len(evidence) == 0:
 		return finding{untested: !c.cleared}
 	case failed:
-	case c.cleared && (len(evidence) == 1 || !evidence[len(evidence)-1].retest):
+	case c.cleared && c.isLapse(evidence):
 		return finding{untested: !c.knownGood()}
 	case !c.cleared && !slices.ContainsFunc(evidence, func(t *trial) bool { return t.complete() || t.partner(c).cleared }):
 		return finding{untested: true} // all that is known is that time ran out
 	}
 	return c.shareBlame(p.describe(c, evidence), evidence)
+}
+
+// isLapse reports whether slow trials may be a lapse. They are none if a retest
+// was slow again, or if all of three or more first rounds were: retests put less load on a host.
+func (c *card) isLapse(slow []*trial) bool {
+	if len(slow) > 1 && slow[len(slow)-1].retest {
+		return false
+	}
+	return len(slow) < goodRetests || slices.ContainsFunc(c.trials, func(t *trial) bool { return !t.retest && !t.bad })
 }
 
 func (c *card) badTrials() []*trial {
@@ -146,7 +151,7 @@ func (p *plan) judgeIslander(c *card) finding {
 	f := finding{fault: &fault{kind: Failed}, inIsland: true, eitherEnd: !p.isCutOff(c.component)}
 	f.reason = fmt.Sprintf("works within a set of %s that cannot reach the others", plural(c.component.ranks, "rank"))
 	if f.eitherEnd {
-		f.reason += "; no set is a majority, so either end may be at fault"
+		f.reason += "; either side may be at fault"
 	}
 	if at := slices.IndexFunc(c.trials, (*trial).crosses); at >= 0 {
 		f.error = c.trials[at].errorSeenBy(c)
