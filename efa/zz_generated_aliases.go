@@ -126,8 +126,8 @@ type WCStatus = verbs.WCStatus
 
 // The values of WCStatus.
 const (
-	// WCSuccess means that the request succeeded. For SRD, the peer's device has
-	// acknowledged it. It is IBV_WC_SUCCESS.
+	// WCSuccess means that the request succeeded. For an SRD send, the peer's device
+	// has acknowledged it. It is IBV_WC_SUCCESS.
 	WCSuccess WCStatus = verbs.WCSuccess
 	// WCLocLenErr means that a message was too long to send, or for the buffer that
 	// received it. It is IBV_WC_LOC_LEN_ERR.
@@ -240,8 +240,8 @@ const (
 	// WCFieldDLIDPathBits asks for InfiniBand's path bits, which EFA accepts and WC
 	// has no field for. It is IBV_WC_EX_WITH_DLID_PATH_BITS.
 	WCFieldDLIDPathBits WCFields = verbs.WCExWithDLIDPathBits
-	// WCFieldsStandard holds all the fields that a classic completion queue reports.
-	// It is IBV_WC_STANDARD_FLAGS.
+	// WCFieldsStandard is the seven fields above together, so that an extended queue
+	// tells as much as a plain one. It is IBV_WC_STANDARD_FLAGS.
 	WCFieldsStandard WCFields = verbs.WCStandardFlags
 )
 
@@ -457,8 +457,8 @@ const (
 	// SendSolicited would wake a receiver that waits only for such messages. EFA
 	// refuses it. It is IBV_SEND_SOLICITED.
 	SendSolicited SendFlags = verbs.SendSolicited
-	// SendInline says that the payload is copied into the request. SendWR.Inline
-	// implies it. It is IBV_SEND_INLINE.
+	// SendInline puts the bytes in the descriptor, so they need no region.
+	// SendWR.Inline implies it. It is IBV_SEND_INLINE.
 	SendInline SendFlags = verbs.SendInline
 )
 
