@@ -58,6 +58,8 @@ func TestEveryCapabilityHasAFeature(t *testing.T) {
 
 func TestEveryFlagIsOneThatTheDataPathKnows(t *testing.T) {
 	assert.Zero(t, allProcessingHints&^work.MaxHints, "the direct path copies the hints to a field of the descriptor, which is too narrow")
+	assert.Equal(t, allProcessingHints, HintBurstPPSSensitive,
+		"libefa translates each hint, and the direct path does not: post the new one in hand/internal/ring's script, which compares the two")
 	assert.Equal(t, allWCFields, WCFieldsStandard, "CQ.resolveConfig refuses the others, and neither path reads them")
 	assert.Equal(t, allSendFlags, SendSignaled|SendInline|SendFence|SendSolicited, "setRoute refuses the others, and flagsError blames a fence")
 	assert.Equal(t, allWQCaps, WQCap64BitReqID, "ring.NewSQ refuses a ring that has another")
