@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/efa-go/verbs/gen/internal/bind"
+	"github.com/efa-go/verbs/gen/internal/manifest"
 	"github.com/efa-go/verbs/gen/internal/rules"
 )
 
@@ -109,6 +110,47 @@ func TestANewPointerOrResultOfAnOldFunctionStopsTheRun(t *testing.T) {
 	assert.Contains(t, s.refusal(), "ibv_open_brush: C keeps attr.tin, so its arguments cannot stay on the stack")
 }
 
+func TestNoPointerHidesBehindAResultOrAnotherPointer(t *testing.T) {
+	s := newSmall(t)
+	s.declare(`struct efadv_note { void *text; };
+		void efadv_set_note(struct ibv_brush *b, struct efadv_note *note);
+		struct efadv_note *efadv_get_note(struct ibv_brush *b);
+		struct efadv_job { void *tin; };
+		void efadv_add_jobs(struct ibv_brush **brushes, struct efadv_job **jobs);`)
+	assert.Subset(t, s.asked(), []string{
+		`Funcs "efadv_set_note": {Result: None, Lent: "note note.text"},`,
+		`Funcs "efadv_add_jobs": {Result: None, Lent: "brushes jobs jobs.tin"},`,
+	})
+}
+
+func TestFlagsInAnIntegerOfAnyNameStopTheRun(t *testing.T) {
+	s := newSmall(t)
+	s.declare(`enum efadv_finish { EFADV_FINISH_MATT = 1 << 0, EFADV_FINISH_HARD = 1 << 1 };
+		struct efadv_tin { uint32_t offers; };`)
+	assert.Contains(t, s.asked(), `Unused "efadv_finish": true,`)
+
+	s.rules.Typed["efadv_tin.offers"] = "efadv_finish"
+	s.generate()
+	assert.Contains(t, readFile(t, s.root, manifest.Path), "EFATin.Offers\tEFAFinish at 0")
+
+	s.rules.Unused = map[string]bool{"efadv_finish": true}
+	assert.Contains(t, s.refusal(), `Unused["efadv_finish"] names an enum that is in use`)
+}
+
+func TestFlagsAreKnownWithoutShifts(t *testing.T) {
+	s := newSmall(t)
+	s.declare(`enum efadv_finish { EFADV_FINISH_MATT = 0x1, EFADV_FINISH_HARD = 0x2, EFADV_FINISH_DRY = 0x4 };
+		enum efadv_tin_flags { EFADV_TIN_OPEN = 1, EFADV_TIN_FULL = 2 };
+		enum efadv_coat { EFADV_COAT_NONE, EFADV_COAT_FIRST, EFADV_COAT_LAST };
+		enum efadv_size { EFADV_SIZE_S = 1, EFADV_SIZE_M, EFADV_SIZE_L, EFADV_SIZE_XL };`)
+	s.generate()
+	entries := readFile(t, s.root, manifest.Path)
+	assert.Contains(t, entries, "EFAFinish\tuint32 flags")
+	assert.Contains(t, entries, "EFATinFlags\tuint32 flags")
+	assert.NotContains(t, entries, "EFACoat\tuint32 flags")
+	assert.NotContains(t, entries, "EFASize\tuint32 flags")
+}
+
 func TestOneRunAsksForAllThatTheHeadersCannotSay(t *testing.T) {
 	s := newSmall(t)
 	s.rules.Aliases["ibv_colour"] = rules.Alias{Name: "Colour", Prefix: "Colour", Values: rules.Texts{"RED": "is warm."}, Omitted: "GREEN"}
@@ -131,6 +173,7 @@ func TestOneRunAsksForAllThatTheHeadersCannotSay(t *testing.T) {
 		`Topics "efadv_query_can": "",`,
 		`Topics "ibv_mix": "",`,
 		`Typed "efadv_can_attr.caps": Integer,`,
+		`Unused "efadv_can_caps_enum": true,`,
 		`Versions "EFA_9.9": 2,`,
 	}, s.asked())
 	s.generate()

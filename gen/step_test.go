@@ -79,6 +79,11 @@ func answer(t *testing.T, table, today *rules.Table, questions bind.Questions) {
 		case "Topics":
 			addSentenceOf(table, today, key)
 			continue
+		case "Unused":
+			if !today.Unused[key] {
+				addUsesOf(table, today, key)
+				continue
+			}
 		case "Enums":
 			for tag, rule := range today.Enums {
 				if _, old := table.Enums[tag]; !old && strings.Contains(q.Why, " "+rule.Prefix) {
@@ -90,6 +95,15 @@ func answer(t *testing.T, table, today *rules.Table, questions bind.Questions) {
 		value := section(today, q.Section).MapIndex(reflect.ValueOf(key))
 		require.True(t, value.IsValid(), "today's rules do not answer %s", q.Line())
 		setRule(table, q.Section, key, value)
+	}
+}
+
+// addUsesOf copies the entries that give an integer an enum's type.
+func addUsesOf(table, today *rules.Table, tag string) {
+	for pattern, target := range today.Typed {
+		if target == tag {
+			setRule(table, "Typed", pattern, reflect.ValueOf(tag))
+		}
 	}
 }
 

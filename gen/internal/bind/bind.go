@@ -1,4 +1,3 @@
-// Package bind decides, from the C declarations and the rules, what Go to generate.
 package bind
 
 import (
@@ -23,6 +22,7 @@ type binder struct {
 	before    map[string]manifest.Entry // the last run's, unless that was on a later release
 	enums     map[string]*api.Enum      // by tag
 	widths    map[*api.Enum]string      // the field that fixed an enum's size
+	used      map[*api.Enum]bool        // the enums that are the type of something
 	owners    map[string]string         // from a Go name to the C name that took it
 	objects   map[*cdecl.Record]bool    // the records that the library allocates
 	matched   map[ruleID]bool           // the rules that applied
@@ -38,6 +38,7 @@ func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names, befor
 		unit: unit, rules: table, hand: hand, errs: slices.Clone(unit.Problems), pkg: &api.Package{C: unit},
 		enums:   map[string]*api.Enum{},
 		widths:  map[*api.Enum]string{},
+		used:    map[*api.Enum]bool{},
 		owners:  map[string]string{"GeneratedRelease": "the generator"},
 		objects: objectRecords(unit),
 		matched: map[ruleID]bool{},
@@ -58,6 +59,7 @@ func Package(unit *cdecl.Unit, table *rules.Table, hand handwritten.Names, befor
 	b.bindFuncs()
 	b.bindMacros()
 	b.checkEnumWidths()
+	b.checkEnumUses()
 	b.bindAliases()
 	b.bindDescriptions()
 	b.checkRules()

@@ -2,6 +2,8 @@ package bind
 
 import (
 	"cmp"
+	"math/bits"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -72,7 +74,6 @@ func (b *binder) bindEnum(c *cdecl.Enum, tag string, rule rules.Enum) {
 	d := c.Decl
 	d.Name = tag
 	e := &api.Enum{Name: b.claim(d, naming.Exported(tag)), Tag: tag, C: c, Prefix: rule.Prefix, Size: c.Size}
-	shifted := 0
 	for _, m := range c.Members {
 		if b.excluded(m.Decl) {
 			continue
@@ -82,13 +83,30 @@ func (b *binder) bindEnum(c *cdecl.Enum, tag string, rule rules.Enum) {
 			name = rule.GoPrefix + naming.Exported(rest)
 		}
 		b.addMember(e, api.Constant{Name: b.claim(m.Decl, name), C: m})
+	}
+	e.Flags = isFlags(tag, c.Members)
+	b.enums[tag] = e
+	b.pkg.Enums = append(b.pkg.Enums, e)
+}
+
+var flagsTag = regexp.MustCompile(`_(?:flags?\d?|mask|caps|hints?)$`)
+
+// isFlags reports whether an enum is a set of flags: most members are written with <<, or none has
+// two bits. As 0, 1 and 2 may as well be counting, those alone need the tag to say so.
+func isFlags(tag string, members []cdecl.Constant) bool {
+	shifted := 0
+	singleBits := true
+	var all uint64
+	for _, m := range members {
 		if m.Shifted {
 			shifted++
 		}
+		if bits.OnesCount64(m.Value) > 1 {
+			singleBits = false
+		}
+		all |= m.Value
 	}
-	e.Flags = 2*shifted > len(c.Members)
-	b.enums[tag] = e
-	b.pkg.Enums = append(b.pkg.Enums, e)
+	return 2*shifted > len(members) || singleBits && (bits.OnesCount64(all) > 2 || flagsTag.MatchString(tag))
 }
 
 func (b *binder) addMember(e *api.Enum, c api.Constant) {
@@ -129,6 +147,20 @@ func (b *binder) checkEnumWidths() {
 			if !m.C.Negative && m.C.Value>>(8*e.Size) != 0 {
 				b.fail(m.C.Decl, "it does not fit the %d bytes of %s: correct Typed or Joined in gen/internal/rules", e.Size, e.Name)
 			}
+		}
+	}
+}
+
+// checkEnumUses asks about each enum that nothing has as its type. Its values then go in a bare
+// integer, whatever that is called.
+func (b *binder) checkEnumUses() {
+	for _, e := range b.pkg.Enums {
+		unused, _ := lookup(b, "Unused", b.rules.Unused, e.Tag)
+		switch {
+		case unused && b.used[e]:
+			b.stale(Stale{Section: "Unused", Key: e.Tag, Problem: "names an enum that is in use"})
+		case !unused && !b.used[e] && b.unit.Major >= b.rules.Release:
+			b.ask(Question{At: e.C.Decl, Section: "Unused", Key: e.Tag, Proposal: true})
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/efa-go/verbs/gen/internal/cdecl"
@@ -15,23 +16,31 @@ type pointer struct {
 	t            *cdecl.Type
 }
 
+// makerName matches the functions that make an object, or a view of one. Any other may be
+// handing back the caller's own memory.
+var makerName = regexp.MustCompile(`_(?:create|alloc|open|import|reg|from|to)_|_device_list$`)
+
 // objectRecords returns the records that only the library allocates: the opaque ones, and those
-// that a function returns. C may keep a pointer to one with no harm.
+// that a function makes. C may keep a pointer to one with no harm.
 func objectRecords(unit *cdecl.Unit) map[*cdecl.Record]bool {
 	objects := map[*cdecl.Record]bool{}
 	for _, r := range unit.Records {
 		objects[r] = r.Opaque
 	}
 	for _, fn := range unit.Funcs {
-		t := fn.Result
-		for t.Kind == cdecl.Pointer {
-			t = t.Elem
-		}
-		if t.Kind == cdecl.RecordRef {
+		if t := pointee(fn.Result); t.Kind == cdecl.RecordRef && makerName.MatchString(fn.Name) {
 			objects[t.Record] = true
 		}
 	}
 	return objects
+}
+
+// pointee returns what a type leads to, through any number of pointers.
+func pointee(t *cdecl.Type) *cdecl.Type {
+	for t.Kind == cdecl.Pointer {
+		t = t.Elem
+	}
+	return t
 }
 
 func (b *binder) pointersOf(fn *cdecl.Func) (all []pointer) {
@@ -53,9 +62,9 @@ func (b *binder) pointersIn(at pointer, inside []*cdecl.Record) (found []pointer
 			return nil
 		}
 		found = append(found, at)
-		t = t.Elem
+		t = pointee(t)
 	}
-	if t.Kind != cdecl.RecordRef || slices.Contains(inside, t.Record) {
+	if t.Kind != cdecl.RecordRef || b.objects[t.Record] || slices.Contains(inside, t.Record) {
 		return found
 	}
 	record := t.Record.Name

@@ -33,6 +33,7 @@ var instructions = map[string]string{
 	"Moved":    "table.go. These calls would now fail on earlier releases.",
 	"Topics":   "topics_*.go. Complete a sentence that starts with the Go name, in your own words, under the manual page's file.",
 	"Typed":    "typed.go. If an enum names the values of an integer, give that enum's tag.",
+	"Unused":   "typed.go. Nothing has these enums as its type. Find the integer that takes their values, and list it under Typed. Only if there is none, add the line.",
 	"Versions": "table.go. Give the first release that has each symbol version, from rdma-core's debian/*.symbols.",
 }
 

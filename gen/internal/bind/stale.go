@@ -65,6 +65,7 @@ func (b *binder) checkRules() {
 		"Texts":    sortedKeys(t.Texts),
 		"Topics":   sortedKeys(t.Descriptions()),
 		"Typed":    sortedKeys(t.Typed),
+		"Unused":   sortedKeys(t.Unused),
 		"Versions": sortedKeys(t.Versions),
 		"Wrapped":  sortedKeys(t.Wrapped),
 	}

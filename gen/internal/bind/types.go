@@ -102,6 +102,7 @@ func (b *binder) enumType(tag string, t *cdecl.Type, at use) string {
 	if e == nil { // excluded
 		return api.Integer(t.Size, false)
 	}
+	b.used[e] = true
 	if at.inMemory {
 		b.fixWidth(e, t.Size, at.Decl)
 	}

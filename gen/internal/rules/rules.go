@@ -25,6 +25,8 @@ type Table struct {
 	// a path.Match pattern for "record.field", "function.param" or
 	// "function.return". An enum is as wide as the fields that it types.
 	Typed map[string]string
+	// Unused holds, by tag, the enums that no field, parameter or result has as its type.
+	Unused map[string]bool
 	// Funcs classifies every function, by C name.
 	Funcs map[string]Func
 	// Moved settles, by C name, the functions whose target changed between releases.

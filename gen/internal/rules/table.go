@@ -76,6 +76,7 @@ var RDMACore = Table{
 	},
 
 	Typed:    typed,
+	Unused:   unused,
 	Funcs:    funcs,
 	Hand:     hand,
 	Versions: versions,

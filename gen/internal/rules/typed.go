@@ -122,3 +122,25 @@ var typed = map[string]string{
 	"ibv_wq.comp_mask":                             Integer,
 	"ibv_wr_flush.type":                            Integer,
 }
+
+// unused holds the enums whose values go in bare integers. To type one of those breaks its callers.
+var unused = map[string]bool{
+	"ibv_dm_mask":                                true,
+	"ibv_flow_action_esp_flags":                  true,
+	"ibv_flow_action_esp_keymat_aes_gcm_iv_algo": true,
+	"ibv_flow_action_esp_mask":                   true,
+	"ibv_flow_flags":                             true,
+	"ibv_ind_table_init_attr_mask":               true,
+	"ibv_odp_general_caps":                       true,
+	"ibv_odp_transport_cap_bits":                 true,
+	"ibv_ops_flags":                              true,
+	"ibv_pci_atomic_op_size":                     true,
+	"ibv_placement_type":                         true,
+	"ibv_raw_packet_caps":                        true,
+	"ibv_read_counters_flags":                    true,
+	"ibv_rx_hash_fields":                         true,
+	"ibv_rx_hash_function_flags":                 true,
+	"ibv_selectivity_level":                      true,
+	"ibv_tm_cap_flags":                           true,
+	"ibv_tph_mem_type":                           true,
+}
