@@ -66,7 +66,8 @@ type Place struct {
 type variables struct {
 	launcher   Name
 	rank, size []string
-	job, step  string
+	// job and step make up the job's name.
+	job, step string
 	// sizeOptional is for a launcher that may leave the size to the user.
 	sizeOptional bool
 	// applies tells launchers apart that set the same variables.
@@ -78,7 +79,8 @@ type variables struct {
 // Kubernetes pod, whose variables then describe another set of processes.
 var table = []variables{
 	{
-		launcher: Torchrun, rank: []string{"RANK"}, size: []string{"WORLD_SIZE"}, job: "TORCHELASTIC_RUN_ID", host: from("MASTER_ADDR"),
+		launcher: Torchrun, rank: []string{"RANK"}, size: []string{"WORLD_SIZE"}, host: from("MASTER_ADDR"),
+		job: "TORCHELASTIC_RUN_ID", step: "MASTER_PORT",
 		// In a PyTorchJob's pod, RANK counts pods and WORLD_SIZE processes until torchrun sets both.
 		applies: func(getenv Getenv) bool {
 			return getenv.value("PET_NNODES") == "" || getenv.value("LOCAL_RANK", "TORCHELASTIC_RUN_ID") != ""
@@ -102,7 +104,7 @@ var table = []variables{
 	{launcher: PyTorchJob, rank: []string{"PET_NODE_RANK", "RANK"}, size: []string{"PET_NNODES"}, host: from("PET_MASTER_ADDR", "MASTER_ADDR")},
 	{launcher: LeaderWorkerSet, rank: []string{"LWS_WORKER_INDEX"}, size: []string{"LWS_GROUP_SIZE"}, host: from("LWS_LEADER_ADDRESS")},
 	{launcher: Kubernetes, rank: []string{"JOB_COMPLETION_INDEX"}, size: []string{"WORLD_SIZE"}, sizeOptional: true, host: from("MASTER_ADDR")},
-	{launcher: Batch, rank: []string{"AWS_BATCH_JOB_NODE_INDEX"}, size: []string{"AWS_BATCH_JOB_NUM_NODES"}},
+	{launcher: Batch, rank: []string{"AWS_BATCH_JOB_NODE_INDEX"}, size: []string{"AWS_BATCH_JOB_NUM_NODES"}, host: batchHost},
 }
 
 func present(getenv Getenv) (variables, bool) {
@@ -147,6 +149,7 @@ func Find(rankFlag, sizeFlag string, getenv Getenv) (Place, error) {
 	var rank, size number
 	rank.from, rank.text = getenv.first(v.rank...)
 	size.from, size.text = getenv.first(v.size...)
+	launched := size.parse()
 	if given := (number{"--size", strings.TrimSpace(sizeFlag)}); given.text != "" {
 		if rankFlag == "" && size.text != "" && given.parse() != size.parse() {
 			return Place{}, fmt.Errorf("--size is %.40q, but under %s the size is %v; drop --size, or give --rank too", given.text, v.launcher, size)
@@ -168,11 +171,19 @@ func Find(rankFlag, sizeFlag string, getenv Getenv) (Place, error) {
 	if v.host != nil {
 		p.Host = v.host(getenv)
 	}
-	// Every torchrun job that was given no --rdzv-id has the id "none".
-	if job := getenv.value(v.job); job != "" && job != "none" {
-		p.Job = strings.TrimSuffix(job+"."+getenv.value(v.step), ".")
+	if p.Host == loopback && launched > 0 && p.Size > launched {
+		p.Host = "" // the launcher's ranks share a host, but the job has others
 	}
+	p.Job = v.jobName(getenv)
 	return p, nil
+}
+
+func (v variables) jobName(getenv Getenv) string {
+	job := getenv.value(v.job)
+	if job == "none" { // as in every torchrun job that was given no --rdzv-id
+		job = ""
+	}
+	return strings.Trim(job+"."+getenv.value(v.step), ".")
 }
 
 const loopback = "127.0.0.1"
@@ -189,6 +200,17 @@ func loopbackIfEqual(localSize, size string) func(Getenv) string {
 		}
 		return ""
 	}
+}
+
+// batchHost knows rank 0 if that is the main node, whose address only the other nodes are told.
+func batchHost(getenv Getenv) string {
+	switch {
+	case getenv("AWS_BATCH_JOB_MAIN_NODE_INDEX") != "0":
+		return ""
+	case getenv("AWS_BATCH_JOB_NODE_INDEX") == "0":
+		return "0.0.0.0"
+	}
+	return getenv.value("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS")
 }
 
 // hostRange matches the brackets in a list like gpu-[03-07,12],login, and captures their

@@ -15,6 +15,8 @@ const (
 	pmi        = "PMI_RANK=2 PMI_SIZE=3 "
 	pytorchJob = "RANK=1 WORLD_SIZE=16 PET_NODE_RANK=1 PET_NNODES=2 PET_NPROC_PER_NODE=8 MASTER_ADDR=master "
 	pod        = "JOB_COMPLETION_INDEX=7 "
+	batch      = "AWS_BATCH_JOB_NUM_NODES=2 AWS_BATCH_JOB_MAIN_NODE_INDEX=0 "
+	batchChild = "AWS_BATCH_JOB_NODE_INDEX=1 AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS=10.0.0.5 "
 )
 
 func environment(text string) Getenv {
@@ -49,6 +51,17 @@ func TestThePlaceComesFromFlagsOrTheInnermostLauncher(t *testing.T) {
 		{"", "", pytorchJob + "RANK=9 LOCAL_RANK=1", Place{9, 16, "WORLD_SIZE", Torchrun, "", "master"}},
 		{"", "", "LWS_WORKER_INDEX=1 LWS_GROUP_SIZE=2 LWS_LEADER_ADDRESS=leader", Place{1, 2, "LWS_GROUP_SIZE", LeaderWorkerSet, "", "leader"}},
 		{"", "", "AWS_BATCH_JOB_NODE_INDEX=1 AWS_BATCH_JOB_NUM_NODES=2", Place{1, 2, "AWS_BATCH_JOB_NUM_NODES", Batch, "", ""}},
+		{"", "", batch + "AWS_BATCH_JOB_NODE_INDEX=0", Place{0, 2, "AWS_BATCH_JOB_NUM_NODES", Batch, "", "0.0.0.0"}},
+		{"", "", batch + batchChild, Place{1, 2, "AWS_BATCH_JOB_NUM_NODES", Batch, "", "10.0.0.5"}},
+		{"", "", batch + batchChild + "AWS_BATCH_JOB_MAIN_NODE_INDEX=2", Place{1, 2, "AWS_BATCH_JOB_NUM_NODES", Batch, "", ""}},
+
+		// Two jobs on one host often differ in nothing but torchrun's port.
+		{"", "", torchrun + "TORCHELASTIC_RUN_ID=none MASTER_PORT=29501", Place{5, 6, "WORLD_SIZE", Torchrun, "29501", "head"}},
+		{"", "", torchrun + "MASTER_PORT=29501", Place{5, 6, "WORLD_SIZE", Torchrun, "torch.29501", "head"}},
+
+		// A job with more ranks than the launcher's has some elsewhere.
+		{"0", "3", slurm + "SLURM_STEP_NUM_NODES=1", Place{0, 3, "--size", Slurm, "77.0", ""}},
+		{"0", "2", slurm + "SLURM_STEP_NUM_NODES=1", Place{0, 2, "--size", Slurm, "77.0", "127.0.0.1"}},
 	} {
 		got, err := Find(c.rank, c.size, environment(c.env))
 		require.NoError(t, err, c.env)
