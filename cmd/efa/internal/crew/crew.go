@@ -38,7 +38,9 @@ var ErrNonsense = errors.New("sent what this version of efa does not")
 // Open joins the group of a subcommand that carries no user's data, and so needs no secret: without
 // $EFA_JOB_KEY, the key is one that everybody has.
 func Open(ctx context.Context, subcommand string, cfg helpers.GroupConfig) (helpers.Group, error) {
-	cfg.Key = []byte(cmp.Or(os.Getenv("EFA_JOB_KEY"), "efa"))
+	if os.Getenv("EFA_JOB_KEY") == "" {
+		cfg.Key = []byte("efa")
+	}
 	cfg.Job = subcommand + " " + cfg.Job
 	cfg.Timeout = max(cfg.Timeout, time.Second) // a busy host may well pause for less
 	return helpers.OpenGroup(ctx, cfg)

@@ -1,11 +1,13 @@
 package perf
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"math"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -24,6 +26,12 @@ func openEnds(t *testing.T) (listener, connector helpers.Group) {
 	cfg.Rank = 1
 	cfg.Rendezvous = listener.Addr().String()
 	return listener, efatest.Own(crew.Open(t.Context(), "test", cfg))(t)
+}
+
+func TestABlankKeyIsNamedByItsVariable(t *testing.T) {
+	t.Setenv("EFA_JOB_KEY", "\n")
+	_, err := crew.Open(t.Context(), "test", helpers.GroupConfig{Size: 2, Rendezvous: "127.0.0.1:0"})
+	require.ErrorContains(t, err, "from EFA_JOB_KEY, is blank")
 }
 
 // runEnds runs a client on efa_0 and efa_1 against a server on efa_2 and efa_3.
@@ -59,7 +67,7 @@ func TestAnEchoThatFailsIsTheServersFailure(t *testing.T) {
 		return
 	}
 	c := newConfig(t, PingPong, Send)
-	c.Timeout = 2 * time.Second // the client waits that long for its echo
+	c.Timeout = time.Second // the client waits that long for its echo
 	seen := &recorder{planned: func() { require.NoError(t, efatest.Fabric(t).FailNext("efa_3", efasim.AnyQP, efasim.Unresponsive)) }}
 	clientErr, serverErr := runEnds(t, c, seen)
 	require.ErrorContains(t, requireOnlyPair1Failed(t, c, seen, clientErr), "the peer says")
@@ -81,28 +89,40 @@ func TestABusyDeviceFailsOnlyItsPair(t *testing.T) {
 }
 
 func TestASilentPairDoesNotCountAgainstTheOthers(t *testing.T) {
+	t.Parallel()
 	if !efatest.OwnFabric(t, fourDevices()) {
 		return
 	}
 	require.NoError(t, efatest.Fabric(t).SilenceLink("efa_3", time.Hour))
 	c, seen := newConfig(t, Bandwidth, Send), &recorder{}
-	c.Verify, c.Bidirectional, c.Timeout = true, true, 2*time.Second
+	c.Verify = true
+	c.Bidirectional = true
+	c.Timeout = time.Second
 	clientErr, _ := runEnds(t, c, seen)
-	require.ErrorContains(t, requireOnlyPair1Failed(t, c, seen, clientErr), "nothing completed for 2s")
+	require.ErrorContains(t, requireOnlyPair1Failed(t, c, seen, clientErr), "nothing completed for 1s")
 	require.Less(t, seen.results[0].Elapsed, c.Timeout)
 }
 
-func TestASlowPairIsNotTakenForASilentPeer(t *testing.T) {
-	t.Parallel()
-	if !efatest.OwnFabric(t, fourDevices()) {
-		return
-	}
-	c, seen := newConfig(t, Bandwidth, Send), &recorder{}
-	c.Sizes, c.Timeout = []size.Bytes{8 * size.KiB}, 2*time.Second
-	require.NoError(t, efatest.Fabric(t).LimitBandwidth("efa_3", c.Depth*int(c.Sizes[0])/5)) // a queueful takes 5 s
-	clientErr, serverErr := runEnds(t, c, seen)
-	require.NoError(t, errors.Join(clientErr, serverErr))
-	require.Len(t, seen.results[0].Pairs, 2)
+func TestASlowFlowIsNotTakenForAStalledOne(t *testing.T) {
+	ends := connectedFlows(t, newConfig(t, Bandwidth, Send))
+	require.NotZero(t, ends[requester].polls.Load(), "completions must count as progress")
+
+	synctest.Test(t, func(t *testing.T) {
+		w, f := NewWorker(Config{Timeout: 10 * time.Second}), &flow{}
+		var stalled time.Time
+		err := w.watch(t.Context(), f, func(ctx context.Context) error {
+			for range 100 {
+				time.Sleep(9 * time.Second)
+				f.polls.Add(1)
+			}
+			require.NoError(t, ctx.Err())
+			stalled = time.Now()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		require.ErrorIs(t, err, ErrStalled)
+		require.WithinRange(t, time.Now(), stalled.Add(10*time.Second), stalled.Add(11*time.Second))
+	})
 }
 
 func TestWhenEveryPairFailsTheErrorIsTheirs(t *testing.T) {

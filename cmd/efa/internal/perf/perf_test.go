@@ -147,6 +147,7 @@ func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
 
 // Each end derives the bytes from the seed, so one that is told another must find them wrong.
 func TestARunFailsOnOtherBytes(t *testing.T) {
+	t.Parallel()
 	for _, sustain := range []bool{false, true} {
 		for _, op := range []Op{Send, Read} {
 			c := newConfig(t, Bandwidth, op)
