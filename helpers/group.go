@@ -66,7 +66,8 @@ type groupSettings struct {
 // OpenGroup joins the other ranks of a job, with no server: rank 0 keeps the Store, and the
 // others reach it over TLS. Rank 0 returns once it listens. Each other rank tries until rank 0
 // has admitted or refused it, or ctx ends, and waits for no third rank. If another process
-// has this rank, the error matches fs.ErrExist.
+// has this rank, the error matches fs.ErrExist. A job may open one group after another at the
+// same address: a rank that has made a call and closed waits until rank 0 has opened the next.
 //
 // ctx bounds only the call. The Store ends with rank 0; package helpers/etcdstore has one
 // that does not. A group of one rank opens no socket and needs no key.
@@ -124,7 +125,7 @@ func (cfg GroupConfig) resolve(getenv launcher.Getenv) (groupSettings, error) {
 	}
 	s.address, err = place.Rendezvous(s.address, getenv)
 	if err != nil {
-		return s, invalid(op, "%v", err)
+		return s, launcherError(err)
 	}
 	if s.rank != 0 && s.address.Port == "0" {
 		return s, invalid(op, "rank %d cannot connect to port 0; give the port that rank 0 took", s.rank)
@@ -151,9 +152,15 @@ func (cfg GroupConfig) place(getenv launcher.Getenv) (launcher.Place, error) {
 	}
 	place, err := launcher.Find("", "", getenv)
 	if err != nil {
-		return place, invalid(op, "%v", err)
+		return place, launcherError(err)
 	}
 	return place, nil
+}
+
+// launcherError names the fields of a GroupConfig where err names the command's flags.
+func launcherError(err error) error {
+	fields := strings.NewReplacer("--rank", "Rank", "--size", "Size", "--rendezvous", "Rendezvous")
+	return invalid(opOpenGroup, "%s", fields.Replace(err.Error()))
 }
 
 // Addr returns the address of rank 0's listener. It is nil unless g is from [OpenGroup] and

@@ -53,8 +53,15 @@ func (s groupSettings) sizeHint() string {
 func (s *groupStore) deliver(f frame) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if answers := s.requests[f.id]; answers != nil {
-		answers.add(f)
+	answers := s.requests[f.id]
+	if answers == nil {
+		return
+	}
+	overflow := answers.add(f)
+	if overflow {
+		delete(s.requests, f.id)
+		answers.add(frame{kind: frameDone, value: fmt.Appendf(nil,
+			"the watch has fallen %d GiB or %d events behind; watch a longer prefix, or do less for each event", maxBacklogBytes>>30, maxBacklog)})
 	}
 }
 
@@ -181,6 +188,8 @@ type refusedError struct{ error }
 
 func (e refusedError) Unwrap() error { return e.error }
 
+var errStillOpen = errors.New("rank 0 still has the Group that this rank has closed, and has opened no other")
+
 // dialGroup tries again after any failure but a refusal: rank 0 may start last, and its name
 // may not resolve until it has.
 func dialGroup(ctx context.Context, s groupSettings) (*groupStore, error) {
@@ -203,6 +212,9 @@ func dialGroup(ctx context.Context, s groupSettings) (*groupStore, error) {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
+			if errors.Is(last, errStillOpen) {
+				return nil, fmt.Errorf("rank %d could not join at %v: %s; all ranks must open it again: %w", s.rank, s.address, errStillOpen.Error(), ctx.Err())
+			}
 			return nil, fmt.Errorf("rank %d could not reach rank 0 at %v (%s)%s; check that it runs there, with this version of efa, "+
 				"and that the security group passes that TCP port: %w", s.rank, s.address, last.Error(), s.sizeHint(), ctx.Err())
 		}
@@ -264,6 +276,8 @@ func askAdmission(conn *tls.Conn, s groupSettings) (time.Duration, error) {
 	switch {
 	case err != nil:
 		return 0, err
+	case answer.kind == frameRefusal && answer.status == statusLater:
+		return 0, errStillOpen
 	case answer.kind == frameRefusal && len(answer.value) > 0:
 		return 0, refusedError{answer.failure()}
 	case answer.kind != frameWelcome || len(answer.value) != 8:

@@ -15,22 +15,30 @@ import (
 type frameQueue struct {
 	mu     sync.Mutex
 	frames []frame
+	bytes  int64
 	// ready has a token if there may be frames.
 	ready chan struct{}
 }
 
 func newFrameQueue() *frameQueue { return &frameQueue{ready: make(chan struct{}, 1)} }
 
-// add returns how many frames wait.
-func (q *frameQueue) add(f frame) int {
+// How far a reader may fall behind. The bytes leave room for the largest result of an AllGather.
+const (
+	maxBacklog      = 1 << 20
+	maxBacklogBytes = 2 * maxGatherTotal
+)
+
+// add takes f in any case. After an overflow the caller must give the reader up.
+func (q *frameQueue) add(f frame) (overflow bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.frames = append(q.frames, f)
+	q.bytes += int64(len(f.key) + len(f.value))
 	select {
 	case q.ready <- struct{}{}:
 	default:
 	}
-	return len(q.frames)
+	return len(q.frames) > maxBacklog || q.bytes > maxBacklogBytes
 }
 
 func (q *frameQueue) takeAll() []frame {
@@ -38,14 +46,11 @@ func (q *frameQueue) takeAll() []frame {
 	defer q.mu.Unlock()
 	frames := q.frames
 	q.frames = nil
+	q.bytes = 0
 	return frames
 }
 
-const (
-	heartbeatsPerTimeout = 5
-	// maxBacklog is how many frames may wait for a peer that does not read.
-	maxBacklog = 1 << 20
-)
+const heartbeatsPerTimeout = 5
 
 // groupConn is the connection between rank 0 and another rank, at either end.
 type groupConn struct {
@@ -73,7 +78,11 @@ func (c *groupConn) Read(p []byte) (int, error) {
 }
 
 func (c *groupConn) send(f frame) {
-	if c.outbox.add(f) > maxBacklog {
+	if c.closed.Err() != nil {
+		return
+	}
+	overflow := c.outbox.add(f)
+	if overflow {
 		c.close()
 	}
 }
@@ -105,7 +114,9 @@ func (c *groupConn) read(peer int, silence leftError, handle func(frame) error) 
 	for {
 		f, err := readFrame(c)
 		if err == nil && f.kind == frameBye {
-			return f.departure()
+			why := f.departure()
+			why.closed = !why.silent
+			return why
 		}
 		if err == nil && f.kind != frameHeartbeat {
 			err = handle(f)

@@ -39,6 +39,8 @@ const (
 	statusPlain frameStatus = iota
 	statusExists
 	statusSilent
+	// statusLater is a refusal after which the rank asks again.
+	statusLater
 )
 
 // frame is one message between rank 0 and another rank. Its header is the kind (1 byte), the

@@ -159,6 +159,10 @@ func (h *groupHost) admit(conn *groupConn) *groupMember {
 	}
 	refusal := frame{kind: frameRefusal}
 	hello, err := h.checkHello(first)
+	if h.table.hasFinished(hello.Rank) {
+		refusal.status = statusLater
+		err = fmt.Errorf("rank %d has closed this Group, and waits for the next", hello.Rank)
+	}
 	if err == nil {
 		if member := h.takePlace(ctx, hello.Rank, conn); member != nil {
 			return member

@@ -2,13 +2,18 @@ package helpers
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,6 +65,67 @@ func TestGroupLimitsARanksBytes(t *testing.T) {
 	}
 	require.ErrorContains(t, put(256), "256 MiB")
 	require.NoError(t, put(0))
+}
+
+func TestGroupTellsAnIdleRankFromAFrozenOne(t *testing.T) {
+	config, err := groupTLS([]byte("secret"))
+	require.NoError(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		left := make(chan leftError, 1)
+		zero, one := newGroupConn(tls.Server(near, config)), newGroupConn(tls.Client(far, config))
+		var tasks sync.WaitGroup
+		tasks.Go(func() { assert.NoError(t, zero.conn.Handshake()) })
+		require.NoError(t, one.conn.Handshake())
+		tasks.Wait()
+		tasks.Go(func() { zero.serve(1, defaultGroupTimeout, nil, func(why leftError) { left <- why }) })
+		tasks.Go(func() { _, _ = io.Copy(io.Discard, one) })
+		tasks.Go(one.write)
+		tasks.Go(func() { one.beat(defaultGroupTimeout, leftError{}) })
+
+		time.Sleep(time.Hour)
+		require.Empty(t, left)
+		require.NoError(t, far.SetWriteDeadline(time.Now()))
+		frozen := time.Now()
+		require.ErrorIs(t, <-left, ErrRankSilent)
+		require.WithinRange(t, time.Now(), frozen.Add(4*time.Second), frozen.Add(7*time.Second))
+		one.close()
+		tasks.Wait()
+	})
+}
+
+// A frame that waits keeps its value alive, though the key has long had another.
+func TestGroupDropsARankThatAsksForMoreThanItReads(t *testing.T) {
+	near, far := net.Pipe()
+	defer far.Close()
+	conn, table := newGroupConn(tls.Server(near, nil)), newGroupTable()
+	member := table.admit(1, conn.send)
+	require.NoError(t, table.handle(member, frame{kind: frameWatch}))
+	put := frame{kind: framePut, key: "key", value: make([]byte, MaxValueSize)}
+	for mebibytes := range 2049 {
+		if mebibytes < 2040 {
+			require.NoError(t, conn.closed.Err())
+		}
+		require.NoError(t, table.handle(member, put))
+	}
+	require.Error(t, conn.closed.Err())
+}
+
+func TestGroupEndsAWatchThatFallsBehind(t *testing.T) {
+	store := newGroupStore(groupSettings{})
+	set := frame{kind: frameSet, value: make([]byte, MaxValueSize)}
+	store.send = func(request frame) {
+		set.id = request.id
+		for range 3000 {
+			store.deliver(set)
+		}
+	}
+	visits := 0
+	err := store.Watch(t.Context(), "", func(Event) bool {
+		visits++
+		return visits < 3000
+	})
+	require.ErrorContains(t, err, "has fallen 2 GiB or 1048576 events behind")
 }
 
 // FuzzGroupFrames gives rank 0 any stream from two ranks.

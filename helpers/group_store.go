@@ -69,6 +69,8 @@ var (
 type leftError struct {
 	text   string
 	silent bool
+	// closed is set if the rank left by Close, and only at the other end of its connection.
+	closed bool
 }
 
 func (e leftError) Error() string { return e.text }

@@ -22,6 +22,9 @@ type groupTable struct {
 	keys []string
 	// watches are by prefix, so that a change costs nothing for those that it does not match.
 	watches map[string]map[groupWatch]bool
+	// finished has the ranks that have made a call and closed. No call could pair with one that came
+	// back, and it most likely wants the job's next group, which rank 0 has yet to open.
+	finished map[int]bool
 }
 
 // groupMember is a rank that is in the group.
@@ -32,6 +35,8 @@ type groupMember struct {
 	keys     map[string]bool
 	bytes    int
 	prefixes map[uint64]string // of its watches, by id
+	// called is set once it has put a key under its rankPrefix, as each collective call does.
+	called bool
 }
 
 // groupEntry is what a watch is sent for a key. One with no owner is the presence key of a rank
@@ -53,8 +58,9 @@ func (w groupWatch) send(event frame) {
 
 func newGroupTable() *groupTable {
 	return &groupTable{
-		entries: map[string]groupEntry{},
-		watches: map[string]map[groupWatch]bool{},
+		entries:  map[string]groupEntry{},
+		watches:  map[string]map[groupWatch]bool{},
+		finished: map[int]bool{},
 	}
 }
 
@@ -79,6 +85,13 @@ func (t *groupTable) remove(m *groupMember, why leftError) {
 	for key := range m.keys {
 		t.change(nil, leftFrame(frameGone, key, why))
 	}
+	t.finished[m.rank] = m.called && why.closed
+}
+
+func (t *groupTable) hasFinished(rank int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.finished[rank]
 }
 
 // absent returns the ranks that have left, and those that never came.
@@ -133,6 +146,7 @@ func (t *groupTable) put(m *groupMember, request frame) frame {
 		answer.value = fmt.Appendf(nil, "a rank may keep %d keys and %d MiB in the store; delete some, or move data with a transfer",
 			maxRankKeys, maxRankBytes>>20)
 	default:
+		m.called = m.called || strings.HasPrefix(request.key, rankPrefix(m.rank))
 		t.change(m, frame{kind: frameSet, key: request.key, value: request.value})
 	}
 	return answer

@@ -46,36 +46,41 @@ func openGroups(t testing.TB, size int) []helpers.Group {
 	return groups
 }
 
-func openWatchfulRankZero(t *testing.T, size int) helpers.Group {
-	cfg := groupConfig(0, size, anyPort)
-	cfg.Timeout = 2 * time.Second
-	return openGroup(t, cfg)
-}
+// shortGroupTimeout does not need an idle machine: a group counts its own ticks, and all ranks
+// here share one process, so a pause stops both the heartbeats and the count.
+const shortGroupTimeout = time.Second
 
 func TestGroupPassesTheStoreSuite(t *testing.T) {
 	t.Parallel()
-	grouptest.Run(t, func(t *testing.T, size int) grouptest.Job {
-		zero := openWatchfulRankZero(t, size)
-		return grouptest.Job{Addr: fmt.Sprint(zero.Addr()), Open: func(rank int, addr string) (helpers.Group, error) {
-			if rank == 0 {
-				return zero, nil
-			}
-			return helpers.OpenGroup(efatest.Context(t), groupConfig(rank, size, addr))
-		}}
+	grouptest.Run(t, func(t *testing.T, size int, watchful bool) grouptest.Job {
+		cfg := groupConfig(0, size, anyPort)
+		if watchful {
+			cfg.Timeout = shortGroupTimeout
+		}
+		zero := openGroup(t, cfg)
+		return grouptest.Job{
+			Addr: fmt.Sprint(zero.Addr()),
+			Open: func(rank int, addr string) (helpers.Group, error) {
+				if rank == 0 {
+					return zero, nil
+				}
+				return helpers.OpenGroup(efatest.Context(t), groupConfig(rank, size, addr))
+			},
+			Crash: func(_ helpers.Group, r *grouptest.Relay) { r.Cut() },
+		}
 	})
 }
 
-func TestGroupTellsAFrozenRankZeroFromAnIdleOne(t *testing.T) {
+func TestGroupNoticesAFrozenRankZeroByItsTimeout(t *testing.T) {
 	t.Parallel()
-	ctx, zero := efatest.Context(t), openWatchfulRankZero(t, 3)
-	idle := openGroup(t, groupConfig(2, 3, zero.Addr().String()))
-	relay := grouptest.NewRelay(t, zero.Addr().String())
-	g := openGroup(t, groupConfig(1, 3, relay.Addr()))
+	cfg := groupConfig(0, 2, anyPort)
+	cfg.Timeout = shortGroupTimeout
+	relay := grouptest.NewRelay(t, openGroup(t, cfg).Addr().String())
+	g := openGroup(t, groupConfig(1, 2, relay.Addr()))
 	relay.Freeze()
-	_, err := helpers.AllGather(ctx, g, 0)
+	err := gatherError(t, g, 0)
 	require.ErrorIs(t, err, helpers.ErrRankSilent)
-	require.ErrorContains(t, err, "rank 0 was silent for 2s")
-	require.NoError(t, idle.Store.Put(ctx, "still", nil))
+	require.ErrorContains(t, err, "rank 0 was silent for 1s")
 }
 
 func TestGroupRemembersARankThatLeftBeforeAnyCall(t *testing.T) {
@@ -125,6 +130,41 @@ func TestGroupAdmitsARankThatRestartsAtOnce(t *testing.T) {
 		openGroup(t, groupConfig(1, 2, relay.Addr()))
 		relay.Cut()
 	}
+}
+
+// A rank may be done with one group, and open the next, while rank 0 still has the first.
+func TestGroupARankThatHasFinishedWaitsForTheNextGroup(t *testing.T) {
+	t.Run("AllGather", func(t *testing.T) {
+		requireTwoGroupsInTurn(t, func(groups ...helpers.Group) {
+			grouptest.Each(groups, func(g helpers.Group) { assert.NoError(t, gatherError(t, g, 0)) })
+		})
+	})
+	t.Run("Broadcast", func(t *testing.T) {
+		requireTwoGroupsInTurn(t, func(groups ...helpers.Group) {
+			root, receiver := newMember(t, groups[0], []string{"efa_0"}, 100), newMember(t, groups[1], []string{"efa_1"}, 100)
+			requireBroadcast(t, []*member{root, receiver}, 0, 1)
+		})
+	})
+}
+
+func requireTwoGroupsInTurn(t *testing.T, call func(...helpers.Group)) {
+	first := openGroups(t, 2)
+	address := first[0].Addr().String()
+	call(first...)
+	require.NoError(t, first[1].Close())
+
+	for patience := 20 * time.Millisecond; ; patience *= 2 {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		_, err := helpers.OpenGroup(ctx, groupConfig(1, 2, address))
+		cancel()
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		if strings.Contains(err.Error(), "rank 0 still has the Group that this rank has closed") {
+			break
+		}
+		require.Less(t, patience, efatest.Patience, err)
+	}
+	require.NoError(t, first[0].Close())
+	call(openGroup(t, groupConfig(0, 2, address)), openGroup(t, groupConfig(1, 2, address)))
 }
 
 func TestGroupRankZeroMayStartLast(t *testing.T) {
@@ -276,16 +316,16 @@ func TestGroupKeyFileIsMadeOnceAndPrivate(t *testing.T) {
 
 func TestGroupConfigRefusals(t *testing.T) {
 	for want, cfg := range map[string]helpers.GroupConfig{
-		"no launcher started this process": {},
-		"Size is 0":                        {Rank: 1},
-		"Size is 65537":                    {Size: 1<<16 + 1},
-		"Rank is 2":                        {Rank: 2, Size: 2},
-		"the job's name has 257 bytes":     {Size: 1, Job: strings.Repeat("x", 257)},
-		"Timeout is 5ns":                   {Size: 1, Timeout: 5},
-		`Rendezvous is "a b"`:              {Size: 1, Rendezvous: "a b"},
-		"need a place to meet":             {Size: 2},
-		"cannot connect to port 0":         {Rank: 1, Size: 2, Rendezvous: anyPort},
-		"from Key, is blank":               {Size: 2, Rendezvous: anyPort, Key: []byte("\n")},
+		"no launcher started this process":  {},
+		"Size is 0":                         {Rank: 1},
+		"Size is 65537":                     {Size: 1<<16 + 1},
+		"Rank is 2":                         {Rank: 2, Size: 2},
+		"the job's name has 257 bytes":      {Size: 1, Job: strings.Repeat("x", 257)},
+		"Timeout is 5ns":                    {Size: 1, Timeout: 5},
+		`Rendezvous is "a b"`:               {Size: 1, Rendezvous: "a b"},
+		"as Rendezvous HOST:PORT or in EFA": {Size: 2},
+		"cannot connect to port 0":          {Rank: 1, Size: 2, Rendezvous: anyPort},
+		"from Key, is blank":                {Size: 2, Rendezvous: anyPort, Key: []byte("\n")},
 	} {
 		_, err := helpers.OpenGroup(t.Context(), cfg)
 		assert.ErrorContains(t, err, want)
@@ -293,6 +333,10 @@ func TestGroupConfigRefusals(t *testing.T) {
 	var noContext context.Context
 	_, err := helpers.OpenGroup(noContext, helpers.GroupConfig{Size: 1})
 	require.ErrorContains(t, err, "the context is nil")
+
+	t.Setenv("PMIX_RANK", "0")
+	_, err = helpers.OpenGroup(t.Context(), helpers.GroupConfig{})
+	require.ErrorContains(t, err, "give Rank from 0 to one less than Size")
 }
 
 func TestTheGroupPagesSnippetsComeFromTests(t *testing.T) {

@@ -20,14 +20,14 @@ const (
 // AllGather returns the value of each rank of g, in order, once all have called it. A value
 // travels as JSON, of up to 64 KiB: an [EndpointInfo], a [RemoteRegion], or a struct of such
 // things. One that would not arrive as it is, such as a struct with an unexported field that
-// is set, is refused before anything is sent. All ranks make the same calls in the same order, one
+// is set, is refused, and that counts as no call. All ranks make the same calls in the same order, one
 // at a time. A call costs each rank a constant number of messages, and one more for each MiB.
 //
 // It never returns a value of another call or another run of the job. If a rank leaves, dies or
 // freezes, the error names it and matches [ErrRankLeft]. If ctx ends, the call takes up to two
 // more seconds to tell the others, and the error names the ranks that are missing. If another
-// process has this rank, it matches fs.ErrExist. Once a call has failed midway, later ones fail
-// too, so start the job again.
+// process has this rank, it matches fs.ErrExist. Once a call has failed midway, later ones may
+// fail too, so start the job again.
 func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 	if err := g.check(ctx, opGather); err != nil {
 		return nil, err

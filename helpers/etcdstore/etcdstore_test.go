@@ -156,15 +156,18 @@ func TestARestartedJobReadsNothingStale(t *testing.T) {
 func TestTheStoreSuite(t *testing.T) {
 	t.Parallel()
 	address := etcdtest.Start(t)
-	grouptest.Run(t, func(t *testing.T, size int) grouptest.Job {
+	grouptest.Run(t, func(t *testing.T, size int, watchful bool) grouptest.Job {
 		job := rand.Text()
-		return grouptest.Job{Addr: address, Open: func(rank int, addr string) (helpers.Group, error) {
+		openRank := func(rank int, addr string) (helpers.Group, error) {
 			cfg := etcdstore.Config{Job: job, TTL: time.Minute}
-			if addr != address { // the test will cut this rank off
+			if watchful && addr != address {
 				cfg.TTL = shortTTL
 			}
 			store, err := etcdstore.Open(efatest.Context(t), etcdtest.Client(t, addr), cfg)
 			return helpers.Group{Store: store, Rank: rank, Size: size}, err
+		}
+		return grouptest.Job{Addr: address, Open: openRank, Crash: func(g helpers.Group, _ *grouptest.Relay) {
+			assert.NoError(t, g.Close()) // as when its lease has run out
 		}}
 	})
 }

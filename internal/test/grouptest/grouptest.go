@@ -21,12 +21,15 @@ import (
 type Job struct {
 	// Addr is where ranks connect.
 	Addr string
-	// Open connects a rank to addr. The store notices within a few seconds that it has frozen.
+	// Open connects a rank to addr.
 	Open func(rank int, addr string) (helpers.Group, error)
+	// Crash has the store drop, at once, a rank that is behind a Relay and will be restarted.
+	Crash func(helpers.Group, *Relay)
 }
 
-// Backend starts a Job, which the test ends.
-type Backend func(t *testing.T, size int) Job
+// Backend starts a Job, which the test ends. With watchful, the store must soon notice that a rank
+// behind a Relay has died or frozen. Without, it must be patient with a busy machine.
+type Backend func(t *testing.T, size int, watchful bool) Job
 
 func (j Job) open(t *testing.T, ranks ...int) (groups []helpers.Group) {
 	for _, rank := range ranks {
@@ -115,7 +118,7 @@ func list(t *testing.T, g helpers.Group, prefix string) (found []string) {
 }
 
 func watchListsThenFollows(t *testing.T, start Backend) {
-	ctx, groups := efatest.Context(t), start(t, 3).open(t, 0, 1, 2)
+	ctx, groups := efatest.Context(t), start(t, 3, false).open(t, 0, 1, 2)
 	writer, watcher := groups[2].Store, groups[1].Store
 	require.NoError(t, writer.Put(ctx, "a/old", []byte("1")))
 	require.NoError(t, writer.Put(ctx, "b/old", nil))
@@ -136,7 +139,7 @@ func watchListsThenFollows(t *testing.T, start Backend) {
 }
 
 func keysBelongToTheirOwner(t *testing.T, start Backend) {
-	ctx, groups := efatest.Context(t), start(t, 2).open(t, 0, 1)
+	ctx, groups := efatest.Context(t), start(t, 2, false).open(t, 0, 1)
 	value := []byte("first")
 	require.NoError(t, groups[0].Store.Put(ctx, "key", value))
 	clear(value)
@@ -150,7 +153,7 @@ func keysBelongToTheirOwner(t *testing.T, start Backend) {
 }
 
 func limits(t *testing.T, start Backend) {
-	ctx, store := efatest.Context(t), start(t, 2).open(t, 0, 1)[1].Store
+	ctx, store := efatest.Context(t), start(t, 2, false).open(t, 0, 1)[1].Store
 	key, value := strings.Repeat("k", helpers.MaxKeySize), make([]byte, helpers.MaxValueSize)
 	require.ErrorContains(t, store.Put(ctx, key+"k", nil), "the limits are 256 and 1048576")
 	require.ErrorContains(t, store.Put(ctx, key, append(value, 0)), "the limits are 256 and 1048576")
@@ -159,19 +162,19 @@ func limits(t *testing.T, start Backend) {
 }
 
 func callsRepeat(t *testing.T, start Backend) {
-	groups := start(t, 5).open(t, 0, 1, 2, 3, 4)
+	groups := start(t, 5, false).open(t, 0, 1, 2, 3, 4)
 	Each(groups, func(g helpers.Group) {
 		for call := range 10 {
 			assert.NoError(t, gather(efatest.Context(t), t, g, call))
 		}
 	})
 	require.Empty(t, list(t, groups[0], "gather/"), "data that the calls left")
-	gatherAll(t, start(t, 1).open(t, 0), 1)
+	gatherAll(t, start(t, 1, false).open(t, 0), 1)
 }
 
 func largestValues(t *testing.T, start Backend) {
 	const size = 17 // so that the result is more than one value of the store
-	job := start(t, size)
+	job := start(t, size, false)
 	var groups []helpers.Group
 	var want []string
 	for rank := range size {
@@ -197,7 +200,7 @@ func (s slowStore) Watch(ctx context.Context, prefix string, visit func(helpers.
 }
 
 func closingCostsNoResult(t *testing.T, start Backend) {
-	ctx, groups := efatest.Context(t), start(t, 3).open(t, 0, 1, 2)
+	ctx, groups := efatest.Context(t), start(t, 3, false).open(t, 0, 1, 2)
 	rankTwoClosed := make(chan struct{})
 	groups[1].Store = slowStore{groups[1].Store, func() { <-rankTwoClosed }}
 	Each(groups, func(g helpers.Group) {
@@ -217,7 +220,7 @@ func aRankThatLeavesIsNamed(t *testing.T, start Backend) {
 	} {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
-			ctx, job := efatest.Context(t), start(t, 3)
+			ctx, job := efatest.Context(t), start(t, 3, true)
 			relay := NewRelay(t, job.Addr)
 			groups := append(job.open(t, 0, 1), job.openAt(t, 2, relay.Addr()))
 			gatherAll(t, groups, 1)
@@ -235,7 +238,7 @@ func aRankThatLeavesIsNamed(t *testing.T, start Backend) {
 
 func aRankThatLeftEarlierIsNamed(t *testing.T, start Backend) {
 	for leaver := range 2 {
-		groups := start(t, 2).open(t, 0, 1)
+		groups := start(t, 2, false).open(t, 0, 1)
 		gatherAll(t, groups, 1)
 		require.NoError(t, groups[leaver].Close())
 		err := gather(efatest.Context(t), t, groups[1-leaver], 2)
@@ -245,29 +248,30 @@ func aRankThatLeftEarlierIsNamed(t *testing.T, start Backend) {
 }
 
 func aRestartedRankPairsNoCalls(t *testing.T, start Backend) {
-	ctx, job := efatest.Context(t), start(t, 2)
-	groups := job.open(t, 0, 1)
-	gatherAll(t, groups, 1)
-	require.NoError(t, groups[1].Close())
-
-	require.ErrorContains(t, gather(ctx, t, job.open(t, 1)[0], 1), "this rank was restarted")
-	require.ErrorContains(t, gather(ctx, t, groups[0], 2), "rank 1 gave up call 1")
+	ctx := efatest.Context(t)
+	restart := func() (zero, restarted helpers.Group) {
+		job := start(t, 2, false)
+		relay := NewRelay(t, job.Addr)
+		groups := append(job.open(t, 0), job.openAt(t, 1, relay.Addr()))
+		gatherAll(t, groups, 1)
+		job.Crash(groups[1], relay)
+		return groups[0], job.open(t, 1)[0]
+	}
+	zero, restarted := restart()
+	require.ErrorContains(t, gather(ctx, t, restarted, 1), "this rank was restarted")
+	require.ErrorContains(t, gather(ctx, t, zero, 2), "rank 1 gave up call 1")
 
 	// The same, if rank 0 is in its second call before the new rank looks.
-	job = start(t, 2)
-	groups = job.open(t, 0, 1)
-	gatherAll(t, groups, 1)
-	require.NoError(t, groups[1].Close())
-	restarted := job.open(t, 1)[0]
+	zero, restarted = restart()
 	restarted.Store = slowStore{restarted.Store, sync.OnceFunc(func() {
-		assert.ErrorContains(t, gather(ctx, t, groups[0], 2), "rank 1 is at call 1, and rank 0 at call 2")
+		assert.ErrorContains(t, gather(ctx, t, zero, 2), "rank 1 is at call 1, and rank 0 at call 2")
 	})}
 	require.ErrorContains(t, gather(ctx, t, restarted, 1), "restarted")
 }
 
 func anEndedContextNamesTheAbsent(t *testing.T, start Backend) {
 	for _, quitter := range []int{0, 1} {
-		groups := start(t, 6).open(t, 0, 1, 3)
+		groups := start(t, 6, false).open(t, 0, 1, 3)
 		impatient, cancel := context.WithCancel(efatest.Context(t))
 		quit := startGather(impatient, t, groups[quitter], 1)
 		others := []<-chan error{startGather(efatest.Context(t), t, groups[1-quitter], 1), startGather(efatest.Context(t), t, groups[2], 1)}
@@ -284,7 +288,7 @@ func anEndedContextNamesTheAbsent(t *testing.T, start Backend) {
 }
 
 func twoProcessesWithOneRank(t *testing.T, start Backend) {
-	ctx, job := efatest.Context(t), start(t, 2)
+	ctx, job := efatest.Context(t), start(t, 2, false)
 	groups := job.open(t, 0, 1)
 	first := startGather(ctx, t, groups[1], 1)
 	AwaitCall(t, groups[0], 1)
@@ -301,7 +305,7 @@ func twoProcessesWithOneRank(t *testing.T, start Backend) {
 }
 
 func differentTypes(t *testing.T, start Backend) {
-	Each(start(t, 2).open(t, 0, 1), func(g helpers.Group) {
+	Each(start(t, 2, false).open(t, 0, 1), func(g helpers.Group) {
 		if g.Rank == 0 {
 			_, err := helpers.AllGather(efatest.Context(t), g, struct{ A int }{1})
 			assert.ErrorContains(t, err, "the value of rank 1 is no struct { A int }")
