@@ -87,6 +87,15 @@ func TestCloseGivesUpOnASilentPeerAndDeliveryGoesOn(t *testing.T) {
 	require.Equal(t, "late", string(efatest.Must(io.ReadAll(b))(t)))
 }
 
+// breakDevice fails the QP of c's Endpoint, and returns the error with which that stops. A card may
+// flush nothing until the QP is destroyed, so a dial makes the Endpoint post, and find out.
+func breakDevice(t *testing.T, e *srdnet.Endpoint, c stream) error {
+	require.NoError(t, srdnet.BreakQP(e))
+	cause := errors.Unwrap(dialError(t, e, c.RemoteAddr().String()))
+	require.ErrorContains(t, cause, "efa: ")
+	return cause
+}
+
 func TestEveryCloseOfAStreamThatWasCutShortFails(t *testing.T) {
 	for name, data := range map[string][]byte{"bytes": []byte("lost"), "the end": nil} {
 		t.Run(name, func(t *testing.T) {
@@ -94,10 +103,9 @@ func TestEveryCloseOfAStreamThatWasCutShortFails(t *testing.T) {
 			a, _ := connect(t, client, listen(t, srdnet.Config{}))
 			efatest.Pause(t)
 			require.NoError(t, errors.Join(write(a, data), a.CloseWrite()))
-			require.NoError(t, srdnet.BreakQP(client))
-			eventually(t, "the QP's failure was not noticed", func() bool { return srdnet.Stopped(client) })
+			cause := breakDevice(t, client, a)
 			for range 2 {
-				requireOpError(t, a.Close(), "close", syscall.EIO)
+				requireOpError(t, a.Close(), "close", cause)
 			}
 			require.NoError(t, client.Close(), "the loss has been reported")
 		})
@@ -197,6 +205,6 @@ func TestAFailedDeviceIsALossToo(t *testing.T) {
 	a, _ := connect(t, client, listen(t, srdnet.Config{}))
 	efatest.Pause(t)
 	require.NoError(t, write(a, []byte("lost")))
-	require.NoError(t, srdnet.BreakQP(client))
+	breakDevice(t, client, a)
 	require.ErrorContains(t, client.Close(), "could not deliver")
 }

@@ -7,13 +7,6 @@ func BreakQP(ep *Endpoint) error {
 	return ep.state.dev.qp.Modify(efa.QPAttr{State: efa.QPStateErr}, efa.QPAttrState)
 }
 
-// Stopped reports whether the Endpoint has given up its device.
-func Stopped(ep *Endpoint) bool {
-	ep.state.mu.Lock()
-	defer ep.state.mu.Unlock()
-	return ep.state.stopped
-}
-
 // Freeze keeps the Endpoint from handling what its card receives, until resume.
 func Freeze(ep *Endpoint) (resume func()) {
 	ep.state.mu.Lock()
