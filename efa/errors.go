@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/efa-go/verbs"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 var (
@@ -16,14 +15,14 @@ var (
 	ErrNoLibrary = verbs.ErrNoLibrary
 
 	// ErrNoDevice matches the error of [Open] when the device is not there.
-	ErrNoDevice = errors.New(prefix + "no such device")
+	ErrNoDevice = errors.New("no such device")
 
 	// ErrClosed matches the error for an object that is closed or nil.
-	ErrClosed = errors.New(prefix + "use of a closed object")
+	ErrClosed = errors.New("use of a closed object")
 
 	// ErrQueueFull is the error of a post that does not fit its queue or its CQ now. Nothing was posted.
 	// It is returned as it is, and costs no allocation.
-	ErrQueueFull = errors.New(prefix + "the queue or its CQ is full; poll the CQ to free slots, and post again")
+	ErrQueueFull = errors.New("the queue or its CQ is full; poll the CQ to free slots, and post again")
 )
 
 // Error is a refusal by the device, by rdma-core or by this package's own checks.
@@ -37,15 +36,7 @@ type Error struct {
 	Cause string
 }
 
-// prefix begins every message of this package, once.
-const prefix = errtext.Prefix
-
-// ownError is an error of this package, which can give its message without the prefix.
-type ownError interface{ message() string }
-
-func (e *Error) Error() string { return prefix + e.message() }
-
-func (e *Error) message() string {
+func (e *Error) Error() string {
 	e = orClosed(e)
 	text := e.Op + ": " + e.Errno.Error()
 	if e.Cause != "" {
@@ -72,11 +63,7 @@ type PostError struct {
 
 func (e *PostError) Error() string {
 	e = orClosed(e)
-	cause := fmt.Sprint(e.Err)
-	if own, ok := e.Err.(ownError); ok { // an error that wraps another has its own words
-		cause = own.message()
-	}
-	return fmt.Sprintf(prefix+"request at index %d: %s", e.Index, cause)
+	return fmt.Sprintf("request at index %d: %v", e.Index, e.Err)
 }
 
 // Unwrap returns e.Err.
@@ -88,7 +75,7 @@ type CompletionError struct{ WC WC }
 
 func (e *CompletionError) Error() string {
 	cause := e.asError()
-	return prefix + cause.Op + " failed: " + cause.Cause
+	return cause.Op + " failed: " + cause.Cause
 }
 
 // Unwrap returns the failure as an [*Error].
@@ -109,9 +96,8 @@ type sentinelError struct {
 	op, cause string
 }
 
-func (e *sentinelError) Error() string   { return prefix + e.message() }
-func (e *sentinelError) message() string { return e.op + ": " + e.cause }
-func (e *sentinelError) Unwrap() error   { return e.sentinel }
+func (e *sentinelError) Error() string { return e.op + ": " + e.cause }
+func (e *sentinelError) Unwrap() error { return e.sentinel }
 
 // invalid is a refusal by this package's own checks.
 func invalid(op, format string, args ...any) error {
@@ -133,7 +119,7 @@ func failed(op string, err error) error {
 	case *os.SyscallError:
 		return failed(op, cause.Err)
 	}
-	return fmt.Errorf(prefix+"%s: %w", op, err)
+	return fmt.Errorf("%s: %w", op, err)
 }
 
 // maxText is more than any text that this package parses, with spaces around it.

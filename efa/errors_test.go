@@ -66,14 +66,14 @@ func TestEveryVendorErrorNamesItsCauseAndAdvice(t *testing.T) {
 
 func TestErrorsReadAsOneLine(t *testing.T) {
 	wc := efa.WC{ID: 7, Status: efa.WCRemOpErr, VendorErr: 14}
-	require.EqualError(t, wc.Err(), "efa: request 7 failed: remote operation error (vendor error 14): the target has no address handle "+
+	require.EqualError(t, wc.Err(), "request 7 failed: remote operation error (vendor error 14): the target has no address handle "+
 		"for this device; create a Peer on both sides before an RDMA read or write")
 	wc.VendorErr = 200
 	require.ErrorContains(t, wc.Err(), "(vendor error 200): this library does not know the code")
 
 	inner := &efa.Error{Op: "post send", Errno: syscall.EINVAL, Cause: "why"}
-	require.EqualError(t, &efa.PostError{Index: 3, Err: inner}, "efa: request at index 3: post send: invalid argument: why")
-	require.EqualError(t, &efa.Error{Op: "create QP", Errno: syscall.EAGAIN}, "efa: create QP: resource temporarily unavailable")
+	require.EqualError(t, &efa.PostError{Index: 3, Err: inner}, "request at index 3: post send: invalid argument: why")
+	require.EqualError(t, &efa.Error{Op: "create QP", Errno: syscall.EAGAIN}, "create QP: resource temporarily unavailable")
 }
 
 func TestRDMANeedsAnAddressHandleAtTheTarget(t *testing.T) {

@@ -259,7 +259,7 @@ func ExampleWC_Err() {
 	wcs := make([]efa.WC, 1)
 	must(a.cq.Wait(context.Background(), wcs))
 	fmt.Println(wcs[0].Err())
-	// Output: efa: request 7 failed: RNR retry counter exceeded (vendor error 10): the peer had no receive posted; post receives before the sends, or raise PrepareConfig.RNRRetry
+	// Output: request 7 failed: RNR retry counter exceeded (vendor error 10): the peer had no receive posted; post receives before the sends, or raise PrepareConfig.RNRRetry
 }
 
 // The direct path has the same API, and a program can fall back where it is missing.

@@ -50,11 +50,11 @@ func TestForkProtectionIsBlamedOnlyIfItIsOnAndIgnoresHugePages(t *testing.T) {
 		t.Setenv(name, "") // which restores it when the test ends
 		require.NoError(t, os.Unsetenv(name))
 	}
-	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "efa: register memory: invalid argument")
+	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "register memory: invalid argument")
 	t.Setenv("RDMAV_FORK_SAFE", "1")
 	refused(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), syscall.EINVAL, "hugetlb", "set RDMAV_HUGEPAGES_SAFE=1")
 	t.Setenv("RDMAV_HUGEPAGES_SAFE", "1")
-	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "efa: register memory: invalid argument")
+	require.EqualError(t, efa.RefuseRegion(pd, 4096, 8, 0, syscall.EINVAL), "register memory: invalid argument")
 }
 
 func TestTheLockedMemoryLimitIsBlamedOnlyWhereItBinds(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/internal/broadcast"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 const (
@@ -46,14 +45,14 @@ func (e *BroadcastError) Error() string {
 	var reasons []string
 	ranksWith := map[string][]int{}
 	for _, rank := range slices.Sorted(maps.Keys(e.Failed)) {
-		reason := errtext.Message(e.Failed[rank])
+		reason := fmt.Sprint(e.Failed[rank])
 		if ranksWith[reason] == nil {
 			reasons = append(reasons, reason)
 		}
 		ranksWith[reason] = append(ranksWith[reason], rank)
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s%s: %d of the ranks went without", errtext.Prefix, opBroadcast, len(e.Failed))
+	fmt.Fprintf(&text, "%s: %d of the ranks went without", opBroadcast, len(e.Failed))
 	for _, reason := range reasons[:min(len(reasons), shown)] {
 		fmt.Fprintf(&text, "; rank %s: %s", formatRanks(ranksWith[reason]), reason)
 	}

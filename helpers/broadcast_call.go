@@ -3,6 +3,7 @@ package helpers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -200,7 +201,7 @@ func (c *broadcastCall) result() error {
 	case c.plan == nil && c.relay != nil && c.relay.Status().Done:
 		return nil
 	}
-	return errorf("%s: %w", opBroadcast, cause)
+	return fmt.Errorf("%s: %w", opBroadcast, cause)
 }
 
 // streamTask runs one of a stream's functions, whose failure ends the call.

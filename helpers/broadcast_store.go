@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/internal/broadcast"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // A broadcast's keys hold state and not messages, and every call uses the same ones. Each
@@ -46,7 +45,7 @@ type letter struct {
 }
 
 // reasonText is an error as other ranks get it.
-func reasonText(err error) string { return peerText(errtext.Message(err)) }
+func reasonText(err error) string { return peerText(err.Error()) }
 
 func (c *broadcastCall) record(s broadcast.Status) statusRecord {
 	return statusRecord{Call: c.number, Root: c.root, Layout: c.memory.layout, Status: s}

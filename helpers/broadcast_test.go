@@ -241,7 +241,7 @@ func TestALateRankKeepsOnlyTheRootWaiting(t *testing.T) {
 func TestARankThatMissesWaitGoesWithout(t *testing.T) {
 	ctx, members := efatest.Context(t), newMembers(t, 3, 1000)
 	err := <-members[0].start(ctx, helpers.BroadcastConfig{Wait: time.Millisecond})
-	require.EqualError(t, err, "efa: broadcast: 2 of the ranks went without; rank 1-2: it did not come within 1ms")
+	require.EqualError(t, err, "broadcast: 2 of the ranks went without; rank 1-2: it did not come within 1ms")
 	for _, err := range broadcastAll(ctx, members[1:], helpers.BroadcastConfig{}) {
 		require.ErrorContains(t, err, "raise the root's Wait")
 	}

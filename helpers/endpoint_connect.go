@@ -3,17 +3,16 @@ package helpers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
-	"reflect"
-	"time"
 
 	"github.com/efa-go/verbs/efa"
 )
 
 // Exchange sends local over conn and returns what the other side sent, 24 bytes each
 // way. It reads no further, so conn stays usable after a success. If ctx ends or the
-// exchange fails, conn is of no more use: close it.
+// exchange fails, conn is of no more use, and may have been closed.
 func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote EndpointInfo, err error) {
 	record, err := local.MarshalBinary()
 	if err != nil {
@@ -63,17 +62,13 @@ func confirm(ctx context.Context, op string, conn net.Conn, failure error) error
 
 // swap writes out while it reads as many bytes, so that it works on a conn with no buffer.
 func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, error) {
-	if value := reflect.ValueOf(conn); ctx == nil || conn == nil || value.Kind() == reflect.Pointer && value.IsNil() {
+	if ctx == nil || conn == nil {
 		return nil, invalid(op, "the context or the connection is nil")
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, errorf("%s: %w", op, err)
+		return nil, fmt.Errorf("%s: %w", op, err)
 	}
-	abort := func() {
-		if conn.SetDeadline(time.Unix(1, 0)) != nil {
-			_ = conn.Close() // it has no deadlines, as through SSH, or is closed already
-		}
-	}
+	abort := func() { _ = conn.Close() } // which ends the read and the write
 	stop := context.AfterFunc(ctx, abort)
 
 	written := make(chan error, 1)
@@ -90,12 +85,12 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 
 	switch {
 	case !stop():
-		return nil, errorf("%s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
+		return nil, fmt.Errorf("%s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
 			op, n, len(in), ctx.Err())
 	case err != nil:
-		return nil, errorf("%s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
+		return nil, fmt.Errorf("%s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
 	case writeErr != nil:
-		return nil, errorf("%s: %w", op, writeErr)
+		return nil, fmt.Errorf("%s: %w", op, writeErr)
 	}
 	return in, nil
 }

@@ -69,7 +69,6 @@ func TestExchangeRefusesBadRecords(t *testing.T) {
 	var noContext context.Context
 	requireInvalid(t, errorOf(helpers.Exchange(noContext, unused, someEndpoint)), "is nil")
 	requireInvalid(t, errorOf(helpers.Exchange(ctx, nil, someEndpoint)), "is nil")
-	requireInvalid(t, errorOf(helpers.Exchange(ctx, (*net.TCPConn)(nil), someEndpoint)), "is nil")
 	require.Empty(t, heard())
 }
 

@@ -7,7 +7,6 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/engine"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 var (
@@ -54,19 +53,11 @@ func (e *TransferError) Error() string {
 	if more := len(e.Arrived) - shown; more > 0 {
 		fmt.Fprintf(&ranges, " and %d more ranges", more)
 	}
-	return fmt.Sprintf(errtext.Prefix+"%s: %d of %d bytes arrived%s: %s", e.Op, arrived, e.Len, &ranges, errtext.Message(e.Err))
+	return fmt.Sprintf("%s: %d of %d bytes arrived%s: %v", e.Op, arrived, e.Len, &ranges, e.Err)
 }
 
 // Unwrap returns e.Err.
 func (e *TransferError) Unwrap() error { return e.Err }
-
-// apiError is an error as it leaves this package.
-type apiError struct{ error }
-
-func (e apiError) Error() string { return errtext.Prefix + errtext.Message(e.error) }
-func (e apiError) Unwrap() error { return e.error }
-
-func errorf(format string, args ...any) error { return apiError{fmt.Errorf(format, args...)} }
 
 // invalid is a refusal of bad input, in the form that package efa gives its own.
 func invalid(op, format string, args ...any) error {
@@ -74,7 +65,7 @@ func invalid(op, format string, args ...any) error {
 }
 
 func closed(op, kind string) error {
-	return errorf("%s: the %s is closed or nil: %w", op, kind, efa.ErrClosed)
+	return fmt.Errorf("%s: the %s is closed or nil: %w", op, kind, efa.ErrClosed)
 }
 
 func nilContext(op string) error {

@@ -86,7 +86,7 @@ func OpenGroup(ctx context.Context, cfg GroupConfig) (Group, error) {
 		store, err = dialGroup(ctx, settings)
 	}
 	if err != nil {
-		return Group{}, errorf("%s: %w", opOpenGroup, err)
+		return Group{}, fmt.Errorf("%s: %w", opOpenGroup, err)
 	}
 	return Group{Store: store, Rank: settings.rank, Size: settings.size}, nil
 }
@@ -132,7 +132,7 @@ func (cfg GroupConfig) resolve(getenv launcher.Getenv) (groupSettings, error) {
 	}
 	s.key, err = findKey(cfg.Key, getenv)
 	if err != nil {
-		return s, errorf("%s: %w", op, err)
+		return s, fmt.Errorf("%s: %w", op, err)
 	}
 	return s, nil
 }

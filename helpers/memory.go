@@ -2,6 +2,7 @@ package helpers
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"unsafe"
 
@@ -44,7 +45,7 @@ func Alloc(pd *efa.PD, size int, access efa.AccessFlags) (*Buffer, error) {
 	}
 	mem, unmap, err := sys.Map(size)
 	if err != nil {
-		return nil, errorf("%s: %w", op, err)
+		return nil, fmt.Errorf("%s: %w", op, err)
 	}
 	mr, err := pd.RegMR(mem, access)
 	if err != nil {

@@ -39,12 +39,12 @@ func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 	entry := slices.Concat(newNonce(), value)
 	entries, err := g.exchange(ctx, patternGather, [][]byte{entry})
 	if err != nil {
-		return nil, errorf("%s: %w", opGather, err)
+		return nil, fmt.Errorf("%s: %w", opGather, err)
 	}
 	all := make([]T, g.Size)
 	for rank, entry := range entries {
 		if err := decodeValue(entry[min(nonceSize, len(entry)):], &all[rank]); err != nil {
-			return nil, errorf("%s: the value of rank %d is no %T; check that all ranks make the same calls: %w", opGather, rank, mine, err)
+			return nil, fmt.Errorf("%s: the value of rank %d is no %T; check that all ranks make the same calls: %w", opGather, rank, mine, err)
 		}
 	}
 	return all, nil

@@ -12,14 +12,14 @@ import (
 func encodeValue[T any](value T) ([]byte, error) {
 	data, err := json.Marshal(&value)
 	if err != nil {
-		return nil, errorf("%s: %w", opGather, err)
+		return nil, fmt.Errorf("%s: %w", opGather, err)
 	}
 	if len(data) > maxGatherSize {
 		return nil, invalid(opGather, "the value has %d bytes as JSON, and the limit is %d; move more than that with a transfer", len(data), maxGatherSize)
 	}
 	var decoded T
 	if err := decodeValue(data, &decoded); err != nil {
-		return nil, errorf("%s: a %T cannot be read back from its JSON: %w", opGather, value, err)
+		return nil, fmt.Errorf("%s: a %T cannot be read back from its JSON: %w", opGather, value, err)
 	}
 	if path, differs := difference(reflect.ValueOf(&value).Elem(), reflect.ValueOf(&decoded).Elem()); differs {
 		return nil, invalid(opGather, "JSON would change %T%.200s; export a field or tag it `json:\"-\"`, "+

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // stateName ends the key of a rank's callState.
@@ -36,7 +34,7 @@ type callState struct {
 }
 
 func (s *callState) setFailure(err error) {
-	s.Error = peerText(errtext.Message(err))
+	s.Error = peerText(err.Error())
 	s.Left = errors.Is(err, ErrRankLeft)
 	s.Silent = errors.Is(err, ErrRankSilent)
 }
@@ -176,7 +174,7 @@ func (x *exchange) describeMissing(ctx context.Context) string {
 		return e.Kind != Listed
 	})
 	if err != nil {
-		return fmt.Sprintf("the store did not say which ranks are missing (%s)", errtext.Message(err))
+		return fmt.Sprintf("the store did not say which ranks are missing (%s)", err.Error())
 	}
 	var missing []int
 	for rank := range x.Size {

@@ -267,9 +267,9 @@ func TestAMixedHostUsesTheDevicesThatCan(t *testing.T) {
 
 func TestTransferErrorText(t *testing.T) {
 	err := &helpers.TransferError{Op: "read", Len: 99, Err: context.Canceled}
-	require.EqualError(t, err, "efa: read: 0 of 99 bytes arrived: context canceled")
+	require.EqualError(t, err, "read: 0 of 99 bytes arrived: context canceled")
 	for i := range 6 {
 		err.Arrived = append(err.Arrived, helpers.Range{Offset: 10 * i, Len: 5})
 	}
-	require.EqualError(t, err, "efa: read: 30 of 99 bytes arrived [0,5) [10,15) [20,25) [30,35) and 2 more ranges: context canceled")
+	require.EqualError(t, err, "read: 30 of 99 bytes arrived [0,5) [10,15) [20,25) [30,35) and 2 more ranges: context canceled")
 }

@@ -120,7 +120,7 @@ func (t *transport) open(names []string, cfg TransportConfig) error {
 		attr, attrErr := dev.QueryDevice()
 		efaAttr, err := dev.QueryEFADevice()
 		if err = cmp.Or(attrErr, err); err != nil {
-			return errorf("%s on %s: %w", opOpenTransport, dev.Name(), err)
+			return fmt.Errorf("%s on %s: %w", opOpenTransport, dev.Name(), err)
 		}
 		t.maxMRSize = int(min(uint64(t.maxMRSize), attr.MaxMRSize))
 		maxChunk = min(maxChunk, cmp.Or(efaAttr.MaxRDMASize, maxChunk))
@@ -131,7 +131,7 @@ func (t *transport) open(names []string, cfg TransportConfig) error {
 		return err
 	}
 	if err := t.engine.Open(t.devices); err != nil {
-		return errorf("%s %w", opOpenTransport, err)
+		return fmt.Errorf("%s %w", opOpenTransport, err)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package helpers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/efa-go/verbs/helpers/internal/engine"
@@ -28,7 +29,7 @@ func (t *transport) join(ctx context.Context, g Group) ([]*Link, error) {
 	for rank, record := range records {
 		link, linkErr := t.linkTo(op, offer, record)
 		if linkErr != nil {
-			err = errorf("%s: rank %d: %w", op, rank, linkErr)
+			err = fmt.Errorf("%s: rank %d: %w", op, rank, linkErr)
 			break
 		}
 		links = append(links, link)

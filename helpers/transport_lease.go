@@ -1,6 +1,7 @@
 package helpers
 
 import (
+	"fmt"
 	"sync"
 
 	"github.com/efa-go/verbs/helpers/internal/engine"
@@ -28,7 +29,7 @@ func (l *Link) Lease(r *Region) (*Lease, error) {
 	}
 	state, err := l.state.Lease(r.state.memory)
 	if err != nil {
-		return nil, errorf("%s: %w", op, err)
+		return nil, fmt.Errorf("%s: %w", op, err)
 	}
 	return &Lease{region: r, state: state}, nil
 }
@@ -58,7 +59,7 @@ func (l *Lease) Close() error {
 		return nil
 	}
 	if err := l.state.Close(); err != nil {
-		return errorf("close lease: %w", err)
+		return fmt.Errorf("close lease: %w", err)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package helpers
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/efa-go/verbs/efa"
@@ -55,10 +56,8 @@ func (l *Link) Notify(ctx context.Context, tag Tag) error {
 	}
 	t := l.state.Start(ctx, &engine.Spec{Tag: uint64(tag), Blocking: true}, nil)
 	<-t.Done()
-	if _, err := t.Result(); err != nil {
-		return apiError{err}
-	}
-	return nil
+	_, err := t.Result()
+	return err
 }
 
 // Wait returns once the peer has sent tag, by Notify or with a transfer, and uses that
@@ -74,7 +73,7 @@ func (l *Link) Wait(ctx context.Context, tag Tag) error {
 		return err
 	}
 	if _, err := l.state.Wait(ctx, uint64(tag)); err != nil {
-		return errorf("wait for tag %d: %w", tag, err)
+		return fmt.Errorf("wait for tag %d: %w", tag, err)
 	}
 	return nil
 }
@@ -89,7 +88,7 @@ func (l *Link) Next(ctx context.Context) (Tag, error) {
 	}
 	tag, err := l.state.Wait(ctx, 0)
 	if err != nil {
-		return 0, errorf("%s: %w", op, err)
+		return 0, fmt.Errorf("%s: %w", op, err)
 	}
 	return Tag(tag), nil
 }
@@ -109,10 +108,7 @@ func (l *Link) Err() error {
 	if l.isZero() {
 		return closed("watch link", "Link")
 	}
-	if err := l.state.Err(); err != nil {
-		return apiError{err}
-	}
-	return nil
+	return l.state.Err()
 }
 
 // PathStatus describes one pair of devices of a Link.
@@ -150,7 +146,7 @@ func (l *Link) Close() error {
 		return nil
 	}
 	if err := l.state.Close(); err != nil {
-		return errorf("close link: %w", err)
+		return fmt.Errorf("close link: %w", err)
 	}
 	return nil
 }

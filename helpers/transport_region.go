@@ -78,7 +78,7 @@ func (r *region) register(buf []byte, access efa.AccessFlags) error {
 	if access&(efa.AccessRemoteRead|efa.AccessRemoteWrite) != 0 {
 		start := uint64(uintptr(unsafe.Pointer(unsafe.SliceData(buf))))
 		if err := r.transport.engine.RevokeStale(engine.Span{Start: start, End: start + uint64(len(buf))}); err != nil {
-			return errorf("%s: %w", opRegister, err)
+			return fmt.Errorf("%s: %w", opRegister, err)
 		}
 	}
 	pds := r.transport.engine.PDs()
@@ -112,7 +112,7 @@ func checkAccess(access efa.AccessFlags) error {
 
 func (r *region) admit() error {
 	if err := r.memory.Admit(); err != nil {
-		return errorf("%s: %w", opRegister, err)
+		return fmt.Errorf("%s: %w", opRegister, err)
 	}
 	return nil
 }
@@ -129,7 +129,7 @@ func (t *Transport) Alloc(size int, access efa.AccessFlags) (*Region, error) {
 	}
 	mem, unmap, err := sys.Map(size)
 	if err != nil {
-		return nil, errorf("%s: %w", op, err)
+		return nil, fmt.Errorf("%s: %w", op, err)
 	}
 	r, err := t.Register(mem, access)
 	if err != nil {
@@ -172,7 +172,7 @@ func (t *Transport) RegisterFunc(register func(*efa.PD) (*efa.MR, error)) (resul
 		}
 	}()
 	if err := r.state.transport.engine.RevokeStale(engine.Anywhere); err != nil {
-		return nil, errorf("%s: %w", opRegister, err)
+		return nil, fmt.Errorf("%s: %w", opRegister, err)
 	}
 	for i, pd := range r.state.transport.engine.PDs() {
 		mr, err := register(pd)
@@ -265,7 +265,7 @@ func (r *Region) Flush(ctx context.Context) error {
 		return nilContext(op)
 	}
 	if err := r.state.memory.Flush(ctx); err != nil {
-		return errorf("%s: %w", op, err)
+		return fmt.Errorf("%s: %w", op, err)
 	}
 	return nil
 }

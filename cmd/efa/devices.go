@@ -12,7 +12,6 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/layout"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 const deviceAdvice = "put a device after --device, as in -d efa_0"
@@ -63,7 +62,7 @@ func printUnusable(out *output, cards []inventory.Card) []unusableCard {
 	unusable := []unusableCard{}
 	for _, c := range cards {
 		if c.Problem != "" {
-			unusable = append(unusable, unusableCard{c.Name, c.PCIAddress, c.Problem, errtext.Message(c.Err)})
+			unusable = append(unusable, unusableCard{c.Name, c.PCIAddress, c.Problem, c.Err.Error()})
 		}
 	}
 	for _, alike := range groupBy(unusable, func(c unusableCard) inventory.Problem { return c.Problem }) {

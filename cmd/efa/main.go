@@ -11,8 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // exitStatus is an error that sets the command's status and prints nothing.
@@ -39,7 +37,7 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "efa:", longWord.ReplaceAllString(errtext.Message(err), "$1..."))
+		fmt.Fprintln(os.Stderr, "efa:", longWord.ReplaceAllString(err.Error(), "$1..."))
 		os.Exit(1)
 	}
 }

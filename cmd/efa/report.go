@@ -12,7 +12,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 const (
@@ -107,13 +106,13 @@ func (r *perfReport) finish(failure error) error {
 	}
 	if failed, ok := errors.AsType[*perf.PairsError](failure); ok {
 		for _, f := range failed.Failures {
-			r.Failures = append(r.Failures, pairFailure{f.Pair, f.Device, f.PeerDevice, errtext.Message(f.Err)})
+			r.Failures = append(r.Failures, pairFailure{f.Pair, f.Device, f.PeerDevice, f.Err.Error()})
 		}
 	}
 	r.printPairs()
 	r.printFailures()
 	if failure != nil {
-		r.Error = errtext.Message(failure)
+		r.Error = failure.Error()
 	} else if r.Verify {
 		r.out.printf("Verified: every byte arrived as it was sent.\n")
 	}

@@ -15,7 +15,7 @@ var (
 	ErrRevoked    = protocol.ErrRevoked
 	ErrLinkClosed = protocol.ErrLinkClosed
 	// ErrStopped ends a transfer that Stop was called on.
-	ErrStopped = errors.New("efa: the transfer was stopped")
+	ErrStopped = errors.New("the transfer was stopped")
 
 	errRegionClosed = fmt.Errorf("the local Region was closed: %w", efa.ErrClosed)
 	errNoTarget     = errors.New("the peer's device has no QP to take reads and writes; it may have failed, or have none to spare")

@@ -11,11 +11,11 @@ import (
 var (
 	// ErrPeerGone matches the errors that say that the peer cannot be reached. A driver reports
 	// one only after [Link.Lose].
-	ErrPeerGone = errors.New("efa: the peer is gone or out of reach")
+	ErrPeerGone = errors.New("the peer is gone or out of reach")
 	// ErrPeerClosed matches ErrPeerGone too.
 	ErrPeerClosed error = peerClosedError{}
 	// ErrRevoked ends a call whose lease or region is closed.
-	ErrRevoked = errors.New("efa: the peer has closed the Lease or the Region")
+	ErrRevoked = errors.New("the peer has closed the Lease or the Region")
 	// ErrLinkClosed ends the calls on a link that this side has closed.
 	ErrLinkClosed = fmt.Errorf("the Link was closed: %w", efa.ErrClosed)
 
@@ -30,7 +30,7 @@ var (
 
 type peerClosedError struct{}
 
-func (peerClosedError) Error() string { return "efa: the peer has closed the link" }
+func (peerClosedError) Error() string { return "the peer has closed the link" }
 func (peerClosedError) Unwrap() error { return ErrPeerGone }
 
 func cannotFence(cause error) error {

@@ -8,7 +8,6 @@ import (
 	"strconv"
 
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // Contents counts what was sent.
@@ -25,7 +24,7 @@ func Receive(ctx context.Context, g helpers.Group, cfg Config) (_ Contents, err 
 	defer func() { err = errors.Join(err, r.close()) }()
 	f, err := prepare(ctx, g, cfg, &r)
 	if err != nil {
-		_ = greet(ctx, g, greeting{Host: cfg.Host, Failure: errtext.Message(err)}) // else rank 0 says that this one left
+		_ = greet(ctx, g, greeting{Host: cfg.Host, Failure: err.Error()}) // else rank 0 says that this one left
 		return Contents{}, err
 	}
 	d := newDecoder(f, func(m *manifest) (*dest, error) { return openDest(ctx, cfg.Dest, m, cfg.Force) })

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // Report is the outcome at rank 0.
@@ -96,7 +96,7 @@ func Send(ctx context.Context, g helpers.Group, cfg Config, show func(Progress))
 	}
 	for _, rank := range slices.Sorted(maps.Keys(failed)) {
 		hello := greetings[rank]
-		reason := cmp.Or(hello.Failure, errtext.Message(failed[rank]))
+		reason := cmp.Or(hello.Failure, fmt.Sprint(failed[rank]))
 		report.Failed = append(report.Failed, Failure{Rank: rank, Host: printable(hello.Host), Reason: printable(reason)})
 	}
 	return report, nil
@@ -129,7 +129,7 @@ func (s *sender) prepare(ctx context.Context) error {
 // still starting, which would else look for rank 0 until their --wait is over.
 func (s *sender) callOff(ctx context.Context, reason error, ranks *roster) {
 	const linger = 3 * time.Second
-	if put(ctx, s.group, announcementKey, announcement{Failure: errtext.Message(reason)}) != nil {
+	if put(ctx, s.group, announcementKey, announcement{Failure: reason.Error()}) != nil {
 		return
 	}
 	select {

@@ -9,7 +9,6 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/errtext"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -100,5 +99,5 @@ func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return oneLine(errtext.Message(err))
+	return oneLine(err.Error())
 }

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // The ends of the keys. The first three are under "from/RANK/", and the others under "to/RANK/".
@@ -81,7 +80,7 @@ func Follow[Order, Last any](ctx context.Context, g helpers.Group, hello any, do
 	}
 	reason := Interrupted
 	if ctx.Err() == nil {
-		reason = QuitError(errtext.Message(err))
+		reason = QuitError(err.Error())
 	}
 	_ = put(context.WithoutCancel(ctx), g, from(g.Rank)+quitKey, reason) // else rank 0 still sees the rank leave
 	return last, err

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // checkAccess returns the devices that opened. A card with no device file may be another
@@ -30,7 +29,7 @@ func checkAccess(asked []string) (devices []inventory.Device, checks []Check) {
 		for _, card := range alike {
 			names = append(names, card.Name)
 		}
-		cause := errtext.Message(alike[0].Err)
+		cause := alike[0].Err.Error()
 		switch {
 		case problem == inventory.NoDeviceFile && len(devices) > 0 && inventory.SelectsAll(asked):
 			checks = append(checks, c.found(Warn, "%s not checked, which is right if they are another container's: %s", strings.Join(names, ", "), cause))

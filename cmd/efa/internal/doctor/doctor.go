@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // Status is a check's verdict. Only Fail makes a host unhealthy.
@@ -45,7 +44,7 @@ func (c Check) found(status Status, format string, args ...any) Check {
 
 // because gives the library's own words, which name the cause and what to do.
 func (c Check) because(status Status, err error) Check {
-	return c.found(status, "%s", errtext.Message(err))
+	return c.found(status, "%s", err.Error())
 }
 
 // Options say what to examine.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // OrderKind is what a Worker is told to do.
@@ -120,7 +119,7 @@ func newFlowError(err error) *FlowError {
 	if err == nil {
 		return nil
 	}
-	return &FlowError{Text: errtext.Message(err), Stalled: errors.Is(err, ErrStalled), Unfinished: errors.Is(err, ErrUnfinished), err: err}
+	return &FlowError{Text: err.Error(), Stalled: errors.Is(err, ErrStalled), Unfinished: errors.Is(err, ErrUnfinished), err: err}
 }
 
 // onlyWaited is true of a failure that may be no more than the effect of one at the other end.

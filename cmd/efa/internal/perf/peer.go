@@ -10,7 +10,6 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/crew"
 	"github.com/efa-go/verbs/cmd/efa/internal/size"
 	"github.com/efa-go/verbs/helpers"
-	"github.com/efa-go/verbs/internal/errtext"
 )
 
 // A run between two processes is a group of two. Rank 0 listens and drives, and rank 1 posts the requests.
@@ -59,7 +58,7 @@ func Serve(ctx, met context.Context, g helpers.Group, c Config, o Observer) erro
 
 	plan, err := c.greet(leader, ask)
 	if err != nil {
-		leader.Dismiss(connectorRank, ending{Reason: errtext.Message(err)})
+		leader.Dismiss(connectorRank, ending{Reason: err.Error()})
 		return err
 	}
 	worker := NewWorker(c)
@@ -87,7 +86,7 @@ func Serve(ctx, met context.Context, g helpers.Group, c Config, o Observer) erro
 	err = context.Cause(ctx)
 	last := ending{Failures: d.failures()}
 	if err != nil {
-		last.Reason = errtext.Message(err)
+		last.Reason = err.Error()
 	}
 	leader.Dismiss(connectorRank, last)
 	err = plan.outcome(err, last.Failures, seenFrom(listenerEnd))

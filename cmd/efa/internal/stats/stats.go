@@ -12,7 +12,6 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efa"
-	"github.com/efa-go/verbs/internal/errtext"
 	"github.com/efa-go/verbs/internal/sysfs"
 )
 
@@ -118,7 +117,7 @@ func (s *Sample) readCounters() {
 	case errors.Is(err, efa.ErrNoDevice):
 		s.Error = "the device has gone; see the kernel's log"
 	case err != nil:
-		s.Error = errtext.Message(err)
+		s.Error = err.Error()
 	default:
 		s.Counters = counters
 	}
