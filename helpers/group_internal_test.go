@@ -19,10 +19,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAllToAllGivesEachRankItsOwn(t *testing.T) {
-	const size = 18 // so that the last call's entries are more than one value of the store
-	entry := func(call, from, to int) []byte {
-		return bytes.Repeat([]byte{byte(from), byte(to)}, []int{0, from + to, maxGatherSize / 2}[call])
+func TestAllGatherOfMoreThanOneValueOfTheStore(t *testing.T) {
+	const size = 18
+	var want []string
+	for rank := range size {
+		want = append(want, strings.Repeat(string(rune('a'+rank)), maxGatherSize-len(`""`)))
 	}
 	var ranks sync.WaitGroup
 	address := "127.0.0.1:0"
@@ -32,17 +33,9 @@ func TestAllToAllGivesEachRankItsOwn(t *testing.T) {
 		address = g.Addr().String()
 		ranks.Go(func() {
 			defer g.Close()
-			assert.NoError(t, g.enter(t.Context()))
-			for call := range 3 {
-				var out, want [][]byte
-				for peer := range size {
-					out = append(out, entry(call, rank, peer))
-					want = append(want, entry(call, peer, rank))
-				}
-				in, err := g.allToAll(t.Context(), out)
-				assert.NoError(t, err)
-				assert.True(t, slices.EqualFunc(want, in, bytes.Equal))
-			}
+			got, err := AllGather(t.Context(), g, want[rank])
+			assert.NoError(t, err)
+			assert.True(t, slices.Equal(want, got))
 		})
 	}
 	ranks.Wait()
@@ -170,10 +163,10 @@ func FuzzGroupFrames(f *testing.F) {
 
 // FuzzGatherValues gives a call any key and value of another rank.
 func FuzzGatherValues(f *testing.F) {
-	f.Add("rank/1/gather", []byte(`{"version":2,"size":3,"call":1,"pattern":"gather","phase":"failed","error":"why"}`))
+	f.Add("rank/1/gather", []byte(`{"version":2,"size":3,"call":1,"phase":"failed","error":"why"}`))
 	f.Add("rank/-1/gather", encodeList([][]byte{nil, []byte("a"), []byte("bc")}))
 	f.Fuzz(func(t *testing.T, key string, value []byte) {
-		x := &exchange{Group: Group{Size: 3}, state: callState{Version: groupVersion, Size: 3, Call: 1, Pattern: patternGather}}
+		x := &exchange{Group: Group{Size: 3}, state: callState{Version: groupVersion, Size: 3, Call: 1}}
 		w := x.newWaiter([]int{1, 2}, phaseEntered)
 		w.see(Event{Kind: KeySet, Key: key, Value: value})
 		require.NotEmpty(t, w.pending, "one key spoke for two ranks")

@@ -1,7 +1,6 @@
 package helpers
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -37,7 +36,7 @@ func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 		return nil, err
 	}
 	entry := slices.Concat(newNonce(), value)
-	entries, err := g.exchange(ctx, patternGather, [][]byte{entry})
+	entries, err := g.exchange(ctx, entry)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", opGather, err)
 	}
@@ -48,22 +47,6 @@ func AllGather[T any](ctx context.Context, g Group, mine T) ([]T, error) {
 		}
 	}
 	return all, nil
-}
-
-// allToAll gives out[r] to rank r, and returns what each rank gave this one. It counts among
-// the calls of AllGather, and costs and fails as they do.
-func (g Group) allToAll(ctx context.Context, out [][]byte) (in [][]byte, err error) {
-	if len(out) != g.Size || slices.ContainsFunc(out, func(entry []byte) bool { return len(entry) > maxGatherSize }) {
-		return nil, fmt.Errorf("each of %d ranks needs an entry of up to %d bytes", g.Size, maxGatherSize)
-	}
-	entries := slices.Clone(out)
-	entries[g.Rank] = newNonce()
-	in, err = g.exchange(ctx, patternAllToAll, entries)
-	if err != nil {
-		return nil, err
-	}
-	in[g.Rank] = bytes.Clone(out[g.Rank])
-	return in, nil
 }
 
 func newNonce() []byte {

@@ -11,16 +11,6 @@ import (
 	"time"
 )
 
-// pattern says who gets which entries in an exchange.
-type pattern string
-
-const (
-	// patternGather takes one entry from each rank, and gives all of them to all.
-	patternGather pattern = "gather"
-	// patternAllToAll takes an entry for each rank from each.
-	patternAllToAll pattern = "all-to-all"
-)
-
 const (
 	// maxGatherTotal bounds the result of an AllGather.
 	maxGatherTotal = 1 << 30
@@ -31,9 +21,9 @@ const (
 // exchange is one collective call. Each rank keeps its callState under a key that lasts as long
 // as it does, and data under keys that hold the call's number:
 //
-//  1. Each other rank puts its entries, and says that it has entered.
-//  2. When all have, rank 0 reads the entries, puts the results, and says that it is done.
-//  3. Each other rank reads its result, and says that it is done.
+//  1. Each other rank puts its entry, and says that it has entered.
+//  2. When all have, rank 0 reads the entries, puts the result, and says that it is done.
+//  3. Each other rank reads the result, and says that it is done.
 //  4. Rank 0 returns when each is done or gone.
 //
 // No rank takes away what another has yet to read. So a call needs only the latest value of each
@@ -46,8 +36,8 @@ type exchange struct {
 }
 
 // exchange returns an entry from each rank.
-func (g Group) exchange(ctx context.Context, p pattern, entries [][]byte) ([][]byte, error) {
-	x := &exchange{Group: g, state: callState{Version: groupVersion, Size: g.Size, Call: g.Store.Next("gather"), Pattern: p}}
+func (g Group) exchange(ctx context.Context, entry []byte) ([][]byte, error) {
+	x := &exchange{Group: g, state: callState{Version: groupVersion, Size: g.Size, Call: g.Store.Next("gather")}}
 	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellTime, cancel) })()
@@ -56,7 +46,7 @@ func (g Group) exchange(ctx context.Context, p pattern, entries [][]byte) ([][]b
 	if g.Rank == 0 {
 		run = x.lead
 	}
-	result, err := run(ctx, entries)
+	result, err := run(ctx, entry)
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("%s: %w", x.describeMissing(lasting), ctx.Err())
 	}
@@ -74,8 +64,8 @@ func (g Group) exchange(ctx context.Context, p pattern, entries [][]byte) ([][]b
 }
 
 // follow is the part of a rank other than 0.
-func (x *exchange) follow(ctx context.Context, entries [][]byte) ([][]byte, error) {
-	if err := x.putList(ctx, x.prefix("in"), x.Rank, entries); err != nil {
+func (x *exchange) follow(ctx context.Context, entry []byte) ([][]byte, error) {
+	if err := x.putList(ctx, x.prefix("in"), x.Rank, [][]byte{entry}); err != nil {
 		return nil, err
 	}
 	if err := x.announce(ctx, phaseEntered); err != nil {
@@ -84,24 +74,19 @@ func (x *exchange) follow(ctx context.Context, entries [][]byte) ([][]byte, erro
 	if err := x.await(ctx, rankPrefix(0), []int{0}, phaseDone); err != nil {
 		return nil, err
 	}
-	resultOf, own := 0, 0
-	if x.state.Pattern == patternAllToAll {
-		resultOf = x.Rank
-		own = x.Rank
-	}
-	data, err := x.getData(ctx, x.prefix("out"), strconv.Itoa(resultOf)+"/")
+	data, err := x.getData(ctx, x.prefix("out"))
 	if err != nil {
 		return nil, err
 	}
-	result, ok := decodeList(data[resultOf], x.Size)
-	if !ok || !bytes.Equal(result[x.Rank], entries[own]) {
+	result, ok := decodeList(data[0], x.Size)
+	if !ok || !bytes.Equal(result[x.Rank], entry) {
 		return nil, fmt.Errorf("rank 0 has no result for rank %d, so it has given up, or this rank was restarted; start the job again", x.Rank)
 	}
 	return result, nil
 }
 
 // lead is rank 0's part.
-func (x *exchange) lead(ctx context.Context, entries [][]byte) ([][]byte, error) {
+func (x *exchange) lead(ctx context.Context, entry []byte) ([][]byte, error) {
 	if err := x.announce(ctx, phaseEntered); err != nil {
 		return nil, err
 	}
@@ -112,19 +97,23 @@ func (x *exchange) lead(ctx context.Context, entries [][]byte) ([][]byte, error)
 	if err := x.await(ctx, ranksPrefix, others, phaseEntered); err != nil {
 		return nil, err
 	}
-	data, err := x.getData(ctx, x.prefix("in"), "")
+	data, err := x.getData(ctx, x.prefix("in"))
 	if err != nil {
 		return nil, err
 	}
-	lists := [][][]byte{entries}
+	entries, total := [][]byte{entry}, len(entry)
 	for _, rank := range others {
-		list, ok := decodeList(data[rank], len(entries))
+		list, ok := decodeList(data[rank], 1)
 		if !ok {
 			return nil, leftf("rank %d has left or given up during the call; see its output", rank)
 		}
-		lists = append(lists, list)
+		entries = append(entries, list[0])
+		total += len(list[0])
 	}
-	if err := x.putResults(ctx, lists); err != nil {
+	if total > maxGatherTotal {
+		return nil, fmt.Errorf("the values have %d bytes in all, and the limit is %d; move that much with transfers", total, maxGatherTotal)
+	}
+	if err := x.putList(ctx, x.prefix("out"), 0, entries); err != nil {
 		return nil, err
 	}
 	if err := x.announce(ctx, phaseDone); err != nil {
@@ -133,34 +122,7 @@ func (x *exchange) lead(ctx context.Context, entries [][]byte) ([][]byte, error)
 	if err := x.await(ctx, ranksPrefix, others, phaseDone); err != nil {
 		return nil, err
 	}
-	return column(lists, 0), nil
-}
-
-func (x *exchange) putResults(ctx context.Context, lists [][][]byte) error {
-	if x.state.Pattern == patternAllToAll {
-		for rank := 1; rank < x.Size; rank++ {
-			if err := x.putList(ctx, x.prefix("out"), rank, column(lists, rank)); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	total := 0
-	for _, list := range lists {
-		total += len(list[0])
-	}
-	if total > maxGatherTotal {
-		return fmt.Errorf("the values have %d bytes in all, and the limit is %d; move that much with transfers", total, maxGatherTotal)
-	}
-	return x.putList(ctx, x.prefix("out"), 0, column(lists, 0))
-}
-
-func column(lists [][][]byte, index int) [][]byte {
-	entries := make([][]byte, len(lists))
-	for rank, list := range lists {
-		entries[rank] = list[index]
-	}
-	return entries
+	return entries, nil
 }
 
 // prefix begins the keys of this call's data, which go on with RANK/PART.
@@ -182,10 +144,10 @@ func (x *exchange) putList(ctx context.Context, prefix string, rank int, list []
 	return nil
 }
 
-// getData joins the parts that putList made, for each rank that has keys under prefix+narrower.
-func (x *exchange) getData(ctx context.Context, prefix, narrower string) (map[int][]byte, error) {
+// getData joins the parts that putList made, for each rank that has keys under prefix.
+func (x *exchange) getData(ctx context.Context, prefix string) (map[int][]byte, error) {
 	parts := map[int]map[string][]byte{}
-	err := x.Store.Watch(ctx, prefix+narrower, func(e Event) bool {
+	err := x.Store.Watch(ctx, prefix, func(e Event) bool {
 		if rank, index, ok := splitRankKey(e.Key, prefix); ok && e.Kind == KeySet {
 			if parts[rank] == nil {
 				parts[rank] = map[string][]byte{}

@@ -25,7 +25,6 @@ type callState struct {
 	Version int       `json:"version"`
 	Size    int       `json:"size"`
 	Call    uint64    `json:"call"`
-	Pattern pattern   `json:"pattern"`
 	Phase   callPhase `json:"phase"`
 	// Error says why the call failed. Left and Silent say that it matches ErrRankLeft and ErrRankSilent.
 	Error  string `json:"error,omitzero"`
@@ -73,8 +72,6 @@ func (x *exchange) phaseOf(rank int, value []byte) (callPhase, error) {
 	case theirs.Call != ours.Call:
 		return "", fmt.Errorf("rank %d is at call %d, and rank %d at call %d, so one was restarted or has given up a call; start the job again",
 			rank, theirs.Call, x.Rank, ours.Call)
-	case theirs.Pattern != ours.Pattern:
-		return "", fmt.Errorf("rank %d is in another kind of call than rank %d; check that all ranks make the same calls", rank, x.Rank)
 	}
 	return theirs.Phase, nil
 }

@@ -108,7 +108,6 @@ func TestAllGatherNamesARankThatDisagrees(t *testing.T) {
 	for want, state := range map[string]string{
 		"rank 1 runs another version":  `{"version":1,"size":2}`,
 		"rank 1 has a Size of 3":       `{"version":2,"size":3}`,
-		"is in another kind of call":   `{"version":2,"size":2,"call":1,"pattern":"all-to-all","phase":"entered"}`,
 		`gave up call 1: red \x1b[31m`: `{"version":2,"size":2,"call":1,"phase":"failed","error":"red \u001b[31m"}`,
 	} {
 		groups := openGroups(t, 2)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/srdnet"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
@@ -92,7 +93,7 @@ func TestCloseGivesUpOnASilentPeerAndDeliveryGoesOn(t *testing.T) {
 func breakDevice(t *testing.T, e *srdnet.Endpoint, c stream) error {
 	require.NoError(t, srdnet.BreakQP(e))
 	cause := errors.Unwrap(dialError(t, e, c.RemoteAddr().String()))
-	require.ErrorContains(t, cause, "efa: ")
+	require.ErrorAs(t, cause, new(*efa.Error))
 	return cause
 }
 

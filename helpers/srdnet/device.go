@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 const (
@@ -23,10 +24,9 @@ const (
 // device holds an Endpoint's verbs objects: one QP and its CQ, and one region that is cut
 // into a buffer for each receive and each send. A request's id is its index in recvs or sends.
 type device struct {
+	queuepair.Pair
 	ctx *efa.Context
 	pd  *efa.PD
-	cq  *efa.CQ
-	qp  *efa.QP
 	mr  *efa.MR
 
 	id           endpointID
@@ -59,41 +59,27 @@ func (d *device) open(cfg Config) (err error) {
 	}
 	sends := min(sendDepth, efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE/2)
 	recvs := min(recvDepth, efaAttr.MaxRQWR, attr.MaxCQE/2)
-	if err := d.createQP(cfg.Direct, sends, recvs); err != nil {
+	if d.pd, err = d.ctx.AllocPD(); err != nil {
 		return err
 	}
+	d.id = endpointID{gid: gid, instance: rand.Uint64() | 1} // Prepare would replace a qkey of 0
+	d.Pair, err = queuepair.Open(d.pd, queuepair.Config{
+		QP:      efa.QPConfig{MaxSendWR: sends, MaxRecvWR: recvs, SendOps: efa.SendOpSend},
+		Prepare: efa.PrepareConfig{QKey: d.id.qkey(), RNRRetry: efa.RNRRetries(rnrRetries)},
+		Direct:  cfg.Direct,
+	})
+	if err != nil {
+		return err
+	}
+	d.id.qpn = d.QP.Num()
 	if err := d.createBuffers(sends, recvs); err != nil {
-		return err
-	}
-	d.id = endpointID{gid: gid, qpn: d.qp.Num(), instance: rand.Uint64() | 1} // Prepare would replace a qkey of 0
-	prepare := efa.PrepareConfig{QKey: d.id.qkey()}
-	if efaAttr.Caps&efa.CapRNRRetry != 0 {
-		prepare.RNRRetry = efa.RNRRetries(rnrRetries)
-	}
-	if err := d.qp.Prepare(prepare); err != nil {
 		return err
 	}
 	wrs := make([]efa.RecvWR, recvs)
 	for i, b := range d.recvs {
 		wrs[i] = efa.Recv(uint64(i), b.sge)
 	}
-	return d.qp.PostRecv(wrs...)
-}
-
-func (d *device) createQP(direct bool, sends, recvs int) (err error) {
-	if d.pd, err = d.ctx.AllocPD(); err != nil {
-		return err
-	}
-	if direct {
-		d.cq, err = d.ctx.CreateCQEx(efa.CQExConfig{Entries: sends + recvs, Direct: true})
-	} else {
-		d.cq, err = d.ctx.CreateCQ(efa.CQConfig{Entries: sends + recvs})
-	}
-	if err != nil {
-		return err
-	}
-	d.qp, err = d.pd.CreateQP(efa.QPConfig{SendCQ: d.cq, RecvCQ: d.cq, MaxSendWR: sends, MaxRecvWR: recvs, SendOps: efa.SendOpSend})
-	return err
+	return d.QP.PostRecv(wrs...)
 }
 
 func (d *device) createBuffers(sends, recvs int) (err error) {
@@ -117,5 +103,5 @@ func (d *device) createBuffers(sends, recvs int) (err error) {
 // close frees the objects. The address handles must be closed first. The QP goes before the
 // region, which the card will not deregister while a posted receive names it.
 func (d *device) close() error {
-	return errors.Join(d.qp.Close(), d.cq.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
+	return errors.Join(d.Pair.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
 }

@@ -4,7 +4,7 @@ import "github.com/efa-go/verbs/efa"
 
 // BreakQP moves the Endpoint's QP to the error state.
 func BreakQP(ep *Endpoint) error {
-	return ep.state.dev.qp.Modify(efa.QPAttr{State: efa.QPStateErr}, efa.QPAttrState)
+	return ep.state.dev.QP.Modify(efa.QPAttr{State: efa.QPStateErr}, efa.QPAttrState)
 }
 
 // Freeze keeps the Endpoint from handling what its card receives, until resume.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers/srdnet"
 	"github.com/efa-go/verbs/internal/test/efatest"
@@ -273,7 +274,7 @@ func TestAFailedQPEndsEveryCallWithItsError(t *testing.T) {
 	if cause == nil { // the Write that finds out has already been accepted
 		cause = errors.Unwrap(readError(b))
 	}
-	require.ErrorContains(t, cause, "efa: ")
+	require.ErrorAs(t, cause, new(*efa.Error))
 	requireOpError(t, readError(b), "read", cause)
 	requireOpError(t, accepted(), "accept", cause)
 	requireOpError(t, dialError(t, s.Endpoint, s.address), "dial", cause)

@@ -20,7 +20,7 @@ type ending struct {
 func (e *endpoint) receiveLoop() {
 	wcs := make([]efa.WC, pollBatch)
 	for running := true; running; {
-		n, err := e.dev.cq.Wait(context.Background(), wcs)
+		n, err := e.dev.CQ.Wait(context.Background(), wcs)
 		e.mu.Lock()
 		if err == nil && !e.stopped {
 			err = e.complete(wcs, n)
@@ -46,7 +46,7 @@ func (e *endpoint) complete(wcs []efa.WC, n int) (err error) {
 		if len(e.endings) == 0 {
 			break
 		}
-		if n, err = e.dev.cq.Poll(wcs); err != nil {
+		if n, err = e.dev.CQ.Poll(wcs); err != nil {
 			return err
 		}
 	}
@@ -60,7 +60,7 @@ func (e *endpoint) complete(wcs []efa.WC, n int) (err error) {
 	if len(e.reposts) == 0 {
 		return nil
 	}
-	err = e.dev.qp.PostRecv(e.reposts...)
+	err = e.dev.QP.PostRecv(e.reposts...)
 	e.reposts = e.reposts[:0]
 	return err
 }

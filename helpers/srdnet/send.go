@@ -138,7 +138,7 @@ func (e *endpoint) addToBatch(s *send) {
 // post posts the batch. It always fits, since the send queue has a slot for each buffer.
 func (e *endpoint) post() {
 	if len(e.batch) > 0 && e.postErr == nil {
-		e.postErr = e.dev.qp.PostSend(e.batch...)
+		e.postErr = e.dev.QP.PostSend(e.batch...)
 	}
 	e.batch = e.batch[:0]
 }

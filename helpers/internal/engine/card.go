@@ -10,6 +10,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 const (
@@ -32,7 +33,6 @@ type card struct {
 	receiver receiver
 	targets  targets
 	sendOps  efa.SendOps
-	rnrRetry efa.RNRRetry
 	depth    int // of a send queue
 
 	current *sendQueue   // takes new work; nil while it is being replaced
@@ -61,10 +61,7 @@ func (c *card) open() (wire.QP, error) {
 	if err != nil {
 		return 0, err
 	}
-	c.depth = min(efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE)
-	if efaAttr.Caps&efa.CapRNRRetry != 0 {
-		c.rnrRetry = efa.RNRRetries(6) // so that messages to a frozen process leave the queue
-	}
+	c.depth = min(efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE/2)
 	if c.gid, err = c.dev.QueryGID(1, 0); err != nil {
 		return 0, err
 	}
@@ -72,10 +69,10 @@ func (c *card) open() (wire.QP, error) {
 		return 0, err
 	}
 	slots := int(min(attr.MaxMRSize, math.MaxInt32)-1) / wire.MessageSize
-	if err := c.receiver.open(c, min(receiveDepth, efaAttr.MaxRQWR, attr.MaxCQE/2, slots)); err != nil {
+	if err := c.receiver.open(c, min(receiveDepth, efaAttr.MaxRQWR, attr.MaxCQE/4, slots)); err != nil {
 		return 0, err
 	}
-	c.sendOps = c.receiver.qp.SendOps()
+	c.sendOps = c.receiver.QP.SendOps()
 	if err := c.openSendQueue(); err != nil {
 		return 0, err
 	}
@@ -100,29 +97,17 @@ func (c *card) openSendQueue() (err error) {
 	return err
 }
 
-// createCQ makes a CQ on the Transport's data path. The channel may be nil.
-func (c *card) createCQ(entries int, channel *efa.CompChannel) (*efa.CQ, error) {
-	if c.engine.Direct {
-		return c.dev.CreateCQEx(efa.CQExConfig{Entries: entries, Channel: channel, Direct: true})
-	}
-	return c.dev.CreateCQ(efa.CQConfig{Entries: entries, Channel: channel})
+// openQP makes a QP for messages. Its sends to a frozen process fail in the end, and so leave the queue.
+func (c *card) openQP(cfg queuepair.Config) (queuepair.Pair, error) {
+	cfg.QP.MaxInlineData = wire.MessageSize
+	cfg.Prepare.RNRRetry = efa.RNRRetries(6)
+	cfg.Direct = c.engine.Direct
+	return queuepair.Open(c.pd, cfg)
 }
 
-// createQP makes a QP on cq that is ready to use, and returns it with its address.
-func (c *card) createQP(cq *efa.CQ, cfg efa.QPConfig) (qp *efa.QP, address wire.QP, err error) {
-	cfg.SendCQ = cq
-	cfg.RecvCQ = cq
-	if qp, err = c.pd.CreateQP(cfg); err != nil {
-		return nil, 0, err
-	}
-	if err := qp.Prepare(efa.PrepareConfig{RNRRetry: c.rnrRetry}); err != nil {
-		return nil, 0, errors.Join(err, qp.Close())
-	}
+func addressOf(qp *efa.QP) (wire.QP, error) {
 	attr, err := qp.Query()
-	if err != nil {
-		return nil, 0, errors.Join(err, qp.Close())
-	}
-	return qp, wire.NewQP(qp.Num(), attr.QKey), nil
+	return wire.NewQP(qp.Num(), attr.QKey), err
 }
 
 // Close frees what open made, even if open failed. No command or poller may be running.

@@ -236,7 +236,7 @@ func (e *Engine) CheckOp(name string, op efa.Op) error {
 		can = "send and RDMA read; have the other side Read"
 	}
 	// This posts nothing. Package efa refuses it, and says whether the device or rdma-core lacks op.
-	err := c.receiver.qp.PostSend(efa.SendWR{Op: op})
+	err := c.receiver.QP.PostSend(efa.SendWR{Op: op})
 	if refusal, ok := errors.AsType[*efa.Error](err); ok {
 		err = &efa.Error{Op: name, Errno: refusal.Errno, Cause: fmt.Sprintf("%s; here %s can %s", refusal.Cause, c.dev.Name(), can)}
 	}

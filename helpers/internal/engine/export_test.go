@@ -9,7 +9,7 @@ import (
 func (e *Engine) SendQP() *efa.QP {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.cards[0].current.qp
+	return e.cards[0].current.QP
 }
 
 // HoldPollers keeps the poller of an idle Engine asleep, so that a benchmark can do its
@@ -26,7 +26,7 @@ func (e *Engine) HoldPollers() {
 func (e *Engine) Reap(most int) {
 	for _, c := range e.cards {
 		for n := most; n == most; {
-			n, _ = c.current.cq.Poll(c.current.wcs[:most])
+			n, _ = c.current.CQ.Poll(c.current.wcs[:most])
 			if n > 0 {
 				e.mu.Lock()
 				c.current.complete(c.current.wcs[:n])

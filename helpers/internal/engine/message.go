@@ -69,7 +69,7 @@ func (p *path) postMessage(m *wire.Message, isProbe bool) {
 	p.becomeBusy()
 	p.messages++
 	q.message[0] = efa.SendWR{ID: id, Flags: efa.SendSignaled, Dest: p.link.peer.Cards[p.remote].Receiver.Via(p.ah), Inline: m.Encode(&q.inline)}
-	if err := q.qp.PostSend(q.message[:]...); err != nil {
+	if err := q.QP.PostSend(q.message[:]...); err != nil {
 		q.fail(id, localFault, err)
 		return
 	}

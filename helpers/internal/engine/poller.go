@@ -90,7 +90,7 @@ func (p *poller) pollAll() (progress bool) {
 		p.engine.mu.Unlock()
 	}
 	p.busy = slices.DeleteFunc(p.busy, func(q *sendQueue) bool {
-		n, err := q.cq.Poll(q.wcs[:])
+		n, err := q.CQ.Poll(q.wcs[:])
 		if n == 0 && err == nil && !q.destroyed.Load() {
 			return false
 		}
@@ -104,7 +104,7 @@ func (p *poller) pollAll() (progress bool) {
 func (p *poller) sleep() bool {
 	var timeout <-chan time.Time
 	for _, q := range p.busy {
-		armed := q.card.channel != nil && q.cq.Notify() == nil
+		armed := q.card.channel != nil && q.CQ.Notify() == nil
 		if !armed && timeout == nil {
 			timeout = time.After(longestSleep)
 		}
@@ -174,7 +174,7 @@ func (q *sendQueue) pollBriefly() {
 		return
 	}
 	for start := time.Now(); ; runtime.Gosched() {
-		n, err := q.cq.Poll(q.wcs[:])
+		n, err := q.CQ.Poll(q.wcs[:])
 		if n == 0 && err == nil && time.Since(start) < spinTime {
 			continue
 		}

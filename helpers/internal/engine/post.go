@@ -79,9 +79,9 @@ func (p *path) postBatch(mustMove bool) bool {
 	dest := target.Via(p.ah)
 	var err error
 	if t.spec.Op == efa.OpWrite {
-		err = q.qp.PostWrites(id, dest, remote.Remote, local.mr, b.segments)
+		err = q.QP.PostWrites(id, dest, remote.Remote, local.mr, b.segments)
 	} else {
-		err = q.qp.PostReads(id, dest, remote.Remote, local.mr, b.segments)
+		err = q.QP.PostReads(id, dest, remote.Remote, local.mr, b.segments)
 	}
 	if err != nil {
 		q.failPost(id, err)

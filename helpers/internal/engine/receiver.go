@@ -8,6 +8,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 const (
@@ -24,8 +25,7 @@ const (
 //
 // Its send queue runs errands: the requests that belong to no link, and are never taken back.
 type receiver struct {
-	cq      *efa.CQ
-	qp      *efa.QP
+	queuepair.Pair
 	address wire.QP
 	// slots holds the buffer of each receive, and then one byte that a flush reads into.
 	slots    *efa.MR
@@ -39,11 +39,11 @@ type receiver struct {
 
 func (r *receiver) open(c *card, depth int) (err error) {
 	r.errands = map[uint64]chan<- error{}
-	if r.cq, err = c.createCQ(2*depth, nil); err != nil {
+	cfg := efa.QPConfig{MaxSendWR: min(errandDepth, c.depth), MaxRecvWR: depth}
+	if r.Pair, err = c.openQP(queuepair.Config{QP: cfg, Spare: maxOldTargets + 2}); err != nil { // the targets share its CQ
 		return err
 	}
-	cfg := efa.QPConfig{MaxSendWR: min(errandDepth, c.depth), MaxRecvWR: depth, MaxInlineData: wire.MessageSize}
-	if r.qp, r.address, err = c.createQP(r.cq, cfg); err != nil {
+	if r.address, err = addressOf(r.QP); err != nil {
 		return err
 	}
 	memory := make([]byte, depth*wire.MessageSize+1)
@@ -56,7 +56,7 @@ func (r *receiver) open(c *card, depth int) (err error) {
 		sges[slot] = efa.SGE{Addr: r.slots.Addr() + uint64(slot*wire.MessageSize), Length: wire.MessageSize, LKey: r.slots.LKey()}
 		all[slot] = efa.Recv(uint64(slot), sges[slot])
 	}
-	if err := r.qp.PostRecv(all...); err != nil {
+	if err := r.QP.PostRecv(all...); err != nil {
 		return err
 	}
 	c.engine.pollers.Go(func() { r.poll(c, memory, sges) })
@@ -70,7 +70,7 @@ func (r *receiver) poll(c *card, memory []byte, sges []efa.SGE) {
 	wcs := make([]efa.WC, batchSize)
 	again := make([]efa.RecvWR, 0, batchSize)
 	for {
-		n, err := r.cq.Wait(context.Background(), wcs)
+		n, err := r.CQ.Wait(context.Background(), wcs)
 		if err != nil {
 			return
 		}
@@ -90,7 +90,7 @@ func (r *receiver) poll(c *card, memory []byte, sges []efa.SGE) {
 			}
 		}
 		e.unlock()
-		_ = r.qp.PostRecv(again...) // it fails only once the QP is closed or has failed
+		_ = r.QP.PostRecv(again...) // it fails only once the QP is closed or has failed
 	}
 }
 
@@ -151,7 +151,7 @@ func (r *receiver) run(wr efa.SendWR) <-chan error {
 	result := make(chan error, 1)
 	r.lastErrand++
 	wr.ID = r.lastErrand
-	if err := r.qp.PostSend(wr); err != nil {
+	if err := r.QP.PostSend(wr); err != nil {
 		result <- err
 	} else {
 		r.errands[wr.ID] = result
@@ -180,8 +180,8 @@ func (c *card) loopback() (dest efa.Dest, err error) {
 }
 
 func (r *receiver) Close() error {
-	if err := r.qp.Close(); err != nil {
+	if err := r.Pair.Close(); err != nil {
 		return err
 	}
-	return errors.Join(r.cq.Close(), r.slots.Close(), r.self.Close())
+	return errors.Join(r.slots.Close(), r.self.Close())
 }

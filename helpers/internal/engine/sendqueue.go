@@ -1,22 +1,21 @@
 package engine
 
 import (
-	"errors"
 	"math"
 	"math/bits"
 	"sync/atomic"
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 // sendQueue is a QP that all links of a card share, and the table of its requests in
 // flight. A request's id is slot*batchSize + index, where slot is its batch's position in
 // batches. A slot is free again once all its requests have completed.
 type sendQueue struct {
+	queuepair.Pair
 	card     *card
-	cq       *efa.CQ
-	qp       *efa.QP
 	depth    int
 	batches  []*batch
 	free     []uint32 // slots
@@ -86,22 +85,11 @@ func (b *batch) indexes(yield func(uint64) bool) {
 }
 
 func newSendQueue(c *card) (*sendQueue, error) {
-	cq, err := c.createCQ(c.depth, c.channel)
+	pair, err := c.openQP(queuepair.Config{QP: efa.QPConfig{MaxSendWR: c.depth, MaxRecvWR: 1}, Channel: c.channel})
 	if err != nil {
 		return nil, err
 	}
-	qp, _, err := c.createQP(cq, efa.QPConfig{MaxSendWR: c.depth, MaxRecvWR: 1, MaxInlineData: wire.MessageSize})
-	if err != nil {
-		return nil, errors.Join(err, cq.Close())
-	}
-	return &sendQueue{card: c, cq: cq, qp: qp, depth: min(qp.Cap().MaxSendWR, cq.Config().Entries)}, nil
-}
-
-func (q *sendQueue) Close() error {
-	if err := q.qp.Close(); err != nil {
-		return err
-	}
-	return q.cq.Close()
+	return &sendQueue{Pair: pair, card: c, depth: c.depth}, nil
 }
 
 // room returns how many more requests q can take. A nil q has no room.

@@ -84,8 +84,8 @@ func (q *sendQueue) destroy() {
 	c, e := q.card, q.card.engine
 	q.destroying = true
 	e.command(func() {
-		qpErr := q.qp.Close()
-		err := q.cq.Close()
+		qpErr := q.QP.Close()
+		err := q.CQ.Close()
 		e.mu.Lock()
 		defer e.unlock()
 		q.destroyed.Store(true)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers/internal/wire"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 // maxOldTargets is how many fenced targets a card keeps.
@@ -28,8 +29,12 @@ func (t *targets) Close() error { return errors.Join(t.live.Close(), CloseAll(t.
 func (c *card) makeTarget() (wire.QP, error) {
 	t := &c.targets
 	for {
-		qp, address, err := c.createQP(c.receiver.cq, efa.QPConfig{MaxSendWR: 1, MaxRecvWR: 1})
+		qp, err := queuepair.OpenOn(c.pd, c.receiver.CQ, efa.QPConfig{MaxSendWR: 1, MaxRecvWR: 1}, efa.PrepareConfig{})
 		if err == nil {
+			address, err := addressOf(qp)
+			if err != nil {
+				return 0, errors.Join(err, qp.Close())
+			}
 			t.live = qp
 			if len(t.old) > maxOldTargets {
 				_ = t.dropOldest() // the card's Close tries again, and reports it

@@ -10,6 +10,7 @@ import (
 
 	"github.com/efa-go/verbs/cmd/efa/internal/perf"
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 const (
@@ -78,12 +79,12 @@ func (s *writeStream) open(device string) error {
 }
 
 func (s *writeStream) newQP() (*efa.QP, error) {
-	qp, err := s.pd.CreateQP(efa.QPConfig{SendCQ: s.cq, RecvCQ: s.cq, MaxSendWR: streamDepth})
+	qp, err := queuepair.OpenOn(s.pd, s.cq, efa.QPConfig{MaxSendWR: streamDepth}, efa.PrepareConfig{})
 	if err != nil {
 		return nil, perf.MarkBusy(err)
 	}
 	s.opened = append(s.opened, qp)
-	return qp, qp.Prepare(efa.PrepareConfig{})
+	return qp, nil
 }
 
 // newTarget closes the last target first, so that the stream needs only two QPs.

@@ -9,6 +9,7 @@ import (
 	"github.com/efa-go/verbs/cmd/efa/internal/inventory"
 	"github.com/efa-go/verbs/efa"
 	"github.com/efa-go/verbs/helpers"
+	"github.com/efa-go/verbs/internal/queuepair"
 )
 
 // ErrBusy matches the error for a device that has no QP, CQ, PD or AH to spare.
@@ -107,21 +108,15 @@ func (e *endpoint) createQP(device string, s Settings, direct bool) error {
 		return err
 	}
 	e.opened = append(e.opened, pd)
-	sends := max(s.Depth, echoRoom)
-	if direct {
-		e.cq, err = c.CreateCQEx(efa.CQExConfig{Entries: sends + e.receives, Direct: true})
-	} else {
-		e.cq, err = c.CreateCQ(efa.CQConfig{Entries: sends + e.receives})
-	}
+	cfg := efa.QPConfig{MaxSendWR: max(s.Depth, echoRoom), MaxRecvWR: e.receives, SendOps: traits[s.Op].flag}
+	pair, err := queuepair.Open(pd, queuepair.Config{QP: cfg, Direct: direct})
 	if err != nil {
 		return err
 	}
+	e.qp = pair.QP
+	e.cq = pair.CQ
 	e.opened = append(e.opened, e.cq)
-	e.qp, err = pd.CreateQP(efa.QPConfig{SendCQ: e.cq, RecvCQ: e.cq, MaxSendWR: sends, MaxRecvWR: e.receives, SendOps: traits[s.Op].flag})
-	if err != nil {
-		return err
-	}
-	return e.qp.Prepare(efa.PrepareConfig{})
+	return nil
 }
 
 func (e *endpoint) address() (*Address, error) {
