@@ -12,7 +12,7 @@ import (
 
 // Exchange sends local over conn and returns what the other side sent, 24 bytes each
 // way. It reads no further, so conn stays usable after a success. If ctx ends or the
-// exchange fails, conn is of no more use, and may have been closed.
+// exchange fails, conn is of no more use: close it.
 func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote EndpointInfo, err error) {
 	record, err := local.MarshalBinary()
 	if err != nil {
@@ -68,29 +68,28 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 	if err := ctx.Err(); err != nil {
 		return nil, fmt.Errorf("%s: %w", op, err)
 	}
-	abort := func() { _ = conn.Close() } // which ends the read and the write
-	stop := context.AfterFunc(ctx, abort)
-
-	written := make(chan error, 1)
+	in := make([]byte, len(out))
+	read, written := make(chan error, 1), make(chan error, 1)
 	go func() {
 		_, err := conn.Write(out)
 		written <- err
 	}()
-	in := make([]byte, len(out))
-	n, err := io.ReadFull(conn, in)
-	if err != nil {
-		abort()
-	}
-	writeErr := <-written
-
-	switch {
-	case !stop():
-		return nil, fmt.Errorf("%s: the other side sent %d of %d bytes in time; check that it makes the same call: %w",
-			op, n, len(in), ctx.Err())
-	case err != nil:
-		return nil, fmt.Errorf("%s: the other side sent %d of %d bytes; check that it makes the same call: %w", op, n, len(in), err)
-	case writeErr != nil:
-		return nil, fmt.Errorf("%s: %w", op, writeErr)
+	go func() {
+		n, err := io.ReadFull(conn, in)
+		if err != nil {
+			err = fmt.Errorf("the other side sent %d of %d bytes; check that it makes the same call: %w", n, len(in), err)
+		}
+		read <- err
+	}()
+	for _, result := range []chan error{read, written} { // after a failure, the caller's Close ends the other goroutine
+		select {
+		case err := <-result:
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", op, err)
+			}
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%s: the other side did not answer in time; check that it makes the same call: %w", op, ctx.Err())
+		}
 	}
 	return in, nil
 }
