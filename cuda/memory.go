@@ -125,7 +125,8 @@ func (m *allocation) close() error {
 	const op = "free memory"
 	m.inUse.Lock()
 	defer m.inUse.Unlock()
-	if m.regions = slices.DeleteFunc(m.regions, deregistered); len(m.regions) > 0 {
+	m.regions = slices.DeleteFunc(m.regions, deregistered)
+	if len(m.regions) > 0 {
 		return failed(op, refuse(syscall.EBUSY, "it is still registered, by %d MR(s); close them first", len(m.regions)))
 	}
 	if m.ptr.Swap(0) == 0 {

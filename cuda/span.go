@@ -100,6 +100,7 @@ func roundToPage(n uintptr) uintptr { return (n + pageSize - 1) &^ (pageSize - 1
 // pages widens s to whole host pages.
 func (s span) pages() span {
 	offset := s.ptr % pageSize
-	s.ptr, s.length = s.ptr-offset, roundToPage(offset+s.length)
+	s.ptr -= offset
+	s.length = roundToPage(offset + s.length)
 	return s
 }

@@ -28,7 +28,8 @@ func newLink(t *testing.T) *link {
 	l := &link{t: t}
 	l.src = efatest.NewNode(t, efatest.Config{Device: devices[0].Name})
 	l.dst = efatest.NewNode(t, efatest.Config{Device: devices[len(devices)-1].Name})
-	l.toSrc, l.toDst = l.dst.Resolve(l.src), l.src.Resolve(l.dst)
+	l.toSrc = l.dst.Resolve(l.src)
+	l.toDst = l.src.Resolve(l.dst)
 	return l
 }
 

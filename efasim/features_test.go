@@ -214,7 +214,10 @@ func TestWideRequestsWithBothIDWidths(t *testing.T) {
 	needs(t, releaseCounters)
 	fabric(t)
 	for device, caps := range map[int]verbs.EFAWQCaps{devP5en: 0, devA: verbs.EFAWQCaps64BitReqID} {
-		a := newNode(t, device, func(c *qpConfig) { c.Cap.MaxInlineData, c.efa.Flags = 80, verbs.EFAQPFlagsInlineWrite })
+		a := newNode(t, device, func(c *qpConfig) {
+			c.Cap.MaxInlineData = 80
+			c.efa.Flags = verbs.EFAQPFlagsInlineWrite
+		})
 		b := newNode(t, devB)
 		b.resolve(a)
 		sq, _ := a.rings()

@@ -63,8 +63,15 @@ func TestMain(m *testing.M) {
 		return
 	}
 	tiny, far := profile("p6"), profile("p6")
-	tiny.MaxQP, tiny.MaxCQ, tiny.MaxPD, tiny.MaxAH, tiny.MaxMR, tiny.MaxPages = 2, 2, 2, 2, 3, 8
-	tiny.Notifications, tiny.MaxRDMASize, tiny.MaxMRSize = false, 1024, 1<<20
+	tiny.MaxQP = 2
+	tiny.MaxCQ = 2
+	tiny.MaxPD = 2
+	tiny.MaxAH = 2
+	tiny.MaxMR = 3
+	tiny.MaxPages = 8
+	tiny.Notifications = false
+	tiny.MaxRDMASize = 1024
+	tiny.MaxMRSize = 1 << 20
 	far.Zone = "elsewhere"
 	efasim.Main(m, efasim.Config{Devices: []efasim.Profile{
 		profile("p6"), profile("p6"), profile("c5n"), profile("p4d"), profile("p5"), profile("p5en"), tiny, far,
@@ -275,10 +282,16 @@ type qpConfig struct {
 type option func(*qpConfig)
 
 func ud(c *qpConfig) {
-	c.QPType, c.SendOpsFlags = verbs.QPTypeUD, verbs.QPExWithSend|verbs.QPExWithSendWithImm
+	c.QPType = verbs.QPTypeUD
+	c.SendOpsFlags = verbs.QPExWithSend | verbs.QPExWithSendWithImm
 }
-func unsolicited(c *qpConfig)            { c.efa.Flags |= verbs.EFAQPFlagsUnsolicitedWriteRecv }
-func on(cq *verbs.CQ) option             { return func(c *qpConfig) { c.SendCQ, c.RecvCQ = cq, cq } }
+func unsolicited(c *qpConfig) { c.efa.Flags |= verbs.EFAQPFlagsUnsolicitedWriteRecv }
+func on(cq *verbs.CQ) option {
+	return func(c *qpConfig) {
+		c.SendCQ = cq
+		c.RecvCQ = cq
+	}
+}
 func retries(n int) option               { return func(c *qpConfig) { c.rnr = n } }
 func inState(state verbs.QPState) option { return func(c *qpConfig) { c.state = state } }
 
@@ -328,14 +341,16 @@ func (h *host) newNode(options ...option) *node {
 	c := h.config(options...)
 	n := &node{host: h, cq: c.SendCQ, region: h.register(4*page, h.access())}
 	n.qp = keep(h.t, func(*verbs.QP) error { return n.destroy() })(h.tryQP(c))
-	n.ex, n.granted = must(verbs.QPToQPEx(n.qp)), c.Cap
+	n.ex = must(verbs.QPToQPEx(n.qp))
+	n.granted = c.Cap
 	n.moveTo(c.state, c.rnr)
 	return n
 }
 
 func (n *node) destroy() error {
 	qp := n.qp
-	if n.qp = nil; qp == nil {
+	n.qp = nil
+	if qp == nil {
 		return nil
 	}
 	return verbs.DestroyQP(qp)
@@ -435,7 +450,8 @@ func (n *node) tryPost(requests ...request) error {
 	step := func(err error) { must(0, err) }
 	step(verbs.WRStart(n.ex))
 	for _, r := range requests {
-		n.ex.WRID, n.ex.WRFlags = r.id, verbs.SendSignaled^r.flags
+		n.ex.WRID = r.id
+		n.ex.WRFlags = verbs.SendSignaled ^ r.flags
 		switch r.op {
 		case verbs.WROpcodeSend:
 			step(verbs.WRSend(n.ex))

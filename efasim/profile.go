@@ -116,16 +116,31 @@ func profiles() []Profile {
 		MaxMsgSize: 8928, MaxRDMASize: 1 << 30, MaxMRSize: min(96<<30, math.MaxInt), MaxPages: 24 << 20,
 	}
 	p4d := c5n
-	p4d.Name, p4d.RDMARead = "p4d", true
+	p4d.Name = "p4d"
+	p4d.RDMARead = true
 	p5 := p4d
-	p5.Name, p5.PartID, p5.RDMAWrite = "p5", 0xefa1, true
-	p5.UnsolicitedWriteRecv, p5.DataInOrder = true, true
-	p5.SubCQs, p5.MinSQDepth, p5.MaxBatch = 1, 16, 16
+	p5.Name = "p5"
+	p5.PartID = 0xefa1
+	p5.RDMAWrite = true
+	p5.UnsolicitedWriteRecv = true
+	p5.DataInOrder = true
+	p5.SubCQs = 1
+	p5.MinSQDepth = 16
+	p5.MaxBatch = 16
 	p5en := p5
-	p5en.Name, p5en.PartID, p5en.LinkGbps, p5en.MaxMRSize = "p5en", 0xefa2, 200, min(192<<30, math.MaxInt)
-	p5en.WideRequests, p5en.Counters, p5en.DataInOrder = true, true, false
+	p5en.Name = "p5en"
+	p5en.PartID = 0xefa2
+	p5en.LinkGbps = 200
+	p5en.MaxMRSize = min(192<<30, math.MaxInt)
+	p5en.WideRequests = true
+	p5en.Counters = true
+	p5en.DataInOrder = false
 	p6 := p5en
-	p6.Name, p6.PartID, p6.LinkGbps, p6.RequestID64, p6.DataInOrder = "p6", 0xefa3, 400, true, true
+	p6.Name = "p6"
+	p6.PartID = 0xefa3
+	p6.LinkGbps = 400
+	p6.RequestID64 = true
+	p6.DataInOrder = true
 	return []Profile{c5n, p4d, p5, p5en, p6}
 }
 

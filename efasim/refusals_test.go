@@ -148,11 +148,17 @@ func TestCreateQP(t *testing.T) {
 		"inline on p5":       {devP5, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 33 }, syscall.EINVAL},
 		"inline":             {devP5en, 0, func(c *qpConfig) { c.Cap.MaxInlineData = 81 }, syscall.EINVAL},
 		"SQ":                 {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendWR = 4097 }, syscall.EINVAL},
-		"wide SQ":            {devP5en, releaseWide, func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxInlineData = 4096, 80 }, syscall.EINVAL},
-		"RQ":                 {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvWR, c.Cap.MaxRecvSGE = 32769, 1 }, syscall.EINVAL},
-		"RQ over its SGEs":   {devP5, releaseWide, func(c *qpConfig) { c.Cap.MaxRecvWR = 32768/2 + 1 }, syscall.EINVAL},
-		"send SGEs":          {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendSGE = 3 }, syscall.EINVAL},
-		"receive SGEs":       {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvSGE = 4 }, syscall.EINVAL},
+		"wide SQ": {devP5en, releaseWide, func(c *qpConfig) {
+			c.Cap.MaxSendWR = 4096
+			c.Cap.MaxInlineData = 80
+		}, syscall.EINVAL},
+		"RQ": {devP5, 0, func(c *qpConfig) {
+			c.Cap.MaxRecvWR = 32769
+			c.Cap.MaxRecvSGE = 1
+		}, syscall.EINVAL},
+		"RQ over its SGEs": {devP5, releaseWide, func(c *qpConfig) { c.Cap.MaxRecvWR = 32768/2 + 1 }, syscall.EINVAL},
+		"send SGEs":        {devP5, 0, func(c *qpConfig) { c.Cap.MaxSendSGE = 3 }, syscall.EINVAL},
+		"receive SGEs":     {devP5, 0, func(c *qpConfig) { c.Cap.MaxRecvSGE = 4 }, syscall.EINVAL},
 	} {
 		t.Run(name, func(t *testing.T) {
 			needs(t, c.release)
@@ -163,11 +169,17 @@ func TestCreateQP(t *testing.T) {
 }
 
 func TestDepthsRoundUp(t *testing.T) {
-	n := newNode(t, devA, func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxRecvWR = 100, 20 })
+	n := newNode(t, devA, func(c *qpConfig) {
+		c.Cap.MaxSendWR = 100
+		c.Cap.MaxRecvWR = 20
+	})
 	want := verbs.QPCap{MaxSendWR: 128, MaxRecvWR: 32, MaxSendSGE: 2, MaxRecvSGE: 2, MaxInlineData: 32}
 	assert.Equal(t, want, n.granted)
 	assert.Equal(t, want, n.query().Cap)
-	deepest := newNode(t, devP5, func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxRecvWR = 4096, 16384 })
+	deepest := newNode(t, devP5, func(c *qpConfig) {
+		c.Cap.MaxSendWR = 4096
+		c.Cap.MaxRecvWR = 16384
+	})
 	assert.EqualValues(t, 16384, deepest.granted.MaxRecvWR)
 }
 
@@ -211,7 +223,11 @@ func TestModifyChecksItsMask(t *testing.T) {
 	assert.EqualValues(t, 7, n.query().RNRRetry)
 	assert.ErrorIs(t, n.move(toRTS, 0), syscall.EINVAL)
 	require.NoError(t, n.move(toRTS, verbs.QPAttrSQPSN|verbs.QPAttrCurState|verbs.QPAttrQKey|verbs.QPAttrRNRRetry,
-		func(a *verbs.QPAttr) { a.SQPSN, a.QKey, a.RNRRetry = 77, 88, 3 }))
+		func(a *verbs.QPAttr) {
+			a.SQPSN = 77
+			a.QKey = 88
+			a.RNRRetry = 3
+		}))
 	assert.ErrorIs(t, n.move(toRTS, verbs.QPAttrRNRRetry), syscall.EINVAL)
 	got := n.query()
 	assert.Equal(t, []uint32{77, 88, 3, 1}, []uint32{got.SQPSN, got.QKey, uint32(got.RNRRetry), uint32(got.PortNum)})

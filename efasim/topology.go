@@ -58,7 +58,8 @@ type pciFunction struct {
 
 // add places a function, on flatBus if it has no path.
 func (t pciTree) add(p PCIPlace, flatBus int) (spec.PCIPlace, error) {
-	if p.Path = strings.ToLower(strings.TrimSpace(p.Path)); p.Path == "" {
+	p.Path = strings.ToLower(strings.TrimSpace(p.Path))
+	if p.Path == "" {
 		p.Path = fmt.Sprintf("pci0000:00/0000:%02x:00.0", flatBus)
 	}
 	if !pciPath.MatchString(p.Path) {

@@ -129,7 +129,8 @@ func TestEveryInstanceTypeOfTheManualHasAProfile(t *testing.T) {
 
 func TestDevicesThatAreNotEFAOrCannotBeOpened(t *testing.T) {
 	other, hidden := profile("p5"), profile("p5")
-	other.NotEFA, hidden.Inaccessible = true, true
+	other.NotEFA = true
+	hidden.Inaccessible = true
 	if ranInChild(t, efasim.Config{Devices: []efasim.Profile{other, hidden, profile("p5")}}) {
 		return
 	}

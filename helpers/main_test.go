@@ -30,7 +30,8 @@ func inBackground(t *testing.T, cfg efasim.Config) bool {
 	efatest.Fabric(t)
 	var out bytes.Buffer
 	child := efatest.Child(t, "EFASIM=off")
-	child.Stdout, child.Stderr = &out, &out
+	child.Stdout = &out
+	child.Stderr = &out
 	require.NoError(t, child.Start())
 	t.Parallel()
 	err := child.Wait()

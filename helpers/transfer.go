@@ -55,7 +55,8 @@ func (l *Link) Read(ctx context.Context, dst *Region, src RemoteRegion, cfg Tran
 func (l *Link) move(ctx context.Context, d *direction, local *Region, remote *wire.Region, cfg TransferConfig) error {
 	var tag Tag
 	if cfg.Progress != nil {
-		tag, cfg.Tag = cfg.Tag, 0
+		tag = cfg.Tag
+		cfg.Tag = 0
 	}
 	t, err := l.start(ctx, d, local, remote, []Segment{{Len: remote.Len}}, cfg, true)
 	if err != nil {

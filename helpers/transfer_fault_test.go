@@ -132,7 +132,8 @@ func TestAnInterruptedTransferLeavesTheBufferAlone(t *testing.T) {
 
 func TestCancellingOnADeviceThatFlushesLateAndRaisesNoEvents(t *testing.T) {
 	profiles := efatest.Profiles("p4d", "p4d")
-	profiles[0].Notifications, profiles[1].Notifications = false, false
+	profiles[0].Notifications = false
+	profiles[1].Notifications = false
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles, FlushAtDestroy: true}) {
 		return
 	}

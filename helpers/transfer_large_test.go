@@ -189,7 +189,9 @@ func (loop bareLoop) run(inFlight int, reap func(*efa.CQ, []efa.WC) (int, error)
 			if err = cmp.Or(postErr, err); err != nil {
 				return err
 			}
-			q.posted, q.done, left = q.posted+len(batch), q.done+n, left-n
+			q.posted += len(batch)
+			q.done += n
+			left -= n
 		}
 	}
 	return nil

@@ -190,7 +190,8 @@ func (w *world) start(r *route, remote helpers.RemoteRegion, pages []int) *move 
 	w.mu.Unlock()
 
 	ctx, cancel := context.WithCancel(context.Background())
-	if m.cancel = cancel; m.write {
+	m.cancel = cancel
+	if m.write {
 		m.Transfer = efatest.Must(r.near.link.StartWrite(ctx, remote, r.near.region, m.segments, cfg))(w.t)
 	} else {
 		m.Transfer = efatest.Must(r.near.link.StartRead(ctx, r.near.region, remote, m.segments, cfg))(w.t)

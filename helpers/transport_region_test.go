@@ -72,7 +72,8 @@ func TestTheLockedMemoryFigureCountsEveryDevice(t *testing.T) {
 func TestABufferOverTheLimitOfOneMR(t *testing.T) {
 	const size = 100_000
 	profiles := efatest.Profiles("p5", "p5", "p5", "p5")
-	profiles[0].MaxMRSize, profiles[3].MaxMRSize = 10_000, 7001
+	profiles[0].MaxMRSize = 10_000
+	profiles[3].MaxMRSize = 7001
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles}) {
 		return
 	}

@@ -148,7 +148,8 @@ func TestDoctorRefersOnlyToARowOfTheSameDevicesAndStatus(t *testing.T) {
 func TestDoctorWarnsOnlyOfEFACardsThatDoNotOpen(t *testing.T) {
 	devices := efatest.Profiles("p5", "p5", "p5")
 	devices[1].Inaccessible = true
-	devices[2].Inaccessible, devices[2].NotEFA = true, true
+	devices[2].Inaccessible = true
+	devices[2].NotEFA = true
 	_, env := newFabric(t, efasim.Config{Devices: devices})
 	report, o := examine(t, env)
 	require.Contains(t, having(report, "", doctor.Warn), "access")

@@ -38,7 +38,8 @@ func newOutput(cmd *cobra.Command, asJSON bool) *output {
 	o := &output{json: asJSON, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
 	o.Hostname = inventory.Hostname()
 	if efasim.Current() != nil {
-		o.Emulated, o.Notice = true, emulatedNotice
+		o.Emulated = true
+		o.Notice = emulatedNotice
 	}
 	return o
 }

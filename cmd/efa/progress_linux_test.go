@@ -25,7 +25,8 @@ func onTerminal(t *testing.T, stdout io.Writer, args ...string) string {
 	terminal := efatest.Must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))(t)
 
 	cmd := efaCommand(t, args...)
-	cmd.Stdout, cmd.Stderr = cmp.Or(stdout, io.Writer(terminal)), terminal
+	cmd.Stdout = cmp.Or(stdout, io.Writer(terminal))
+	cmd.Stderr = terminal
 	require.NoError(t, cmd.Start())
 	terminal.Close()
 	shown, _ := bufio.NewReader(screen).ReadString(0) // a closed terminal ends with EIO

@@ -93,7 +93,9 @@ func (o *simOptions) run(cmd *cobra.Command, args []string) error {
 	}
 
 	program := exec.Command(args[0], args[1:]...)
-	program.Stdin, program.Stdout, program.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	program.Stdin = cmd.InOrStdin()
+	program.Stdout = cmd.OutOrStdout()
+	program.Stderr = cmd.ErrOrStderr()
 	if program.Env, err = fabric.Environ(); err != nil {
 		return err
 	}
@@ -126,7 +128,8 @@ func (o *simOptions) chooseDevices(cmd *cobra.Command) error {
 		return errors.New("--host gives the type and the number of devices; leave out --profile and --devices")
 	}
 	host, err := efasim.HostNamed(o.host)
-	o.config.Devices, o.config.GPUs = host.Devices, host.GPUs
+	o.config.Devices = host.Devices
+	o.config.GPUs = host.GPUs
 	return err
 }
 

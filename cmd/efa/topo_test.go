@@ -14,7 +14,9 @@ import (
 func TestTopoDrawsEachGPUsShare(t *testing.T) {
 	host := cudatest.Topology()
 	host.Devices[3].Inaccessible = true
-	host.Devices[2].Place.NUMANode, host.Devices[3].Place.NUMANode, host.GPUs[1].NUMANode = 1, 1, 1
+	host.Devices[2].Place.NUMANode = 1
+	host.Devices[3].Place.NUMANode = 1
+	host.GPUs[1].NUMANode = 1
 	_, env := newFabric(t, host)
 	env = cudatest.Environ(env, cudatest.Build(t))
 	require.Equal(t, emulatedNotice+`

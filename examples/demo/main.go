@@ -74,7 +74,8 @@ func runSink(ctx context.Context) error {
 		return err
 	}
 	source := exec.CommandContext(ctx, self, "-source", listener.Addr().String())
-	source.Stdout, source.Stderr = os.Stdout, os.Stderr
+	source.Stdout = os.Stdout
+	source.Stderr = os.Stderr
 	if err := source.Start(); err != nil {
 		return err
 	}

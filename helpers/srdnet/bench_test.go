@@ -70,13 +70,15 @@ func rawPair(b *testing.B, size int) (sides [2]*rawSide) {
 		s := &rawSide{wcs: make([]efa.WC, 32), Node: efatest.NewNode(b, efatest.Config{
 			QP: efa.QPConfig{MaxSendWR: rawSends, MaxRecvWR: rawRecvs}, Size: (rawRecvs + rawSends) * size})}
 		for id := range rawRecvs + rawSends {
-			if s.buffers = append(s.buffers, s.SGE(id*size, size)); id < rawRecvs {
+			s.buffers = append(s.buffers, s.SGE(id*size, size))
+			if id < rawRecvs {
 				require.NoError(b, s.QP.PostRecv(efa.Recv(uint64(id), s.buffers[id])))
 			}
 		}
 		sides[i] = s
 	}
-	sides[0].peer, sides[1].peer = sides[0].Resolve(sides[1].Node), sides[1].Resolve(sides[0].Node)
+	sides[0].peer = sides[0].Resolve(sides[1].Node)
+	sides[1].peer = sides[1].Resolve(sides[0].Node)
 	return sides
 }
 

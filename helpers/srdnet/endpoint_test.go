@@ -56,7 +56,11 @@ func TestDefaultsFollowASmallDevice(t *testing.T) {
 	}
 	profiles := efatest.Profiles("c5n", "p6", "c5n")
 	small := &profiles[0]
-	small.MaxSQDepth, small.MaxRQDepth, small.MaxMsgSize, small.MaxQP, small.Notifications = 4, 2, 1000, 1, false
+	small.MaxSQDepth = 4
+	small.MaxRQDepth = 2
+	small.MaxMsgSize = 1000
+	small.MaxQP = 1
+	small.Notifications = false
 	profiles[2].MaxMsgSize = 64
 	if !efatest.OwnFabric(t, efasim.Config{Devices: profiles, LockedMemory: 8 << 20}) {
 		return

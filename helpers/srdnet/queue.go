@@ -19,7 +19,8 @@ func (q *queue[T]) push(item T) {
 }
 
 func (q *queue[T]) pop() (item T) {
-	item, q.items[q.head] = q.items[q.head], item
+	item = q.items[q.head]
+	clear(q.items[q.head:][:1])
 	q.head++
 	return item
 }

@@ -122,7 +122,8 @@ func (w *wirePeer) open() (stream, wireHeader) {
 }
 
 func (h wireHeader) at(offset uint64, flags uint8) wireHeader {
-	h.Offset, h.Flags = offset, flags
+	h.Offset = offset
+	h.Flags = flags
 	return h
 }
 
@@ -292,7 +293,10 @@ func TestMalformedAndStrayMessagesDoNoHarm(t *testing.T) {
 		func(h *wireHeader) { h.MaxMessage = 64 },
 		func(h *wireHeader) { h.From = 0 },
 		func(h *wireHeader) { h.From++ },
-		func(h *wireHeader) { h.Kind, h.From = kindReset, h.From+1 },
+		func(h *wireHeader) {
+			h.Kind = kindReset
+			h.From++
+		},
 	} {
 		h := data
 		change(&h)
@@ -310,7 +314,8 @@ func TestMalformedAndStrayMessagesDoNoHarm(t *testing.T) {
 func TestTrafficForAnotherEndpointOrVersionIsReset(t *testing.T) {
 	w := newWirePeer(t, srdnet.Config{})
 	newer := w.header(kindOpen, w.instance, 3)
-	newer.Version, newer.MaxMessage = 2, 0
+	newer.Version = 2
+	newer.MaxMessage = 0
 	for reason, h := range map[uint8]wireHeader{0: w.header(kindData, 9, 1), 4: w.header(kindOpen, w.instance+1<<32, 2), 5: newer} {
 		w.send(h, "")
 		reset, _ := w.next(anyMessage)

@@ -63,7 +63,8 @@ func Share(gpu Function, functions []Function) []Function {
 		if !competes {
 			continue
 		}
-		if count++; other.Address < gpu.Address {
+		count++
+		if other.Address < gpu.Address {
 			index++
 		}
 	}

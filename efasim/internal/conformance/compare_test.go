@@ -31,7 +31,8 @@ var printSeries = flag.Bool("series", false, "run no tests, and print the transc
 func init() { runtime.LockOSThread() }
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); *printSeries {
+	flag.Parse()
+	if *printSeries {
 		runSeries()
 		return
 	}
@@ -56,7 +57,8 @@ func parse(t *testing.T, text []byte) transcript {
 func run(t *testing.T, program string, env []string) transcript {
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), program, "-series")
-	cmd.Env, cmd.Stderr = slices.Concat(env, []string{"GORACE=atexit_sleep_ms=0"}), &stderr
+	cmd.Env = slices.Concat(env, []string{"GORACE=atexit_sleep_ms=0"})
+	cmd.Stderr = &stderr
 	text, err := cmd.Output()
 	require.NoError(t, err, "%s\nafter:\n%s", &stderr, text[max(0, len(text)-300):])
 	return parse(t, text)

@@ -30,7 +30,12 @@ func (d *device) addressHandles(peer *device) {
 		{"port 0", func(a *verbs.AHAttr) { a.PortNum = 0 }},
 		{"port 2", func(a *verbs.AHAttr) { a.PortNum = 2 }},
 		{"source GID 1", func(a *verbs.AHAttr) { a.GRH.SGIDIndex = 1 }},
-		{"InfiniBand's fields", func(a *verbs.AHAttr) { a.DLID, a.SL, a.StaticRate, a.GRH.HopLimit = 9, 3, 2, 64 }},
+		{"InfiniBand's fields", func(a *verbs.AHAttr) {
+			a.DLID = 9
+			a.SL = 3
+			a.StaticRate = 2
+			a.GRH.HopLimit = 64
+		}},
 	} {
 		attr := peer.ahAttr()
 		c.edit(&attr)

@@ -50,11 +50,20 @@ func (d *device) createEachQP() {
 		{"all requests signaled", func(c *qpConfig) { c.SQSigAll = 1 }},
 		{"no SQ", func(c *qpConfig) { c.Cap.MaxSendWR = 0 }},
 		{"no RQ", func(c *qpConfig) { c.Cap.MaxRecvWR = 0 }},
-		{"the deepest queues", func(c *qpConfig) { c.Cap.MaxSendWR, c.Cap.MaxRecvWR = d.attr.MaxSQWR, d.attr.MaxRQWR }},
+		{"the deepest queues", func(c *qpConfig) {
+			c.Cap.MaxSendWR = d.attr.MaxSQWR
+			c.Cap.MaxRecvWR = d.attr.MaxRQWR
+		}},
 		{"too deep an SQ", func(c *qpConfig) { c.Cap.MaxSendWR = d.attr.MaxSQWR + 1 }},
 		{"too deep an RQ", func(c *qpConfig) { c.Cap.MaxRecvWR = d.attr.MaxRQWR + 1 }},
-		{"too many descriptors in the RQ", func(c *qpConfig) { c.Cap.MaxRecvWR, c.Cap.MaxRecvSGE = d.attr.MaxRQWR, 2 }},
-		{"the most SGEs", func(c *qpConfig) { c.Cap.MaxSendSGE, c.Cap.MaxRecvSGE = 2, 3 }},
+		{"too many descriptors in the RQ", func(c *qpConfig) {
+			c.Cap.MaxRecvWR = d.attr.MaxRQWR
+			c.Cap.MaxRecvSGE = 2
+		}},
+		{"the most SGEs", func(c *qpConfig) {
+			c.Cap.MaxSendSGE = 2
+			c.Cap.MaxRecvSGE = 3
+		}},
 		{"3 send SGEs", func(c *qpConfig) { c.Cap.MaxSendSGE = 3 }},
 		{"4 receive SGEs", func(c *qpConfig) { c.Cap.MaxRecvSGE = 4 }},
 		{"32 inline bytes", func(c *qpConfig) { c.Cap.MaxInlineData = 32 }},

@@ -44,7 +44,11 @@ func (d *device) newNode(cq *verbs.CQ) *node {
 	}
 	n := &node{device: d, mem: anonymous(6 * page)[100:]}
 	n.mr = must(d.register(n.mem, access))
-	n.qp = must(d.createQP(func(c *qpConfig) { c.SendCQ, c.RecvCQ, c.SendOpsFlags = cq, cq, ops }))
+	n.qp = must(d.createQP(func(c *qpConfig) {
+		c.SendCQ = cq
+		c.RecvCQ = cq
+		c.SendOpsFlags = ops
+	}))
 	moveTo(n.qp, verbs.QPStateRTS)
 	return n
 }
@@ -62,7 +66,8 @@ func (n *node) receive(length uint32) {
 func (n *node) post(ah *verbs.AH, to *node, lkey uint32, op func(*verbs.QPEx) error) {
 	ex := must(verbs.QPToQPEx(n.qp))
 	check(verbs.WRStart(ex))
-	ex.WRID, ex.WRFlags = 1, verbs.SendSignaled
+	ex.WRID = 1
+	ex.WRFlags = verbs.SendSignaled
 	check(op(ex))
 	check(verbs.WRSetSGE(ex, lkey, uint64(n.mr.Addr), messageSize))
 	check(verbs.WRSetUDAddr(ex, ah, to.qp.QPNum, qkey))
@@ -89,7 +94,8 @@ func (d *device) traffic() {
 	a, b, ah := d.newNode(d.cq), d.newNode(d.cq), d.resolve(d)
 	step := func(name string, completions int, lkey uint32, op func(*verbs.QPEx) error) {
 		for i := range a.mem {
-			a.mem[i], b.mem[i] = byte(i%251), byte(i%241)
+			a.mem[i] = byte(i % 251)
+			b.mem[i] = byte(i % 241)
 		}
 		a.post(ah, b, lkey, op)
 		result := await(d.cq, completions)

@@ -60,7 +60,8 @@ func Spawn(cfg spec.Config, trace io.Writer) (*Remote, error) {
 	r := newRemote(conn)
 	r.exited = make(chan struct{})
 	go func() {
-		if r.status = cmd.Wait(); !cmd.ProcessState.Success() {
+		r.status = cmd.Wait()
+		if !cmd.ProcessState.Success() {
 			os.RemoveAll(cfg.Dir)
 		}
 		close(r.exited)

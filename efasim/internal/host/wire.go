@@ -79,7 +79,8 @@ func (s *server) answer(l *link) bool {
 		l.proc.lockLimit = req.LockLimit
 		if file, err = l.client.Ioctl(req.Target, req.Addr, req.byNumber(files)); file != nil {
 			defer unix.Close(file.FD)
-			reply.Store, rights = file.Addr, unix.UnixRights(file.FD)
+			reply.Store = file.Addr
+			rights = unix.UnixRights(file.FD)
 		}
 	case req.Op == opFlushGPU && l.proc != nil:
 		l.client.FlushGPU(int(req.Target))
@@ -120,7 +121,8 @@ func (l *link) receive() (req wireRequest, files []int, err error) {
 
 func (l *link) send(reply wireReply, rights []byte, failure error) error {
 	if fd, ok := errors.AsType[model.NeedFile](failure); ok {
-		reply.NeedsFile, reply.FD = 1, int32(fd)
+		reply.NeedsFile = 1
+		reply.FD = int32(fd)
 	} else if failure != nil {
 		errno := syscall.EIO
 		errors.As(failure, &errno)

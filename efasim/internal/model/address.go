@@ -77,7 +77,8 @@ func (c *Card) DestroyAH(pdNum, num uint16) error {
 	}
 	p := route.pd
 	p.users--
-	if route.handles--; route.handles > 0 {
+	route.handles--
+	if route.handles > 0 {
 		return nil
 	}
 	// Fetch what is posted now, so that it fails and does not use the next AH with this number.
@@ -86,7 +87,8 @@ func (c *Card) DestroyAH(pdNum, num uint16) error {
 			q.fetch()
 		}
 	}
-	p.paths[route.to.index], c.dev.paths[num] = nil, nil
+	p.paths[route.to.index] = nil
+	c.dev.paths[num] = nil
 	c.unblock()
 	return nil
 }

@@ -52,7 +52,9 @@ func (c *Card) Objects() ObjectCounts {
 func (c *Card) Reset() {
 	d := c.dev
 	for q := range d.cqs.all {
-		q.entries, q.External, q.OnEvent = nil, nil, nil
+		q.entries = nil
+		q.External = nil
+		q.OnEvent = nil
 	}
 	for q := range d.qps.all {
 		q.free()
@@ -63,5 +65,6 @@ func (c *Card) Reset() {
 	for _, r := range slices.Collect(maps.Values(d.regions)) {
 		c.freeRegion(r)
 	}
-	d.paths, d.pds = nil, nil
+	d.paths = nil
+	d.pds = nil
 }

@@ -64,15 +64,22 @@ func (f *Fabric) inject(req spec.Request, reply *spec.Reply) error {
 	f.Fetch() // so that "the next request" is one posted from now on
 	switch req.Op {
 	case spec.OpCut, spec.OpHeal:
-		d.cut, d.timeout = req.Op == spec.OpCut, 0
+		d.cut = req.Op == spec.OpCut
+		d.timeout = 0
 		f.unblock()
 	case spec.OpSilence:
-		d.cut, d.timeout, d.silentSince = true, req.Delay, f.now
+		d.cut = true
+		d.timeout = req.Delay
+		d.silentSince = f.now
 		f.unblock()
 	case spec.OpDelay:
-		d.delay, f.nextDue = req.Delay, 0
+		d.delay = req.Delay
+		f.nextDue = 0
 	case spec.OpLimit:
-		d.rate, d.sendBusy, d.receiveBusy, f.nextDue = req.Value, 0, 0, 0
+		d.rate = req.Value
+		d.sendBusy = 0
+		d.receiveBusy = 0
+		f.nextDue = 0
 	case spec.OpRetransmit:
 		d.retransmitOneIn = uint64(req.Value)
 	case spec.OpKeepLate:
@@ -142,7 +149,8 @@ func (d *device) raise(q *qp, event verbs.EventType) error {
 
 func (f *Fabric) objects() (list []spec.Object) {
 	add := func(ctx *context, o spec.Object) {
-		o.Device, o.PID = ctx.dev.name, ctx.pid
+		o.Device = ctx.dev.name
+		o.PID = ctx.pid
 		list = append(list, o)
 	}
 	for _, p := range f.pipes {

@@ -167,7 +167,8 @@ func (f *Fabric) notify() {
 		q.listed = doorbell.Consumed() != q.total
 		if q.eventDue || q.listed && doorbell.HasEventCount(q.fired) {
 			q.fired++
-			q.listed, q.eventDue = false, false
+			q.listed = false
+			q.eventDue = false
 			q.OnEvent(q.num)
 			f.tracef(q.dev, "CQ %d: event", q.num)
 		}

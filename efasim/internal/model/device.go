@@ -65,7 +65,8 @@ type table[T any] []*T
 func (t *table[T]) add(v *T, limit int) (uint16, error) {
 	i := slices.Index(*t, nil)
 	if i < 0 {
-		if i = len(*t); i >= limit {
+		i = len(*t)
+		if i >= limit {
 			return 0, syscall.ENOMEM
 		}
 		*t = append(*t, nil)

@@ -118,7 +118,8 @@ func (c *command) handler() (handler, error) {
 	needsContext := true
 	if c.Method == abi.MethodInvokeWrite {
 		number := abi.Command(c.Value(abi.AttrCommand))
-		if h, known = commands[number]; !known || c.dev.NotEFA && !slices.Contains(genericCommands, number) {
+		h, known = commands[number]
+		if !known || c.dev.NotEFA && !slices.Contains(genericCommands, number) {
 			return h, syscall.EOPNOTSUPP
 		}
 		needsContext = number != abi.CmdGetContext && number != abi.CmdQueryDevice

@@ -81,10 +81,13 @@ func (c *command) placeCQ(q *userCQ, config *CQConfig) (resp abi.EFACreateCQResp
 	if q.mapping, err = c.allocate(size + pageSize); err != nil {
 		return resp, nil, err
 	}
-	resp.RingKey, resp.RingSize = q.mapping.key, size
+	resp.RingKey = q.mapping.key
+	resp.RingSize = size
 	offset := doorbellOffset(c.dev.cqs.count())
 	if c.dev.Notifications {
-		resp.HasDoorbell, resp.DoorbellKey, resp.DoorbellOffset = 1, q.mapping.key+size, uint32(offset)
+		resp.HasDoorbell = 1
+		resp.DoorbellKey = q.mapping.key + size
+		resp.DoorbellOffset = uint32(offset)
 	}
 	return resp, word(q.mapping.mem, size+offset), nil
 }

@@ -53,7 +53,9 @@ func (c *command) createQP() error {
 		q.mapping.free()
 		return err
 	}
-	q.num, resp.SendSubCQ, resp.RecvSubCQ = uint32(made.Num), made.SendSubCQ, made.RecvSubCQ
+	q.num = uint32(made.Num)
+	resp.SendSubCQ = made.SendSubCQ
+	resp.RecvSubCQ = made.RecvSubCQ
 	c.notef(" %d, %s, for %d requests and %d receives", q.num, [...]string{"SRD", "UD"}[when(q.ud, 1)], req.Cap.SendWR, req.Cap.RecvWR)
 	c.Out(abi.AttrCoreOut, abi.CreateQPResp{Handle: c.add(q), Num: q.num, Cap: req.Cap})
 	c.Out(abi.AttrDriverOut, resp)
@@ -106,7 +108,8 @@ func (c *command) modifyQP() error {
 	}
 	mask &^= verbs.QPAttrCurState
 	if mask&verbs.QPAttrState != 0 {
-		m.to, mask = verbs.QPState(req.State), mask|verbs.QPAttrCurState
+		m.to = verbs.QPState(req.State)
+		mask |= verbs.QPAttrCurState
 	}
 	c.notef(" %d from %v to %v", q.num, m.from, m.to)
 	if err := c.checkModify(q, &req, m); err != nil {

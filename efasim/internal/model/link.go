@@ -93,7 +93,8 @@ func (f *Fabric) reserveAgain() {
 		return
 	}
 	for _, d := range f.devices {
-		d.sendBusy, d.receiveBusy = 0, 0
+		d.sendBusy = 0
+		d.receiveBusy = 0
 	}
 	unsent := slices.DeleteFunc(slices.Concat(f.delayed, f.held), func(r *request) bool {
 		return r.status != ring.OK || r.path.handles == 0 || r.sentBy != 0 && r.sentBy <= f.now
@@ -133,6 +134,8 @@ func (f *Fabric) landLateWrites(d *device) (landed uint64) {
 			landed++
 		}
 	}
-	d.keepLate, d.late, d.lateBytes = false, nil, 0
+	d.keepLate = false
+	d.late = nil
+	d.lateBytes = 0
 	return landed
 }

@@ -78,8 +78,10 @@ func (q *cq) confirmOverflow() {
 	if !q.suspect {
 		return
 	}
-	if q.readDoorbell(); q.suspect && len(q.overflows) < maxOverflows {
-		q.suspect, q.confirmed = false, true
+	q.readDoorbell()
+	if q.suspect && len(q.overflows) < maxOverflows {
+		q.suspect = false
+		q.confirmed = true
 		q.overflows = append(q.overflows, spec.Overflow{
 			Device: q.dev.name, CQ: uint32(q.num), PID: q.pid, Depth: int(q.Depth),
 		})

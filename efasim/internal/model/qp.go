@@ -100,7 +100,8 @@ func (c *Card) CreateQP(pdNum, sendCQNum, recvCQNum uint16, config QPConfig, rin
 		return QPNumbers{}, err
 	}
 	maxArrivals := max(config.RQDepth, when[uint32](q.unsolicited, math.MaxUint32))
-	q.sq.cq, q.rq.cq = sendCQ.attach(q.sq.depth), recvCQ.attach(maxArrivals)
+	q.sq.cq = sendCQ.attach(q.sq.depth)
+	q.rq.cq = recvCQ.attach(maxArrivals)
 	q.pd.users++
 	c.qps = append(c.qps, q)
 	return QPNumbers{Num: q.num, SendSubCQ: q.sq.cq.index, RecvSubCQ: q.rq.cq.index}, nil

@@ -67,9 +67,11 @@ func (q *qp) receive(r *request, payload []byte, skip uint64) ring.Status {
 	c.ID = uint64(recv.id)
 	var sender ring.Status
 	if length := skip + uint64(len(payload)); length > recv.room {
-		c.Status, sender = ring.TooLong, ring.ReceiveTooShort
+		c.Status = ring.TooLong
+		sender = ring.ReceiveTooShort
 	} else if err := q.pd.walk(recv.sges[:recv.count], verbs.AccessLocalWrite, payload, skip, window.write); err != nil {
-		c.Status, sender = ring.BadLKey, remoteStatus(err, ring.BadResponse)
+		c.Status = ring.BadLKey
+		sender = remoteStatus(err, ring.BadResponse)
 	} else {
 		c.Length = uint32(length)
 	}
@@ -80,7 +82,8 @@ func (q *qp) receive(r *request, payload []byte, skip uint64) ring.Status {
 // announceWrite completes a write with immediate at its target.
 func (q *qp) announceWrite(r *request) ring.Status {
 	c := q.arrival(r)
-	c.Length, c.Unsolicited = r.Remote.Length, q.unsolicited
+	c.Length = r.Remote.Length
+	c.Unsolicited = q.unsolicited
 	if !q.unsolicited {
 		recv, ok := q.takeReceive()
 		if !ok {

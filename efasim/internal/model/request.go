@@ -41,7 +41,8 @@ func (l *fifo) push(r *request) {
 }
 
 func (l *fifo) pushFront(r *request) {
-	if r.next = l.head; l.head == nil {
+	r.next = l.head
+	if l.head == nil {
 		l.tail = r
 	}
 	l.head = r
@@ -114,11 +115,14 @@ func (q *qp) fetchPosted() bool {
 
 func (q *qp) fetchOne() *request {
 	r := q.newRequest()
-	r.qp, r.seen, r.random = q, q.now, q.nextRandom()
+	r.qp = q
+	r.seen = q.now
+	r.random = q.nextRandom()
 	oddLap := uint32(q.sq.taken)&q.sq.depth != 0
 	r.status = r.Decode(q.sq.take(), q.id64)
 	if !q.phaseKnown {
-		q.phaseKnown, q.phaseShift = true, r.Phase != oddLap
+		q.phaseKnown = true
+		q.phaseShift = r.Phase != oddLap
 	}
 	if r.Phase != (oddLap != q.phaseShift) {
 		r.status = ring.Internal
@@ -127,7 +131,8 @@ func (q *qp) fetchOne() *request {
 		r.status = r.check()
 	}
 	if failures := q.nextFailures(); len(*failures) > 0 {
-		r.status, *failures = (*failures)[0], (*failures)[1:]
+		r.status = (*failures)[0]
+		*failures = (*failures)[1:]
 	}
 	if r.status == ring.OK {
 		r.reserveBandwidth()

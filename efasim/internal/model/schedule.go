@@ -56,7 +56,8 @@ func (f *Fabric) postpone(r *request) {
 func (f *Fabric) release(draining bool) {
 	if f.nextDue <= f.now {
 		f.held = slices.Insert(f.held, 0, f.delayed...)
-		f.delayed, f.nextDue = f.delayed[:0], math.MaxInt64
+		f.delayed = f.delayed[:0]
+		f.nextDue = math.MaxInt64
 	}
 	f.held = slices.DeleteFunc(f.held, func(r *request) bool {
 		switch due := r.due(); {
@@ -182,7 +183,8 @@ func (q *qp) expireWaiters(draining bool) (progress bool) {
 // unblock sends all waiters back to the front of their own QPs, to be checked
 // afresh, since something that they depend on has changed.
 func (f *Fabric) unblock() {
-	f.nextDue, f.reservationsStale = 0, true
+	f.nextDue = 0
+	f.reservationsStale = true
 	for _, target := range f.blocked {
 		for target.waiters.head != nil {
 			f.batch = append(f.batch, target.waiters.pop())
@@ -192,7 +194,8 @@ func (f *Fabric) unblock() {
 		r.qp.activate()
 		r.qp.ready.pushFront(r)
 	}
-	f.blocked, f.batch = f.blocked[:0], f.batch[:0]
+	f.blocked = f.blocked[:0]
+	f.batch = f.batch[:0]
 }
 
 // failWaiters fails the requests that wait for a receive on this QP.

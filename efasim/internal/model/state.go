@@ -100,7 +100,10 @@ func (q *qp) enter(state verbs.QPState) {
 		q.sq.reset()
 		q.rq.reset()
 		// libefa clears its counters at a reset, but keeps its phase.
-		q.broken, q.phaseKnown, q.rnrRetry, q.withdrawn = false, false, rnrForever, nil
+		q.broken = false
+		q.phaseKnown = false
+		q.rnrRetry = rnrForever
+		q.withdrawn = nil
 	}
 }
 

@@ -53,7 +53,8 @@ func (f *Function) destroyEQ(c numberCommand) (none, error) {
 	if q == nil {
 		return none{}, syscall.EINVAL
 	}
-	q.entries, f.eventQueues[c.Num] = nil, nil // a CQ may still hold it
+	q.entries = nil
+	f.eventQueues[c.Num] = nil // a CQ may still hold it
 	return none{}, nil
 }
 
@@ -80,7 +81,8 @@ func (q *eventQueue) arm() {
 
 func (q *eventQueue) signal() {
 	if q.armed && q.unsignaled {
-		q.armed, q.unsignaled = false, false
+		q.armed = false
+		q.unsignaled = false
 		q.interrupts.Interrupt(q.vector)
 	}
 }

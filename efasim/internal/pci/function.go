@@ -79,7 +79,8 @@ func (f *Function) Close() error {
 // Reset destroys every object on the card.
 func (f *Function) Reset() {
 	f.card.Reset()
-	f.sendRings.slots, f.doorbells.slots = nil, nil
+	f.sendRings.slots = nil
+	f.doorbells.slots = nil
 	f.driverState = driverState{qps: map[uint16]qpPlace{}, cqDoorbells: map[uint16]slot{}}
 }
 
@@ -157,7 +158,8 @@ func (b *bar) allocate(name string, count, slotSize int) (err error) {
 	if size > maxBARSize {
 		return fmt.Errorf("the profile's %s need a BAR of %d bytes, and %d is the most: lower MaxQP or MaxSQDepth", name, size, uint64(maxBARSize))
 	}
-	b.count, b.slotSize = count, slotSize
+	b.count = count
+	b.slotSize = slotSize
 	b.SharedMemory, err = vfiouser.NewSharedMemory("efasim "+name, int(size))
 	return err
 }

@@ -61,7 +61,9 @@ func TestPageLists(t *testing.T) {
 			copy(b.From(links), bytes.Repeat(encode(uint64(listAddr)), addrsPerLink))
 			copy(b.From(links+addrsPerLink*addrSize), encode(buffer{Addr: links}))
 			mr := usualMR
-			mr.Header.Flags, mr.IOVA, mr.Length = c.flags, 0, c.pages*pageSize
+			mr.Header.Flags = c.flags
+			mr.IOVA = 0
+			mr.Length = c.pages * pageSize
 			copy(mr.Pages[:], encode(c.list))
 			var key uint32
 			require.Equal(t, c.want, b.try(mr, &key))
@@ -123,9 +125,12 @@ func TestRefusals(t *testing.T) {
 		"a CQ at an odd address":  {edited(usualCQ, func(c *createCQCommand) { c.Addr++ }), statusIllegal},
 		"a CQ of no event queue":  {edited(usualCQ, func(c *createCQCommand) { c.EventQueue = 1 }), statusIllegal},
 		"a CQ of 3 entries":       {edited(usualCQ, func(c *createCQCommand) { c.Depth = 3 }), statusIllegal},
-		"an SQ past its slot":     {edited(usualQP, func(c *createQPCommand) { c.SQDepth, c.SQBytes = 128, 128*64 }), statusIllegal},
-		"an RQ with no memory":    {edited(usualQP, func(c *createQPCommand) { c.RQBytes = 0 }), statusIllegal},
-		"pages of 2 KiB":          {edited(usualMR, func(c *regMRCommand) { c.PageShift = 11 }), statusIllegal},
+		"an SQ past its slot": {edited(usualQP, func(c *createQPCommand) {
+			c.SQDepth = 128
+			c.SQBytes = 128 * 64
+		}), statusIllegal},
+		"an RQ with no memory": {edited(usualQP, func(c *createQPCommand) { c.RQBytes = 0 }), statusIllegal},
+		"pages of 2 KiB":       {edited(usualMR, func(c *regMRCommand) { c.PageShift = 11 }), statusIllegal},
 	} {
 		for range 10 { // more than there are slots, had it kept one
 			assert.Equal(t, c.want, a.try(c.command), name)
@@ -181,7 +186,8 @@ func TestControls(t *testing.T) {
 
 func TestAProfileThatNoBARHolds(t *testing.T) {
 	cfg := testConfig()
-	cfg.Devices[1].MaxQP, cfg.Devices[1].MaxSQDepth = 1<<15, 1<<15
+	cfg.Devices[1].MaxQP = 1 << 15
+	cfg.Devices[1].MaxSQDepth = 1 << 15
 	dir := t.TempDir()
 	_, err := Listen(dir, cfg, nil)
 	require.ErrorContains(t, err, "efa_1: the profile's send rings need a BAR")

@@ -107,7 +107,8 @@ func (r *Request) decodeData(data []byte, count uint16) Status {
 		if r.IsInline && maxInline < MaxWideInline {
 			return BadOp
 		}
-		r.Remote, data = decodeSGE(data), data[sgeSize:]
+		r.Remote = decodeSGE(data)
+		data = data[sgeSize:]
 		minSGE, maxSGE = MaxRDMASGE, MaxRDMASGE
 	}
 	switch n := int(count); {

@@ -105,7 +105,10 @@ func (s session) answer(request *message) *message {
 	}
 	if err != nil {
 		errno, _ := errors.AsType[syscall.Errno](err)
-		reply.Flags, reply.Errno, reply.body, reply.files = flagReply|flagError, uint32(errno), nil, nil
+		reply.Flags = flagReply | flagError
+		reply.Errno = uint32(errno)
+		reply.body = nil
+		reply.files = nil
 	}
 	return reply
 }
@@ -129,7 +132,8 @@ func (s session) dmaMap(args dmaMap, request, _ *message) error {
 func (s session) dmaUnmap(args dmaUnmap, _, reply *message) error {
 	reply.body = encode(args)
 	if args.Flags&unmapAll != 0 {
-		args.Addr, args.Size = 0, ^uint64(0)
+		args.Addr = 0
+		args.Size = ^uint64(0)
 	}
 	s.guest.Unmap(args.Addr, args.Size)
 	return nil
@@ -163,7 +167,8 @@ func (s session) irqInfo(args irqInfo, _, reply *message) error {
 	}
 	info := irqInfo{ArgSize: uint32(binary.Size(args)), Kind: args.Kind}
 	if args.Kind == kindMSIX {
-		info.Flags, info.Count = irqHasEventFD, uint32(s.function.Vectors())
+		info.Flags = irqHasEventFD
+		info.Count = uint32(s.function.Vectors())
 	}
 	reply.body = encode(info)
 	return nil

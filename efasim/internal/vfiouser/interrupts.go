@@ -18,7 +18,8 @@ type Interrupts struct {
 // Interrupt raises a vector: at once, or else when the client connects it.
 func (in *Interrupts) Interrupt(vector Vector) {
 	v := &in.vectors[vector]
-	if v.pending = !v.connected; v.connected {
+	v.pending = !v.connected
+	if v.connected {
 		_, _ = unix.Write(v.eventFD, []byte{1, 7: 0}) // fails only if it is raised already
 	}
 }
@@ -27,7 +28,9 @@ func (in *Interrupts) Interrupt(vector Vector) {
 func (in *Interrupts) Connect(vector Vector, eventFD int) {
 	_ = unix.SetNonblock(eventFD, true) // fails only if writes would too
 	v := &in.vectors[vector]
-	if v.eventFD, v.connected = eventFD, true; v.pending {
+	v.eventFD = eventFD
+	v.connected = true
+	if v.pending {
 		in.Interrupt(vector)
 	}
 }

@@ -40,7 +40,8 @@ func startSecondCore() (*secondCore, error) {
 func pinToLastCPU() error {
 	for cpu := 1023; cpu > 0; cpu-- {
 		var set unix.CPUSet
-		if set.Set(cpu); unix.SchedSetaffinity(0, &set) == nil {
+		set.Set(cpu)
+		if unix.SchedSetaffinity(0, &set) == nil {
 			return nil
 		}
 	}

@@ -75,7 +75,8 @@ func newGoLoop(device string, w workload, style goStyle) *goLoop {
 	}
 	dev := keep[*efa.Context](l)(efa.Open(device))
 	pd := keep[*efa.PD](l)(dev.AllocPD())
-	l.sendCQ, l.recvCQ = l.createCQ(dev), l.createCQ(dev)
+	l.sendCQ = l.createCQ(dev)
+	l.recvCQ = l.createCQ(dev)
 	gid, err := dev.QueryGID(1, 0)
 	l.note(err)
 	l.ah = keep[*efa.AH](l)(pd.CreateAH(gid))

@@ -36,7 +36,10 @@ func (l *goLoop) postOtherOp(qp *efa.QP) {
 		case opInline:
 			for i, p := range places {
 				wr := &sends[i]
-				wr.ID, wr.Flags, wr.Dest, wr.Inline = uint64(first+i), efa.SendSignaled, to, buf[p.source%inlineSpan:][:inlineSize]
+				wr.ID = uint64(first + i)
+				wr.Flags = efa.SendSignaled
+				wr.Dest = to
+				wr.Inline = buf[p.source%inlineSpan:][:inlineSize]
 			}
 		default:
 			for i, p := range places {

@@ -18,7 +18,8 @@ func Topology() efasim.Config {
 			return efasim.PCIPlace{Path: fmt.Sprintf("pci0000:%02x/0000:%02[1]x:00.0/0000:%02x:00.0/0000:%02x:%02x.0/0000:%02x:00.0",
 				root, root+1, root+2, bridge, bus)}
 		}
-		cfg.Devices[2*gpu].Place, cfg.Devices[2*gpu+1].Place = below(0, root+3), below(1, root+4)
+		cfg.Devices[2*gpu].Place = below(0, root+3)
+		cfg.Devices[2*gpu+1].Place = below(1, root+4)
 		cfg.GPUs = append(cfg.GPUs, below(2, 0xca+gpu))
 	}
 	cfg.Devices[4].Place.Path = "pci0000:20/0000:20:01.0"

@@ -67,7 +67,8 @@ func (n *Node) NewCQ() *efa.CQ {
 // NewQP makes and prepares another QP. A CQ that cfg leaves nil is n.CQ.
 func (n *Node) NewQP(cfg efa.QPConfig) *efa.QP {
 	n.t.Helper()
-	cfg.SendCQ, cfg.RecvCQ = cmp.Or(cfg.SendCQ, n.CQ), cmp.Or(cfg.RecvCQ, n.CQ)
+	cfg.SendCQ = cmp.Or(cfg.SendCQ, n.CQ)
+	cfg.RecvCQ = cmp.Or(cfg.RecvCQ, n.CQ)
 	qp := Own(n.PD.CreateQP(cfg))(n.t)
 	require.NoError(n.t, qp.Prepare(n.cfg.Prepare))
 	return qp

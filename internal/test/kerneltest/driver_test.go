@@ -25,7 +25,8 @@ func doctor(t *testing.T, uid uint32) (failures string) {
 	run(t, "cp", efatest.Must(exec.LookPath("efa"))(t), program)
 	defer os.Remove(program)
 	cmd := exec.Command(program, "doctor", "--json")
-	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+	cmd.Dir = "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
 	out, err := cmd.Output()
 	var report struct {
 		OK     bool

@@ -111,7 +111,11 @@ func TestAKilledProcessLeavesNothingOnTheCard(t *testing.T) {
 	require.NoError(t, p.a.QP.PostSend(efa.Send(0, toChild, p.a.SGE(0, 1))))
 	p.a.Complete(1)
 	during := before
-	during.PDs, during.MRs, during.AHs, during.CQs, during.QPs = before.PDs+1, before.MRs+1, before.AHs+1, before.CQs+1, before.QPs+1
+	during.PDs = before.PDs + 1
+	during.MRs = before.MRs + 1
+	during.AHs = before.AHs + 1
+	during.CQs = before.CQs + 1
+	during.QPs = before.QPs + 1
 	require.Equal(t, during, efatest.Must(card.Objects())(t))
 
 	require.NoError(t, child.Process.Kill())

@@ -58,7 +58,8 @@ func openSoftRoCE(t *testing.T) *roce {
 	for _, entry := range table[:efatest.Must(verbs.QueryGIDTable(r.ctx, &table[0], uint64(len(table)), 0))(t)] {
 		if *entry.GID.Raw() == netip.MustParseAddr(roceAddress).As16() {
 			require.Equal(t, verbs.GIDTypeRoCEV2, entry.GIDType)
-			r.gid, r.gidIndex = entry.GID, uint8(entry.GIDIndex)
+			r.gid = entry.GID
+			r.gidIndex = uint8(entry.GIDIndex)
 			return r
 		}
 	}

@@ -45,7 +45,8 @@ func (r *roce) testSend(t *testing.T) {
 	copy(a.buf, efatest.Pattern(1, size))
 	b.postRecv(7, b.sge(0, 2*size))
 	wr := request(verbs.WROpcodeSendWithImm, a.sge(0, size))
-	wr.WRID, *wr.ImmData() = 8, immediate
+	wr.WRID = 8
+	*wr.ImmData() = immediate
 	a.postSend(wr)
 
 	require.EqualValues(t, 8, a.complete(verbs.WCSend).WRID)
@@ -175,7 +176,8 @@ func (r *roce) testPingpong(t *testing.T) {
 	peer := exec.CommandContext(efatest.Context(t), "ibv_rc_pingpong", "-d", roceDevice, "-g", strconv.Itoa(int(r.gidIndex)), "-e",
 		"-p", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), "-s", strconv.Itoa(size), "-n", strconv.Itoa(rounds), "127.0.0.1")
 	var output bytes.Buffer
-	peer.Stdout, peer.Stderr = &output, &output
+	peer.Stdout = &output
+	peer.Stderr = &output
 	peer.Env = []string{} // so that it loads Debian's own libraries
 	require.NoError(t, peer.Start())
 

@@ -164,7 +164,8 @@ func TestThresholdsOfTheUser(t *testing.T) {
 	require.True(t, c.run(t).Passed)
 
 	c = newCluster(t, 4, 1)
-	c.speed, c.MinBandwidth = map[cardID]Rate{{2, 0}: 0.8}, 0.9*fullSpeed
+	c.speed = map[cardID]Rate{{2, 0}: 0.8}
+	c.MinBandwidth = 0.9 * fullSpeed
 	require.Equal(t, []string{"2 efa_0 slow"}, suspects(c.run(t)))
 	require.Equal(t, "80 Gbit/s, under the 90 Gbit/s asked for", c.report.Suspects[0].Reason)
 

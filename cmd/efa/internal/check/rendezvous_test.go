@@ -17,7 +17,9 @@ import (
 func TestMissingRanksAreNamedAndTheRestJudged(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 8, 2)
-	c.absent, c.speed, c.Wait = map[int]bool{3: true, 4: true, 6: true}, map[cardID]Rate{{7, 0}: 0}, 2*time.Second
+	c.absent = map[int]bool{3: true, 4: true, 6: true}
+	c.speed = map[cardID]Rate{{7, 0}: 0}
+	c.Wait = 2 * time.Second
 
 	require.Equal(t, []string{"3  missing", "4  missing", "6  missing", "7 efa_0 failed"}, suspects(c.run(t)))
 	require.Contains(t, c.report.Text(80), "ranks 3-4, 6: did not join within 2s")
@@ -100,7 +102,9 @@ func TestARankMayTakeLongToFindItsCards(t *testing.T) {
 func TestTheRestAreJudgedWhenRankZeroHangsOnItsCards(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 4, 1)
-	c.Wait, c.Timeout, c.speed = 3*time.Second, 3*time.Second, map[cardID]Rate{{2, 0}: 0}
+	c.Wait = 3 * time.Second
+	c.Timeout = 3 * time.Second
+	c.speed = map[cardID]Rate{{2, 0}: 0}
 	c.offered = func(rank int, _ *offer) {
 		if rank == 0 {
 			<-t.Context().Done()

@@ -135,7 +135,8 @@ func (e *endpoint) connect(to *Address) (err error) {
 	if err != nil {
 		return MarkBusy(err)
 	}
-	e.dest, e.opened = peer.Dest, append(e.opened, peer)
+	e.dest = peer.Dest
+	e.opened = append(e.opened, peer)
 	return nil
 }
 

@@ -20,7 +20,9 @@ func (e *endpoint) allocateOnHost(length int, access efa.AccessFlags) error {
 	if err != nil {
 		return err
 	}
-	e.mr, e.mem, e.opened = buf.MR(), hostMemory(buf.Bytes()), append(e.opened, buf)
+	e.mr = buf.MR()
+	e.mem = hostMemory(buf.Bytes())
+	e.opened = append(e.opened, buf)
 	return nil
 }
 
@@ -41,7 +43,8 @@ func (e *endpoint) allocateOnGPU(gpu, length int, access efa.AccessFlags) error 
 	if err != nil {
 		return err
 	}
-	e.mem, e.opened = gpuMemory{buf}, append(e.opened, buf)
+	e.mem = gpuMemory{buf}
+	e.opened = append(e.opened, buf)
 	if e.mr, err = cuda.Register(e.qp.PD(), buf, access); err != nil {
 		return err
 	}

@@ -45,7 +45,9 @@ func TestEveryOperation(t *testing.T) {
 		for _, op := range Ops {
 			for mode := range 8 {
 				c := newConfig(t, test, op)
-				c.Verify, c.Direct, c.Bidirectional = mode&1 != 0, mode&2 != 0, mode&4 != 0
+				c.Verify = mode&1 != 0
+				c.Direct = mode&2 != 0
+				c.Bidirectional = mode&4 != 0
 				t.Run(fmt.Sprintf("%s/%s/verify=%v/direct=%v/both=%v", test, op, c.Verify, c.Direct, c.Bidirectional), func(t *testing.T) { runAndCheck(t, c) })
 			}
 		}
@@ -124,7 +126,8 @@ func TestVerifyCatchesOneBitInTheLastByte(t *testing.T) {
 	for _, test := range []Test{PingPong, Bandwidth} {
 		for _, op := range Ops {
 			c := newConfig(t, test, op)
-			if c.Verify = true; !op.In(c.caps()) {
+			c.Verify = true
+			if !op.In(c.caps()) {
 				continue
 			}
 			ends := connectedFlows(t, c)
@@ -218,7 +221,8 @@ func TestARunThatIsCutShortClosesEverything(t *testing.T) {
 func TestADeviceThatStallsEndsTheRun(t *testing.T) {
 	efatest.Pause(t)
 	c := newConfig(t, Bandwidth, Send)
-	c.Duration, c.Timeout = time.Hour, 100*time.Millisecond
+	c.Duration = time.Hour
+	c.Timeout = 100 * time.Millisecond
 	require.ErrorContains(t, Local(efatest.Context(t), c, Quiet{}), "raise --timeout")
 }
 

@@ -61,7 +61,8 @@ func Parse(text string) ([]Bytes, error) {
 		if err != nil {
 			return nil, err
 		}
-		if sizes = append(sizes, more...); len(sizes) > MaxCount {
+		sizes = append(sizes, more...)
+		if len(sizes) > MaxCount {
 			return nil, fmt.Errorf("that is more than %d sizes, the limit for one run", MaxCount)
 		}
 	}

@@ -20,7 +20,8 @@ type node struct {
 func (n *node) child(key, title string) *node {
 	at := slices.IndexFunc(n.children, func(c *node) bool { return c.key == key })
 	if at < 0 {
-		at, n.children = len(n.children), append(n.children, &node{key: key, title: title})
+		at = len(n.children)
+		n.children = append(n.children, &node{key: key, title: title})
 	}
 	return n.children[at]
 }
@@ -40,7 +41,8 @@ func (n *node) add(p Place, kind, detail string) {
 			n = n.child(key, switchTitle+key)
 		}
 	}
-	n.title, n.detail = fmt.Sprintf("%-4s %s  ", kind, p.PCIAddress), detail
+	n.title = fmt.Sprintf("%-4s %s  ", kind, p.PCIAddress)
+	n.detail = detail
 }
 
 // simplify sorts the tree, and drops the bridges at which it does not branch.

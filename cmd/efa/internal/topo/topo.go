@@ -88,13 +88,15 @@ func Find(example *sysfs.Address) (Host, error) {
 		}
 		gpu := GPU{Place: placeOf(f), Devices: []string{}}
 		if at := slices.IndexFunc(visible, func(g cuda.GPU) bool { return g.PCIAddress == gpu.PCIAddress }); at >= 0 {
-			gpu.Index, gpu.Name = &visible[at].Index, visible[at].Name
+			gpu.Index = &visible[at].Index
+			gpu.Name = visible[at].Name
 		}
 		share, err := efa.DevicesForGPU(gpu.PCIAddress)
 		for _, d := range share {
 			gpu.Devices = append(gpu.Devices, d.Name)
 		}
-		h.GPUs, failure = append(h.GPUs, gpu), cmp.Or(failure, err)
+		h.GPUs = append(h.GPUs, gpu)
+		failure = cmp.Or(failure, err)
 	}
 	if !slices.ContainsFunc(h.Cards, func(c Card) bool { return c.Accessible }) {
 		failure = cmp.Or(failure, tryOpen(""))
@@ -108,7 +110,8 @@ func findCards(functions []sysfs.Function) ([]Card, error) {
 	for _, f := range sysfs.Cards(functions) {
 		card := Card{Place: placeOf(f)}
 		if at := slices.IndexFunc(devices, func(d sysfs.RDMADevice) bool { return d.PCI != nil && d.PCI.Address == f.Address }); at >= 0 {
-			card.Name, card.Accessible = devices[at].Name, tryOpen(devices[at].Name) == nil
+			card.Name = devices[at].Name
+			card.Accessible = tryOpen(devices[at].Name) == nil
 		}
 		cards = append(cards, card)
 	}
