@@ -18,15 +18,19 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
+func limitCards(t *testing.T, count, bytesPerSecond int) {
+	fabric := efatest.Fabric(t)
+	for i := range count {
+		device := fmt.Sprint("efa_", i)
+		require.NoError(t, fabric.LimitBandwidth(device, bytesPerSecond))
+		t.Cleanup(func() { require.NoError(t, fabric.LimitBandwidth(device, 0)) })
+	}
+}
+
 // slowMembers returns ranks whose broadcast takes half a second.
 func slowMembers(t *testing.T, size int) []*member {
 	const length = 1 << 20
-	fabric := efatest.Fabric(t)
-	for rank := range size {
-		device := fmt.Sprint("efa_", rank)
-		require.NoError(t, fabric.LimitBandwidth(device, 2*length))
-		t.Cleanup(func() { require.NoError(t, fabric.LimitBandwidth(device, 0)) })
-	}
+	limitCards(t, size, 2*length)
 	return newMembers(t, size, length)
 }
 

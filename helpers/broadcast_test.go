@@ -118,8 +118,8 @@ func TestBroadcastNeedsOnlyRDMARead(t *testing.T) {
 
 // Each receiver serves the next, so the root sends one copy, and every card takes part.
 func TestBroadcastUsesAChainOverAllCards(t *testing.T) {
-	efatest.Fabric(t)
 	const size = 2 << 20
+	limitCards(t, 8, 2*size) // so that the cards decide their shares, and not the scheduler
 	var members []*member
 	for rank, g := range openGroups(t, 4) {
 		members = append(members, newMember(t, g, slices.Concat(nearDevices, farDevices)[2*rank:][:2], size))
