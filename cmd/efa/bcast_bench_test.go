@@ -20,8 +20,8 @@ import (
 
 // The cards are capped far below the emulator's own rate, so that they decide and not the CPU.
 const (
-	benchRate  = 1536 << 10
-	benchLimit = 12 * time.Second
+	benchRate  = 1 << 20
+	benchLimit = 20 * time.Second
 	benchSize  = benchRate * int(benchLimit/time.Second)
 )
 
