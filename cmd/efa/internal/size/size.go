@@ -46,6 +46,8 @@ func (b Bytes) String() string {
 	return strconv.Itoa(int(b)) + " B"
 }
 
+var errNotASize = errors.New("not a size")
+
 // Parse reads sizes and ranges with commas between them. A range doubles from its
 // start, and includes its end.
 func Parse(text string) ([]Bytes, error) {
@@ -58,6 +60,9 @@ func Parse(text string) ([]Bytes, error) {
 			continue
 		}
 		more, err := parseRange(item)
+		if errors.Is(err, errNotASize) {
+			return nil, fmt.Errorf("%w, with commas between sizes", err)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -100,7 +105,7 @@ func parseRange(text string) ([]Bytes, error) {
 func ParseOne(text string, limit Bytes) (Bytes, error) {
 	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
 	if parts == nil {
-		return 0, fmt.Errorf("%.40q is not a size; write 4096, 4k, 4KiB or 1M, up to %v, with commas between sizes", text, limit)
+		return 0, fmt.Errorf("%.40q is %w; write 4096, 4k, 4KiB or 1M, up to %v", text, errNotASize, limit)
 	}
 	number, unit := parts[1], parts[2]
 	if parts[3] == "b" {

@@ -57,3 +57,8 @@ func TestStringReadsBack(t *testing.T) {
 		require.Equal(t, []Bytes{b}, got)
 	}
 }
+
+func TestOneSizeIsNotSaidToTakeCommas(t *testing.T) {
+	_, err := ParseOne("1,024M", GiB)
+	require.EqualError(t, err, `"1,024M" is not a size; write 4096, 4k, 4KiB or 1M, up to 1 GiB`)
+}
