@@ -23,13 +23,18 @@ type dest struct {
 	*manifest
 	root  *os.Root
 	force bool
+	// topMode is the mode that DEST gets, if it is a folder.
+	topMode fs.FileMode
+	// linkedFolders has the link by which each such folder is reached. Only prepare changes it.
+	linkedFolders map[string]string
 	// ctx ends at the first failure, which is its cause. The hidden files then go at once,
 	// since a launcher that has interrupted a process soon kills it.
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
-	mu   sync.Mutex
-	open map[int]*file
+	mu          sync.Mutex
+	open        map[int]*file
+	linkedFiles []linkedFile
 	// creating is held for writing to remove the hidden files, so that none appears later.
 	creating sync.RWMutex
 	hidden   sync.Map // of paths
@@ -63,14 +68,21 @@ func openDest(ctx context.Context, path string, m *manifest, force bool) (*dest,
 	if info, err := os.Stat(folder); err == nil && !info.IsDir() {
 		return nil, fmt.Errorf("%q is %s, where a folder must go; remove it", folder, describe(info.Mode()))
 	}
-	if err := os.MkdirAll(folder, 0o777); err != nil {
+	if err := makeTop(folder, m.isFolder()); err != nil {
 		return nil, quotePath(err)
 	}
 	root, err := os.OpenRoot(folder)
 	if err != nil {
 		return nil, quotePath(err)
 	}
-	d := &dest{manifest: m, root: root, force: force, open: map[int]*file{}, finishingTurn: make(turns, 2*ioWorkers)}
+	d := &dest{
+		manifest:      m,
+		root:          root,
+		force:         force,
+		linkedFolders: map[string]string{},
+		open:          map[int]*file{},
+		finishingTurn: make(turns, 2*ioWorkers),
+	}
 	d.ctx, d.fail = context.WithCancelCause(ctx)
 	context.AfterFunc(d.ctx, d.removeHidden)
 	if err := d.prepare(); err != nil {
@@ -78,6 +90,55 @@ func openDest(ctx context.Context, path string, m *manifest, force bool) (*dest,
 		return nil, err
 	}
 	return d, nil
+}
+
+// makeTop makes a folder and those above it. A copy stays private until it has its source's mode.
+func makeTop(folder string, isCopy bool) error {
+	path := strings.TrimRight(folder, "/")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if target, err := os.Readlink(path); err == nil {
+			return fmt.Errorf("%q is a link to %q, which does not exist; make that folder, or remove the link", path, target)
+		}
+	}
+	if !isCopy {
+		return os.MkdirAll(folder, 0o777)
+	}
+	if above, _ := filepath.Split(path); above != "" {
+		if err := os.MkdirAll(above, 0o777); err != nil {
+			return err
+		}
+	}
+	return os.MkdirAll(folder, 0o700)
+}
+
+// chooseTopMode leaves its mode to a DEST that holds other things too, such as a home folder.
+func (d *dest) chooseTopMode() error {
+	top, err := d.root.Open(".")
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	names, err := top.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	others := map[string]bool{}
+	for _, name := range slices.DeleteFunc(names, hiddenName.MatchString) {
+		others[name] = true
+	}
+	for _, e := range d.entries {
+		delete(others, e.Path)
+	}
+	d.topMode = d.entries[0].Mode
+	if len(others) == 0 {
+		return nil
+	}
+	info, err := top.Stat()
+	if err != nil {
+		return err
+	}
+	d.topMode = info.Mode()
+	return nil
 }
 
 // locate returns the place of an entry's Path, for messages.
@@ -92,6 +153,11 @@ func (d *dest) explain(e entry, err error) error {
 }
 
 func (d *dest) prepare() error {
+	if d.isFolder() {
+		if err := d.chooseTopMode(); err != nil {
+			return d.explain(d.entries[0], err)
+		}
+	}
 	for _, e := range d.entries {
 		if d.ctx.Err() != nil {
 			return context.Cause(d.ctx)
@@ -108,8 +174,10 @@ func (d *dest) prepare() error {
 		if i == 0 && !e.Mode.IsDir() {
 			d.removeAbandoned(".")
 		}
-		if e.Mode.IsDir() {
+		if d.ownsFolder(e) {
 			d.removeAbandoned(e.Path)
+		}
+		if e.Mode.IsDir() {
 			return nil
 		}
 		old, err := d.openOld(e)
@@ -119,19 +187,23 @@ func (d *dest) prepare() error {
 }
 
 func (d *dest) makeFolder(path string) error {
+	if link := d.linkAbove(path); link != "" {
+		return d.enterLink(path, link)
+	}
 	mkdir := func() error { return d.root.Mkdir(path, 0o700) }
 	err := d.inFolderOf(path, mkdir)
 	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if info, err := d.root.Stat(path); err == nil && info.IsDir() {
-		return nil
-	}
 	info, err := d.root.Lstat(path)
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	case err != nil || info.IsDir(): // another rank is replacing it
+	case err != nil: // another rank is replacing it
+	case info.IsDir():
+		return nil
+	case info.Mode().Type() == fs.ModeSymlink:
+		return d.enterLink(path, path)
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%q is %s, where a folder inside DEST must go; remove it", d.locate(path), describe(info.Mode()))
 	case !d.force:
@@ -236,20 +308,26 @@ func (d *dest) commit() error {
 	if err != nil || d.ctx.Err() != nil {
 		return context.Cause(d.ctx)
 	}
+	if err := d.verifyLinked(); err != nil {
+		return err
+	}
 	if !d.isFolder() {
 		return d.explain(d.entries[0], d.syncFolder("."))
 	}
 	// What a folder holds goes first, since its own mode may shut us out.
 	for _, e := range slices.Backward(d.entries) {
-		if !e.Mode.IsDir() {
+		if !d.ownsFolder(e) {
 			continue
+		}
+		if e.Path == "." {
+			e.Mode = d.topMode
 		}
 		if err := d.matchAttributes(e); err != nil {
 			return d.explain(e, err)
 		}
 	}
 	return inParallel(d.ctx, len(d.entries), ioWorkers, func(i int) error {
-		if e := d.entries[i]; e.Mode.IsDir() {
+		if e := d.entries[i]; d.ownsFolder(e) {
 			return d.explain(e, d.syncFolder(e.Path))
 		}
 		return nil

@@ -33,6 +33,7 @@ type span struct{ offset, length int64 }
 // oldFile is a file that is already in an entry's place, and has its size.
 type oldFile struct {
 	*os.File
+	// isLink means that it, or a folder above it, is a link.
 	isLink bool
 }
 
@@ -46,10 +47,23 @@ func (d *dest) differs(e entry) error {
 	return fmt.Errorf("%q is already there, and differs; add --force to replace it", d.locate(e.Path))
 }
 
+// checkReplace fails if an entry may not take the place of a file that differs.
+func (d *dest) checkReplace(e entry) error {
+	if link := d.linkAbove(e.Path); link != "" {
+		return d.linkDiffers(link)
+	}
+	if !d.force {
+		return d.differs(e)
+	}
+	return nil
+}
+
 // openOld returns the file in an entry's place if that may be equal, or else nil. It fails
 // if what is there may not be replaced.
 func (d *dest) openOld(e entry) (*oldFile, error) {
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK
+	if d.linkAbove(e.Path) != "" {
+		return d.openIfSameSize(e, true)
+	}
 	info, err := d.root.Lstat(e.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -57,30 +71,33 @@ func (d *dest) openOld(e entry) (*oldFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	old := &oldFile{isLink: info.Mode().Type() == fs.ModeSymlink}
-	open := d.root.OpenFile
-	path := e.Path
-	if old.isLink {
-		// A Hugging Face snapshot's links lead out of it. They are only read through.
-		open = os.OpenFile
-		path = d.root.Name() + "/" + e.Path
-		info, err = os.Stat(path)
-	} else if !info.Mode().IsRegular() {
+	isLink := info.Mode().Type() == fs.ModeSymlink
+	if !isLink && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%q is %s, where a file must go; remove it", d.locate(e.Path), describe(info.Mode()))
 	}
-	if err == nil && info.Mode().IsRegular() && info.Size() == e.Size {
-		old.File, err = open(path, flags, 0)
-		if err == nil {
-			return old, nil
-		}
-		if !d.force {
-			return nil, fmt.Errorf("%q is already there, and cannot be read (%w); add --force to replace it", d.locate(e.Path), errors.Unwrap(err))
-		}
+	return d.openIfSameSize(e, isLink)
+}
+
+func (d *dest) openIfSameSize(e entry, isLink bool) (*oldFile, error) {
+	stat := d.root.Stat
+	open := d.root.OpenFile
+	path := e.Path
+	if isLink {
+		stat = os.Stat
+		open = os.OpenFile
+		path = d.through(e.Path)
 	}
-	if !d.force {
-		return nil, d.differs(e)
+	if info, err := stat(path); err != nil || !info.Mode().IsRegular() || info.Size() != e.Size {
+		return nil, d.checkReplace(e)
 	}
-	return nil, nil
+	old, err := open(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	switch {
+	case err == nil:
+		return &oldFile{File: old, isLink: isLink}, nil
+	case !d.force:
+		return nil, fmt.Errorf("%q is already there, and cannot be read (%w); add --force to replace it", d.locate(e.Path), errors.Unwrap(err))
+	}
+	return nil, d.checkReplace(e)
 }
 
 // write reports whether these were the last bytes to come.
@@ -129,8 +146,10 @@ func (f *file) target(same bool, s span) (*os.File, error) {
 	case same:
 		f.noteEqual(s)
 		return nil, nil
-	case f.old != nil && !f.dest.force:
-		return nil, f.dest.differs(f.entry)
+	case f.old != nil:
+		if err := f.dest.checkReplace(f.entry); err != nil {
+			return nil, err
+		}
 	}
 	hidden, path, err := f.dest.createHidden(f.entry)
 	if err != nil {
@@ -201,7 +220,7 @@ func (f *file) finish() error {
 
 func (f *file) keepOld() error {
 	if f.old.isLink {
-		return nil
+		return f.dest.keepLinked(f.Path, f.old.File)
 	}
 	if err := f.dest.matchAttributes(f.entry); err != nil {
 		return err

@@ -187,7 +187,6 @@ func TestARerunTouchesNothing(t *testing.T) {
 
 func TestAReceiverLeavesTheSourceAloneOnASharedFileSystem(t *testing.T) {
 	src := snapshot(t)
-	require.NoError(t, os.Remove(src+"/extra"))
 	before := efatest.Must(scan(t.Context(), src))(t)
 	require.NoError(t, send(t, src, src, true))
 	require.NoError(t, before.verify(t.Context()))
@@ -335,16 +334,21 @@ func TestAFailedWriteLeavesNoPartialFile(t *testing.T) {
 	require.Empty(t, treetest.Files(t, dest))
 }
 
-func TestReadOnlyFoldersNeedNoPrivilege(t *testing.T) {
-	if !efatest.IsChild(t) {
-		efatest.Run(t, efatest.Child(t))
-		return
-	}
+// dropPrivilege changes the whole process, so it is for a child.
+func dropPrivilege(t *testing.T) {
 	const nobody = 65534
 	if os.Getuid() == 0 {
 		require.NoError(t, syscall.Seteuid(nobody))
 		t.Cleanup(func() { require.NoError(t, syscall.Seteuid(0)) })
 	}
+}
+
+func TestReadOnlyFoldersNeedNoPrivilege(t *testing.T) {
+	if !efatest.IsChild(t) {
+		efatest.Run(t, efatest.Child(t))
+		return
+	}
+	dropPrivilege(t)
 	src, dest := snapshot(t), tempDir(t)
 	slower := newPipe(t.Context(), t, src, dest, true)
 	require.NoError(t, slower.move(0, 1))

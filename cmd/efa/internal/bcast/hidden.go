@@ -66,11 +66,12 @@ func (d *dest) removeAbandoned(folder string) {
 			continue
 		}
 		path := filepath.Join(folder, name)
-		file, err := d.root.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
+		// It may have a read-only mode by now. NFS gives a reader only a shared lock.
+		file, err := d.root.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			continue
 		}
-		if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+		if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
 			d.remove(path)
 		}
 		file.Close()

@@ -193,11 +193,30 @@ func (s *source) verify(ctx context.Context) error {
 	})
 }
 
-// needsCopy reports whether dest is another place than the source. It fails for one inside it.
+// isBelow reports whether a folder holds the source's top folder, at any depth.
+func (s *source) isBelow(folder fs.FileInfo) bool {
+	var last fs.FileInfo
+	for path := s.top + "/.."; ; path += "/.." {
+		info, err := os.Stat(path)
+		if err != nil || os.SameFile(info, last) {
+			return false
+		}
+		if os.SameFile(info, folder) {
+			return true
+		}
+		last = info
+	}
+}
+
+// needsCopy reports whether dest is another place than the source. It fails if either
+// holds the other.
 func (s *source) needsCopy(dest string) (bool, error) {
 	folder, name := placeOf(dest, s.entries[0])
 	if info, err := os.Stat(folder + "/" + name); err == nil && stampOf(info).identity == s.stamps[0].identity {
 		return false, nil
+	}
+	if info, err := os.Stat(folder); err == nil && s.isFolder() && s.isBelow(info) {
+		return false, fmt.Errorf("DEST, %q, holds SRC; DEST names the copy itself, so give SRC's own path or a place beside it", dest)
 	}
 	for path := folder; ; path = filepath.Dir(path) {
 		info, err := os.Stat(path)
