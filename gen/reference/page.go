@@ -42,9 +42,24 @@ func (s *source) page(topics []topic) ([]byte, error) {
 	return append(bytes.TrimSpace(p.Bytes()), '\n'), p.err
 }
 
+// interfaceAnchors gives links to an interface's methods a target, as those have no headings.
+func (p *page) interfaceAnchors(t *doc.Type) {
+	iface, ok := t.Decl.Specs[0].(*ast.TypeSpec).Type.(*ast.InterfaceType)
+	if !ok {
+		return
+	}
+	for _, method := range iface.Methods.List {
+		for _, name := range method.Names {
+			p.WriteString(anchor(t.Name + "." + name.Name))
+		}
+	}
+	p.WriteString("\n\n")
+}
+
 func (p *page) types(level string, types []*doc.Type) {
 	for _, t := range types {
 		p.heading(level, t.Name, "type "+t.Name)
+		p.interfaceAnchors(t)
 		p.code(t.Decl)
 		p.prose(t.Doc)
 		p.examples(t.Examples)
