@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
@@ -110,6 +111,8 @@ func (e *ends) measure(ctx context.Context, out *output, c perf.Config, o perf.O
 	cfg.Timeout = c.Timeout
 	group, err := crew.Open(meeting, "measure", cfg)
 	switch {
+	case errors.Is(err, fs.ErrExist) && e.connect != "":
+		return fmt.Errorf("the listener at %s is busy with another peer, and serves only one run; start another with --listen and a free port", e.connect)
 	case err != nil && e.connect != "":
 		return fmt.Errorf("%w; start the other end with --listen", err)
 	case err != nil:

@@ -179,6 +179,17 @@ func TestATakenPortAndAClosedOne(t *testing.T) {
 	start(t, env, "bw", "--connect", closed, "--timeout", "100ms").wait().failedWith(t, "connection refused", "--listen")
 }
 
+func TestASecondConnectorIsToldThatTheListenerIsBusy(t *testing.T) {
+	env := underSim(t)
+	listener, address := listen(t, env, "pingpong", "--duration", "1h")
+	first := start(t, env, "pingpong", address).underWay()
+	start(t, env, "pingpong", address).wait().failedWith(t, address+" is busy with another peer", "--listen and a free port")
+
+	first.signal(syscall.SIGINT)
+	require.Equal(t, outcome{stderr: "efa: interrupted\n", status: 130}, first.wait(), "the first run went on")
+	listener.wait().failedWith(t, "the peer stopped")
+}
+
 func TestAListenerOutlivesProbes(t *testing.T) {
 	env, args := underSim(t), []string{"pingpong", "--duration", "1ms"}
 	listener, address := listen(t, env, args...)
