@@ -8,7 +8,7 @@ import (
 
 func TestRatesAsPeopleTypeThem(t *testing.T) {
 	for text, want := range map[string]int{
-		"30MB/s": 30e6, " 30 MB ": 30e6, "30MBps": 30e6, "1.5gB/s": 15e8, "10GiB/s": 10 << 30, "8Gib/s": 1 << 30, "1B/s": 1,
+		"30MB/s": 30e6, " 30 MB ": 30e6, "30MBps": 30e6, "1.5gB/s": 15e8, "10GiB/s": 10 << 30, "8Gib/s": 1 << 30, "1B/s": 1, "8.2MB/s": 8.2e6,
 		"80Gbit/s": 10e9, "80Gbps": 10e9, "80gbps": 10e9, "80GBPS": 10e9, "80 Gb/s": 10e9, "2 kbytes/sec": 2000,
 	} {
 		got, err := parseRate(text)

@@ -2,7 +2,10 @@
 package layout
 
 import (
+	"fmt"
+	"slices"
 	"strings"
+	"text/tabwriter"
 	"unicode/utf8"
 )
 
@@ -29,26 +32,18 @@ func Wrap(first, rest, text string) string {
 	return lines.String() + strings.TrimRight(line, " ") + "\n"
 }
 
-// columnWidths needs rows of one length.
-func columnWidths(rows [][]string) []int {
-	widths := make([]int, len(rows[0]))
+// alignLeft lines up the first cells of each row. Each line ends in a gap.
+func alignLeft(rows [][]string, cells int) []string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, len(gap), ' ', 0)
 	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		for _, cell := range row[:cells] {
+			fmt.Fprint(w, cell, "\t")
 		}
+		fmt.Fprintln(w)
 	}
-	return widths
-}
-
-func padding(cell string, width int) string {
-	return strings.Repeat(" ", width-utf8.RuneCountInString(cell))
-}
-
-func alignLeft(cells []string, widths []int) (line string) {
-	for i, cell := range cells {
-		line += cell + padding(cell, widths[i]) + gap
-	}
-	return line
+	_ = w.Flush() // a Builder does not fail
+	return strings.Split(text.String(), "\n")[:len(rows)]
 }
 
 // Table lines up rows of one length on the left, and wraps the last column.
@@ -57,37 +52,41 @@ func Table(rows [][]string) string {
 		return ""
 	}
 	var text strings.Builder
-	widths, last := columnWidths(rows), len(rows[0])-1
-	for _, row := range rows {
-		start := alignLeft(row[:last], widths)
-		text.WriteString(Wrap(start, padding("", utf8.RuneCountInString(start)), row[last]))
+	last := len(rows[0]) - 1
+	for i, start := range alignLeft(rows, last) {
+		text.WriteString(Wrap(start, strings.Repeat(" ", utf8.RuneCountInString(start)), rows[i][last]))
 	}
 	return text.String()
 }
 
 // Matrix lines up rows of one length whose first few cells are labels, and whose others
 // are figures. Figures that do not fit go to further blocks, which repeat the labels.
+// A tabwriter cannot do that, nor put labels on the left and figures on the right.
 func Matrix(rows [][]string, labels int) string {
-	widths := columnWidths(rows)
-	var blocks []string
-	for next := labels; next < len(widths) || blocks == nil; {
-		lines := make([]string, len(rows))
+	starts := alignLeft(rows, labels)
+	blocks := [][]string{slices.Clone(starts)}
+	for column := labels; column < len(rows[0]); column++ {
+		width := 0
+		for _, row := range rows {
+			width = max(width, utf8.RuneCountInString(row[column]))
+		}
+		lines := blocks[len(blocks)-1]
+		if column > labels && utf8.RuneCountInString(lines[0])+width > Width {
+			lines = slices.Clone(starts)
+			blocks = append(blocks, lines)
+		}
 		for i, row := range rows {
-			lines[i] = strings.TrimSuffix(alignLeft(row[:labels], widths), gap)
+			lines[i] += fmt.Sprintf("%*s%s", width, row[column], gap)
 		}
-		for first := next; next < len(widths); next++ {
-			if next > first && utf8.RuneCountInString(lines[0])+len(gap)+widths[next] > Width {
-				break
-			}
-			for i, row := range rows {
-				lines[i] += gap + padding(row[next], widths[next]) + row[next]
-			}
-		}
-		var block strings.Builder
-		for _, line := range lines {
-			block.WriteString(strings.TrimRight(line, " ") + "\n")
-		}
-		blocks = append(blocks, block.String())
 	}
-	return strings.Join(blocks, "\n")
+	var text strings.Builder
+	for i, lines := range blocks {
+		if i > 0 {
+			text.WriteString("\n")
+		}
+		for _, line := range lines {
+			text.WriteString(strings.TrimRight(line, " ") + "\n")
+		}
+	}
+	return text.String()
 }

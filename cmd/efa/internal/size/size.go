@@ -4,10 +4,12 @@ package size
 import (
 	"errors"
 	"fmt"
-	"math/big"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Bytes is a size.
@@ -15,9 +17,9 @@ type Bytes int
 
 // The units, and the limits on what Parse takes.
 const (
-	KiB Bytes = 1 << 10
-	MiB Bytes = 1 << 20
-	GiB Bytes = 1 << 30
+	KiB Bytes = humanize.KiByte
+	MiB Bytes = humanize.MiByte
+	GiB Bytes = humanize.GiByte
 
 	Max      = GiB
 	MaxCount = 64
@@ -33,7 +35,7 @@ var (
 	thousands = regexp.MustCompile(`\d,0\d\d`)
 )
 
-// String is exact: it uses the largest unit that divides b.
+// String is exact: it uses the largest unit that divides b, where humanize.IBytes would round.
 func (b Bytes) String() string {
 	for _, unit := range []struct {
 		size Bytes
@@ -101,7 +103,8 @@ func parseRange(text string) ([]Bytes, error) {
 	return append(sizes, high), nil
 }
 
-// ParseOne reads a single size of up to limit.
+// ParseOne reads a single size of up to limit. humanize.ParseBytes would read 4k as 4000, take 4KB
+// without asking, and drop a fraction of a byte.
 func ParseOne(text string, limit Bytes) (Bytes, error) {
 	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
 	if parts == nil {
@@ -112,13 +115,13 @@ func ParseOne(text string, limit Bytes) (Bytes, error) {
 		return 0, fmt.Errorf("%.40q is ambiguous, as %sB counts in 1000s for some and in 1024s for others; "+
 			"write %s%[2]siB for 1024s, or the number of bytes", text, strings.ToUpper(unit), number)
 	}
-	value, _ := new(big.Rat).SetString(number) // the syntax has been checked
-	value.Mul(value, big.NewRat(int64(units[unit]), 1))
+	value, _ := strconv.ParseFloat(number, 64) // the syntax has been checked
+	value *= float64(units[unit])
 	switch {
-	case value.Sign() == 0 || value.Cmp(big.NewRat(int64(limit), 1)) > 0:
+	case value == 0 || value > float64(limit):
 		return 0, fmt.Errorf("%.40q is out of range; a size is from 1 B to %v", text, limit)
-	case !value.IsInt():
+	case value != math.Trunc(value):
 		return 0, fmt.Errorf("%.40q is not a whole number of bytes", text)
 	}
-	return Bytes(value.Num().Int64()), nil
+	return Bytes(value), nil
 }
