@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"flag"
 	"io"
 	"os"
 	"os/exec"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 	os.Setenv(envAsCommand, "1")
 	os.Setenv("GORACE", "atexit_sleep_ms=0")
 	os.Unsetenv("EFASIM")
+	_ = flag.Set("test.parallel", "6") // the parallel tests mostly wait for time-outs
 	os.Exit(m.Run())
 }
 

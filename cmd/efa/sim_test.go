@@ -41,6 +41,7 @@ func TestSimBuildsAWholeHost(t *testing.T) {
 }
 
 func TestSimCutsAndSlowsDevices(t *testing.T) {
+	t.Parallel()
 	for _, fault := range [][]string{{"--cut", "EFA_1"}, {"--cut", "ALL"}, {"--slow", "efa_1 = 1 B/s"}, {"--bandwidth", "1B/s"}} {
 		got := runEFA(t, slices.Concat([]string{"sim"}, fault, []string{"--", os.Args[0], "bw", "--device", "efa_1", "--timeout", "1s"})...)
 		assert.Equal(t, 1, got.status, "%v: %v", fault, got)

@@ -2,4 +2,7 @@
 
 package check
 
-const drawnClusters = 10_000
+const (
+	drawnClusters = 10_000
+	manyRanks     = 1000
+)

@@ -2,4 +2,7 @@
 
 package check
 
-const drawnClusters = 300
+const (
+	drawnClusters = 300
+	manyRanks     = 100
+)

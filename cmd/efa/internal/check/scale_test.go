@@ -3,6 +3,7 @@ package check
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,8 +17,8 @@ import (
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-func TestAThousandRanksTakeTheRoundsOfEight(t *testing.T) {
-	for _, ranks := range []int{8, 1000} {
+func TestManyRanksTakeTheRoundsOfEight(t *testing.T) {
+	for _, ranks := range []int{8, manyRanks} {
 		c := newCluster(t, ranks, 2)
 		c.speed = map[cardID]Rate{{2, 1}: 0, {ranks - 1, 1}: 1. / 3}
 		report := c.run(t)
@@ -46,6 +47,7 @@ const (
 func TestMain(m *testing.M) {
 	ranks, err := strconv.Atoi(os.Getenv(envRanks))
 	if err != nil {
+		_ = flag.Set("test.parallel", "8") // the parallel tests wait for time-outs, and need no core
 		os.Exit(m.Run())
 	}
 	b := new(testing.B)
