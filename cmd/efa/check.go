@@ -38,8 +38,9 @@ Open MPI, torchrun or a Kubernetes indexed job, or by hand with --rank and
 
 In each round the ranks work in pairs, each card with its counterpart, and
 measure round trips and bandwidth each way on verified data. After three rounds,
-each doubtful card is tested against one that is known to be good. Rank 0 prints
-the verdict, and its flags decide the traffic and the thresholds.
+each doubtful card is tested against one that is known to be good. Before a job
+of up to 8 ranks passes, each card also runs against itself. Rank 0 prints the
+verdict, and its flags decide the traffic and the thresholds.
 
 The status is 1 on every rank if there is a suspect, or a card went untested.`,
 		Example: `  srun --nodes 64 --ntasks-per-node 1 efa check
@@ -79,7 +80,7 @@ The status is 1 on every rank if there is a suspect, or a card went untested.`,
 		c.Wait = k.wait
 		return err
 	}
-	k.attach(cmd, k.run).Args = refuseArguments("if it is rank 0's address, put it after --rendezvous")
+	k.attach(cmd, k.run).Args = refuseArguments("put a device after --device, and rank 0's address after --rendezvous")
 	return cmd
 }
 

@@ -69,6 +69,7 @@ func TestCheckNamesACutCardAndMeasuresTheRest(t *testing.T) {
 }
 
 func TestCheckNamesASilentCard(t *testing.T) {
+	t.Parallel()
 	fabric, env := fabricOf(t, "p6", 6)
 	require.NoError(t, fabric.SilenceLink("efa_2", efatest.Patience))
 	report := runRanks(t, env, 3, 1, "--timeout", "2s", "--rounds", "3")
@@ -78,6 +79,7 @@ func TestCheckNamesASilentCard(t *testing.T) {
 }
 
 func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
+	t.Parallel()
 	fabric, env := fabricOf(t, "p6", 6)
 	require.NoError(t, fabric.LimitBandwidth("efa_3", 20_000))
 	require.NoError(t, fabric.Retransmit("efa_0", 1))
@@ -90,7 +92,23 @@ func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
 	require.Zero(t, *report.Ranks[0].Cards[1].Counters.Retransmitted)
 }
 
+func TestCheckFailsAHostWithThreeSlowCardsOfFour(t *testing.T) {
+	fabric, env := fabricOf(t, "p6", 4)
+	for _, name := range []string{"efa_0", "efa_1", "efa_3"} {
+		require.NoError(t, fabric.LimitBandwidth(name, 200_000))
+	}
+	got := start(t, env, "check", "--json", "--duration", "5ms", "--message-size", "4k", "--depth", "1").wait()
+
+	require.Equal(t, 1, got.status, got)
+	var slow []string
+	for _, s := range decode[check.Report](t, got.stdout).Suspects {
+		slow = append(slow, s.Device)
+	}
+	require.Equal(t, []string{"efa_0", "efa_1", "efa_3"}, slow)
+}
+
 func TestCheckDoesNotFailACardThatRanOutOfTime(t *testing.T) {
+	t.Parallel()
 	fabric, env := fabricOf(t, "p6", 1)
 	require.NoError(t, fabric.LimitBandwidth("efa_0", 200_000))
 	got := start(t, env, "check", "--rounds", "1", "--duration", "300ms", "--timeout", "1500ms", "--message-size", "4k", "--depth", "1024").wait()
@@ -184,6 +202,7 @@ func TestCheckRefusals(t *testing.T) {
 		"--rank 1 --size 2 --sim":                "start the launcher under efa sim",
 		"--size 4k":                              "--message-size",
 		"127.0.0.1":                              "after --rendezvous",
+		"efa_0":                                  "after --device",
 		"--all-pairs --rounds 2":                 "give it or --rounds",
 		"--message-size 1G":                      "limited to 1 GiB",
 		"--max-latency 200":                      "with its unit",

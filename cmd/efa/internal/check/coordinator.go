@@ -43,6 +43,12 @@ func coordinate(ctx context.Context, c *Config, group helpers.Group) (Verdict, e
 	for round := 1; ctx.Err() == nil; round++ {
 		pairs := plan.next()
 		if len(pairs) == 0 {
+			if solos := plan.solos(); solos != nil {
+				plan.recordSolos(co.runRound(ctx, round-1, solos))
+				pairs = plan.next()
+			}
+		}
+		if len(pairs) == 0 || ctx.Err() != nil {
 			break
 		}
 		c.Observer.RoundStarted(round, plan.first.rounds)

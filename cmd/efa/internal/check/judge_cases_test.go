@@ -31,7 +31,7 @@ func TestSlowCardsAreNamedEvenIfTheyAreMost(t *testing.T) {
 func TestTheFloorIsATwentiethOfTheLinkRate(t *testing.T) {
 	run := func(speed Rate, change func(*model)) *Report {
 		m := newModel(1, 4)
-		m.eachCard(func(id cardID) bool { return id.Card > 0 }, func(c *modelCard, _ *cardInfo) { c.speed = speed })
+		m.eachCard(everyCard, func(c *modelCard, _ *cardInfo) { c.speed = speed })
 		change(m)
 		return m.run()
 	}

@@ -46,14 +46,18 @@ func (p *plan) updateBest(round []*trial) {
 
 func (k *kind) reference() Rate { return cmp.Or(k.bestLoaded, k.best) }
 
+func (k *kind) linkRate() Rate {
+	const bytesPerGbit = 1e9 / 8
+	return Rate(k.linkGbps * bytesPerGbit)
+}
+
 // floor is the user's --min-bandwidth, or else what follows from the link rate.
 func (p *plan) floor(k *kind) Rate {
 	if p.MinBandwidth > 0 || k.emulated {
 		return p.MinBandwidth
 	}
-	const bytesPerGbit = 1e9 / 8
 	requests := min(p.Depth*floorRequestsEach, floorRequests)
-	return min(Rate(k.linkGbps*bytesPerGbit/floorShare), Rate(p.Size)*Rate(requests))
+	return min(k.linkRate()/floorShare, Rate(p.Size)*Rate(requests))
 }
 
 func (p *plan) belowPercent(rate, reference Rate) bool {

@@ -85,12 +85,31 @@ func (m *model) measure(round int, p pair) Measurement {
 	return result
 }
 
+func (m *model) runSolos(p *plan, round int, change []func(*Measurement)) {
+	var results []Measurement
+	for _, pair := range p.solos() {
+		result := m.measure(round, pair)
+		result.Ends[1].Sent = result.Ends[0].Sent
+		for _, f := range change {
+			f(&result)
+		}
+		results = append(results, result)
+	}
+	if results != nil {
+		p.recordSolos(results)
+	}
+}
+
 // run panics if the plan asks for what cannot be done. change may alter each measurement.
 func (m *model) run(change ...func(*Measurement)) *Report {
 	p := newPlan(m.Settings, m.members)
 	lastRound := map[cardID]int{}
 	for round := 1; ; round++ {
 		pairs := p.next()
+		if len(pairs) == 0 {
+			m.runSolos(p, round-1, change)
+			pairs = p.next()
+		}
 		if len(pairs) == 0 {
 			return p.report(false)
 		}

@@ -175,8 +175,8 @@ func (d *draw) drawIslands() {
 }
 
 // keepSlownessVisible puts slow cards under the floor where no measurement could tell them from a
-// healthy cluster that is slower: if no two healthy cards of their kind meet, or if their position
-// is slow on every host.
+// healthy cluster that is slower: if no healthy card of their kind meets another or runs solo, or if
+// their position is slow on every host.
 func (d *draw) keepSlownessVisible() {
 	type position struct {
 		link  float64
@@ -191,6 +191,9 @@ func (d *draw) keepSlownessVisible() {
 	for _, c := range p.usable {
 		if d.faults[c.id] != "slow" {
 			healthy[position{c.LinkGbps, c.position}] = true
+		}
+		if d.faults[c.id] == "" && len(d.members) <= maxSoloRanks {
+			shown[c.LinkGbps] = true
 		}
 	}
 	for _, c := range p.usable {

@@ -6,7 +6,7 @@ import "slices"
 const maxRetestRounds = 40
 
 // plan decides what to measure, and judges the results. It does no I/O: the coordinator calls
-// next and record in turn until next is empty, and then report.
+// next and record in turn until next is empty, even after solos, and then report.
 //
 // The first rounds are fixed. The rounds after them are retests, of what the results so far
 // leave in doubt.
@@ -19,6 +19,7 @@ type plan struct {
 
 	round  int // how many have been recorded
 	trials []*trial
+	soloed bool
 
 	// assess sets these.
 	components []*component
@@ -89,24 +90,34 @@ func idsOf(pairs [][2]*card) []pair {
 
 // record takes the results of a round, which may lack some of its pairs.
 func (p *plan) record(measurements []Measurement) {
+	trials := make([]*trial, len(measurements))
 	for i := range measurements {
-		m := &measurements[i]
-		t := &trial{Measurement: m, retest: p.round >= p.first.rounds}
-		if m.complete() {
-			t.rate = min(m.Ends[0].Sent, m.Ends[1].Sent)
-		}
-		for side, end := range m.Ends {
-			c := p.byRank[end.id.Rank][end.id.Card]
-			t.cards[side] = c
-			if side == 0 || c != t.cards[0] {
-				c.trials = append(c.trials, t)
-				c.fastest = max(c.fastest, t.rate)
-			}
-		}
-		p.trials = append(p.trials, t)
+		trials[i] = p.newTrial(&measurements[i])
 	}
 	if p.round < p.first.rounds {
-		p.updateBest(p.trials[len(p.trials)-len(measurements):])
+		p.updateBest(trials)
+	}
+	for _, t := range trials {
+		p.addTrial(t)
 	}
 	p.round++
+}
+
+func (p *plan) addTrial(t *trial) {
+	for _, c := range slices.Compact([]*card{t.cards[0], t.cards[1]}) {
+		c.trials = append(c.trials, t)
+		c.fastest = max(c.fastest, t.rate)
+	}
+	p.trials = append(p.trials, t)
+}
+
+func (p *plan) newTrial(m *Measurement) *trial {
+	t := &trial{Measurement: m, retest: p.round >= p.first.rounds}
+	if m.complete() {
+		t.rate = min(m.Ends[0].Sent, m.Ends[1].Sent)
+	}
+	for side, end := range m.Ends {
+		t.cards[side] = p.byRank[end.id.Rank][end.id.Card]
+	}
+	return t
 }

@@ -88,7 +88,8 @@ func TestRankZeroSeesAsManyMessagesHoweverLongARoundIs(t *testing.T) {
 		}
 	}
 	require.True(t, c.run(t).Passed)
-	require.LessOrEqual(t, answers, 3*17)
+	const perRound, forSolos = 17, 12
+	require.LessOrEqual(t, answers, 3*perRound+forSolos)
 }
 
 func TestARankMayTakeLongToFindItsCards(t *testing.T) {

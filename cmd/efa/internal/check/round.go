@@ -92,7 +92,11 @@ func (co *coordinator) runPhase(ctx context.Context, round int, p phase, all []M
 	}
 	var running []*Measurement
 	for i := range all {
-		if m := &all[i]; m.complete() {
+		switch m := &all[i]; {
+		case !m.complete():
+		case p == backwards && m.Ends[0].id == m.Ends[1].id: // a card and itself have one direction
+			m.Ends[sender].Sent = m.Ends[1-sender].Sent
+		default:
 			running = append(running, m)
 			d.Pairs = append(d.Pairs, perf.Pair{Ends: [2]perf.End{m.Ends[requester].id.end(), m.Ends[1-requester].id.end()}})
 		}
