@@ -109,6 +109,9 @@ func (p *plan) untried(x *component) (larger []*component) {
 // isCutOff reports whether x has been shown to reach none of the larger components, and is at fault
 // for that. Several cards are only if the largest component holds most of the job.
 func (p *plan) isCutOff(x *component) bool {
+	if len(p.first.ranks) > 1 && p.components[0].ranks == 1 { // the largest may be the one that is cut off
+		return false
+	}
 	if x.failures[0] < proof || p.components[0].single() || len(p.untried(x)) > 0 {
 		return false
 	}

@@ -263,6 +263,19 @@ func (d *draw) check(r *Report, tallies map[string]*tally) error {
 	return nil
 }
 
+// Each of these is beyond the seeds that are drawn, and once got a wrong verdict.
+func TestRareClusters(t *testing.T) {
+	for what, seed := range map[string]uint64{
+		"a flaky card spoils each pair of its kind, on one host": 11924,
+		"a flaky card spoils each pair of its kind":              41084,
+		"only retests are fast":                                  35264,
+		"only the cards of a host in another zone work":          54854,
+	} {
+		d := newDraw(seed)
+		require.NoError(t, d.check(d.run(), nil), what)
+	}
+}
+
 func TestNoSickClusterPassesAndNoHealthyCardIsBlamed(t *testing.T) {
 	tallies := map[string]*tally{"cut": {}, "slow": {}, "flaky": {}}
 	var rounds []int

@@ -66,24 +66,24 @@ func (p *plan) scaleToPairs(rates map[*card]Rate) {
 	}
 }
 
-// hiddenBest is the highest solo of k that is far above its best pair, or 0. It is 0 too if a pair
-// has shown that these solos promise too much, or if k has no second card to hold to it.
+// hiddenBest is the highest solo of k that is far above its reference, or 0. It is 0 too if k has
+// no second card to hold to it, or if two such cards have met and no pair has borne the solos out.
 func (p *plan) hiddenBest(k *kind, rates map[*card]Rate) (best Rate) {
-	if len(k.cards) < 2 {
-		return 0
-	}
-	standsOut := func(c *card) bool { return p.belowPercent(k.reference(), rates[c]) }
-	refutes := func(t *trial) bool {
-		a, b := t.cards[0], t.cards[1]
-		return !t.bad && standsOut(a) && standsOut(b) && p.belowPercent(t.rate, min(rates[a], rates[b]))
-	}
+	standsOut := func(rate Rate) bool { return p.belowPercent(k.reference(), rate) }
+	var refuted, confirmed bool
 	for _, c := range k.cards {
-		if slices.ContainsFunc(c.trials, refutes) {
-			return 0
+		if !standsOut(rates[c]) {
+			continue
 		}
-		if standsOut(c) {
-			best = max(best, rates[c])
-		}
+		best = max(best, rates[c])
+		confirmed = confirmed || standsOut(c.fastest)
+		refuted = refuted || slices.ContainsFunc(c.trials, func(t *trial) bool {
+			promised := min(rates[c], rates[t.partner(c)])
+			return !t.bad && standsOut(promised) && p.belowPercent(t.rate, promised)
+		})
+	}
+	if len(k.cards) < 2 || refuted && !confirmed {
+		return 0
 	}
 	return best
 }
