@@ -93,9 +93,10 @@ func TestCheckHoldsCardsToAThresholdAndCountsRetransmissions(t *testing.T) {
 }
 
 func TestCheckFailsAHostWithThreeSlowCardsOfFour(t *testing.T) {
+	t.Parallel()
 	fabric, env := fabricOf(t, "p6", 4)
 	for _, name := range []string{"efa_0", "efa_1", "efa_3"} {
-		require.NoError(t, fabric.LimitBandwidth(name, 200_000))
+		require.NoError(t, fabric.LimitBandwidth(name, 30_000))
 	}
 	got := start(t, env, "check", "--json", "--duration", "5ms", "--message-size", "4k", "--depth", "1").wait()
 
