@@ -206,7 +206,9 @@ func dialGroup(ctx context.Context, s groupSettings) (*groupStore, error) {
 		if _, ok := errors.AsType[refusedError](err); ok {
 			return nil, fmt.Errorf("rank %d cannot join rank 0 at %v: %w%s", s.rank, s.address, err, s.sizeHint())
 		}
-		if ctx.Err() == nil {
+		// A dial can meet the deadline before ctx does, and then says nothing of rank 0.
+		deadline, limited := ctx.Deadline()
+		if ctx.Err() == nil && (!limited || time.Now().Before(deadline)) {
 			last = err
 		}
 		select {
