@@ -206,6 +206,6 @@ func TestAFailedDeviceIsALossToo(t *testing.T) {
 	a, _ := connect(t, client, listen(t, srdnet.Config{}))
 	efatest.Pause(t)
 	require.NoError(t, write(a, []byte("lost")))
-	breakDevice(t, client, a)
+	_ = breakDevice(t, client, a) // Close must report it
 	require.ErrorContains(t, client.Close(), "could not deliver")
 }

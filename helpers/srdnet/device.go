@@ -103,5 +103,5 @@ func (d *device) createBuffers(sends, recvs int) (err error) {
 // close frees the objects. The address handles must be closed first. The QP goes before the
 // region, which the card will not deregister while a posted receive names it.
 func (d *device) close() error {
-	return errors.Join(d.Pair.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
+	return errors.Join(d.QP.Close(), d.CQ.Close(), d.mr.Close(), d.pd.Close(), d.ctx.Close())
 }

@@ -142,6 +142,11 @@ func BenchmarkNoticeBesideBusyPeers(b *testing.B) {
 			}
 			written := func() int64 { return r.near.Stats().Devices[0].Writes.Bytes }
 			var most, marked int64
+			time.Sleep(time.Second) // for the last peer to get its share
+			var earlier []int64
+			for _, link := range links {
+				earlier = append(earlier, link.Paths()[0].Bytes)
+			}
 			for b.Loop() {
 				time.Sleep(200 * time.Millisecond)
 				before := written()
@@ -149,10 +154,10 @@ func BenchmarkNoticeBesideBusyPeers(b *testing.B) {
 				most = max(most, written()-before)
 			}
 			least, greatest := written(), int64(0)
-			for _, link := range links {
+			for i, link := range links {
 				path := link.Paths()[0]
-				least = min(least, path.Bytes)
-				greatest = max(greatest, path.Bytes)
+				least = min(least, path.Bytes-earlier[i])
+				greatest = max(greatest, path.Bytes-earlier[i])
 				if path.Err != nil {
 					marked++
 				}

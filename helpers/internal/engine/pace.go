@@ -1,6 +1,9 @@
 package engine
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// cardBytes is the most bytes in flight on a card, apart from those of stalled paths. A notice
@@ -21,7 +24,7 @@ const (
 	sampleBytes = 256 << 10
 	sampleTime  = time.Millisecond
 	// resampleTime is how often a slow path gets a chunk that its share would not give it.
-	resampleTime = time.Second
+	resampleTime = 250 * time.Millisecond
 
 	// Paths within equalSpeed of the best count as equal, as rates are noisy. One below slowSpeed is slow.
 	equalSpeed = 0.8
@@ -30,13 +33,15 @@ const (
 
 // pathPace measures a path's rate over the time that it has requests in flight.
 type pathPace struct {
-	since instant // the start of this sample
-	moved int     // bytes, in this sample
+	since     instant // the start of this sample
+	moved     int     // bytes, in this sample
+	continued bool    // it began with requests in flight
 
-	// These add up the samples, each with half the weight of the next.
-	bytes, seconds float64
-	rate           float64 // bytes a second, or zero if unknown
-	sampledAt      instant
+	// The rate is the median of the latest samples, so that one pause of this process does not count.
+	samples    [3]float64
+	count      int
+	rate       float64 // bytes a second, or zero if unknown
+	resampleAt instant
 
 	speed float64 // as a part of the rate of its link's best path
 }
@@ -55,10 +60,13 @@ func (p *path) sampleIfDue() {
 	case p.requests == 0 && m.moved < leastChunk/2: // so little tells the latency, and not the rate
 		m.moved = 0
 		if m.speed < slowSpeed {
-			m.sampledAt = p.card.engine.now()
+			m.resampleAt = p.card.engine.now() + resampleTime
 		}
 	case p.requests == 0:
-		p.sample(p.card.engine.now())
+		if now := p.card.engine.now(); !m.continued || now-m.since >= sampleTime {
+			p.sample(now)
+		}
+		m.moved = 0
 	case m.moved >= sampleBytes:
 		if now := p.card.engine.now(); now-m.since >= sampleTime {
 			p.sample(now)
@@ -75,16 +83,26 @@ func (p *path) sampleIfMoved(now instant) {
 
 func (p *path) sample(now instant) {
 	m := &p.pace
-	m.bytes = m.bytes/2 + float64(m.moved)
-	m.seconds = m.seconds/2 + max(now-m.since, 1).Seconds()
-	m.rate = m.bytes / m.seconds
-	m.sampledAt = now
+	latest := float64(m.moved) / max(now-m.since, 1).Seconds()
+	m.samples[m.count%len(m.samples)] = latest
+	m.count++
+	sorted := m.samples
+	slices.Sort(sorted[:])
+	m.rate = sorted[len(sorted)-1]
+	if m.count >= len(sorted) {
+		m.rate = sorted[1]
+	}
+	m.resampleAt = now + resampleTime
+	if latest*slowSpeed > m.rate { // it may have recovered
+		m.resampleAt = now
+	}
+	m.continued = true
 	m.since = now
 	m.moved = 0
 	p.link.pace.stale = true
 }
 
-// weigh gives each path its speed. One whose rate is unknown counts as fast.
+// weigh gives each path its speed. One with fewer than two samples counts as fast.
 func (l *Link) weigh() {
 	l.pace.stale = false
 	best := 0.0
@@ -96,7 +114,7 @@ func (l *Link) weigh() {
 	l.pace.totalSpeed = 0
 	for _, p := range l.usable() {
 		p.pace.speed = 1
-		if rate := p.pace.rate; rate != 0 && rate < equalSpeed*best {
+		if rate := p.pace.rate; p.pace.count > 1 && rate < equalSpeed*best {
 			p.pace.speed = rate / best
 		}
 		if p.ready() {
@@ -141,7 +159,7 @@ func (p *path) allowance(mustMove bool) (a allowance) {
 		return allowance{}
 	case p.requests > 0:
 		return a
-	case slow && a.most < min(leastChunk, e.ChunkSize) && e.now()-m.sampledAt < resampleTime:
+	case slow && a.most < min(leastChunk, e.ChunkSize) && e.now() < m.resampleAt:
 		return allowance{}
 	default:
 		a.most = max(a.most, min(leastChunk, e.ChunkSize))

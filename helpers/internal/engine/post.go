@@ -97,6 +97,7 @@ func (t *Transfer) posted(p *path, requests, bytes int) {
 	p.becomeBusy()
 	if p.requests == 0 {
 		p.pace.since = l.engine.now()
+		p.pace.continued = false
 	}
 	p.addRequests(requests, bytes)
 	t.inFlight += requests
