@@ -211,6 +211,9 @@ func BenchmarkPageRate(b *testing.B) {
 // untimed. The pollers' work is done on the benchmark's goroutine.
 func BenchmarkPageCPU(b *testing.B) {
 	eachShape(b, []int{1, 4, 32}, func(b *testing.B, r *rig, size int) {
+		// An emulated ring takes a page fault for each page on its first lap.
+		check(b, r.start(scatter(2*4096*len(r.bare), 4096, 1)).Wait())
+		r.runBare(scatter(2*4096*len(r.bare), 4096, 1), true)
 		e := engineOf(r.near)
 		e.HoldPollers()
 		fabric := efatest.Pause(b)
@@ -219,7 +222,7 @@ func BenchmarkPageCPU(b *testing.B) {
 			total := timed(func() { t = r.start(pages) })
 			for !t.Settled() {
 				fabric.Drain()
-				total += timed(func() { e.Reap(batch) })
+				total += timed(e.Reap)
 			}
 			check(b, t.Wait())
 			return total / float64(len(pages))

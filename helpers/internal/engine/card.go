@@ -61,7 +61,7 @@ func (c *card) open() (wire.QP, error) {
 	if err != nil {
 		return 0, err
 	}
-	c.depth = min(efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE/2)
+	c.depth = min(efaAttr.MaxSQWR, attr.MaxQPWR, attr.MaxCQE) - 1 // so that its one receive does not double the CQ
 	if c.gid, err = c.dev.QueryGID(1, 0); err != nil {
 		return 0, err
 	}

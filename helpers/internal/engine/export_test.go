@@ -22,14 +22,14 @@ func (e *Engine) HoldPollers() {
 	}
 }
 
-// Reap does what the poller would, with up to most completions a poll, until the CQs are empty.
-func (e *Engine) Reap(most int) {
+// Reap does what the poller would, until the CQs are empty.
+func (e *Engine) Reap() {
 	for _, c := range e.cards {
-		for n := most; n == most; {
-			n, _ = c.current.CQ.Poll(c.current.wcs[:most])
+		for n := batchSize; n == batchSize; {
+			n, _ = c.current.CQ.Poll(e.poller.wcs[:])
 			if n > 0 {
 				e.mu.Lock()
-				c.current.complete(c.current.wcs[:n])
+				c.current.complete(e.poller.wcs[:n])
 				e.unlock()
 			}
 		}

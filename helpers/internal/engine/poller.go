@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/efa-go/verbs/efa"
 )
 
 const (
@@ -22,7 +24,9 @@ type poller struct {
 	wakeups chan struct{}
 	quit    chan struct{}
 	done    chan struct{}
-	busy    []*sendQueue // the goroutine's own
+	// These are the goroutine's own. One buffer for all queues stays in the CPU's cache.
+	busy []*sendQueue
+	wcs  [batchSize]efa.WC
 
 	hasHanded atomic.Bool
 	// These are guarded by the Engine's lock.
@@ -90,12 +94,12 @@ func (p *poller) pollAll() (progress bool) {
 		p.engine.mu.Unlock()
 	}
 	p.busy = slices.DeleteFunc(p.busy, func(q *sendQueue) bool {
-		n, err := q.CQ.Poll(q.wcs[:])
+		n, err := q.CQ.Poll(p.wcs[:])
 		if n == 0 && err == nil && !q.destroyed.Load() {
 			return false
 		}
 		progress = true
-		return !q.reap(n, err)
+		return !q.reap(p.wcs[:n], err)
 	})
 	return progress
 }
@@ -178,7 +182,7 @@ func (q *sendQueue) pollBriefly() {
 		if n == 0 && err == nil && time.Since(start) < spinTime {
 			continue
 		}
-		if e := q.card.engine; q.reap(n, err) {
+		if e := q.card.engine; q.reap(q.wcs[:n], err) {
 			e.mu.Lock()
 			e.poller.hand(q)
 			e.mu.Unlock()
@@ -188,7 +192,7 @@ func (q *sendQueue) pollBriefly() {
 }
 
 // reap handles the result of a read of the CQ, and reports whether the caller must read it again.
-func (q *sendQueue) reap(n int, err error) (more bool) {
+func (q *sendQueue) reap(wcs []efa.WC, err error) (more bool) {
 	e := q.card.engine
 	e.mu.Lock()
 	defer e.unlock()
@@ -199,7 +203,7 @@ func (q *sendQueue) reap(n int, err error) (more bool) {
 		q.polled = false
 		q.breakDown(err)
 	default:
-		q.complete(q.wcs[:n])
+		q.complete(wcs)
 		e.advance()
 		q.polled = q.inFlight > 0
 	}

@@ -23,8 +23,8 @@ type sendQueue struct {
 	message  [1]efa.SendWR
 	inline   [wire.MessageSize]byte
 
-	polled bool // the poller or a caller is reading the CQ
-	wcs    [batchSize]efa.WC
+	polled bool              // the poller or a caller is reading the CQ
+	wcs    [batchSize]efa.WC // for a caller
 	// finished has, by slot, a bit for each success of the poll that is being handled.
 	finished []uint64
 
