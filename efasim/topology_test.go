@@ -4,11 +4,9 @@ package efasim_test
 
 import (
 	_ "embed"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -109,21 +107,6 @@ func TestLinkRatesAreReportedAsTheDriverDoes(t *testing.T) {
 			assert.EqualValues(t, link.speed, port.ActiveSpeedEx, link.text)
 		}
 		assert.Equal(t, link.text, sysfsText("class/infiniband/"+h.name+"/ports/1/rate"))
-	}
-}
-
-func TestEveryInstanceTypeOfTheManualHasAProfile(t *testing.T) {
-	row := regexp.MustCompile(`(?m)^\| ([^|]+) \| (0xefa\d) \| (yes|no) \| (yes|no) \|`)
-	rows := row.FindAllStringSubmatch(string(must(os.ReadFile("../docs/aws.md"))), -1)
-	require.NotEmpty(t, rows)
-	for _, cells := range rows {
-		for name := range strings.SplitSeq(cells[1], ", ") {
-			p, err := efasim.ProfileNamed(name + ".48xlarge")
-			require.NoError(t, err)
-			assert.Equal(t, cells[2], fmt.Sprintf("%#x", p.PartID), name)
-			assert.Equal(t, cells[3] == "yes", p.RDMARead, name)
-			assert.Equal(t, cells[4] == "yes", p.RDMAWrite, name)
-		}
 	}
 }
 

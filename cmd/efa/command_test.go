@@ -176,6 +176,7 @@ func TestAddressesReadAsTyped(t *testing.T) {
 }
 
 func TestOutputFitsATerminalWith32Cards(t *testing.T) {
+	t.Setenv("EFASIM_RDMA_QKEY", "") // the line counts are for one fault, and a card that ignores the qkey has a second
 	env := underSim(t, "--host", "p5.48xlarge", "--cut", "efa_5")
 	for line, most := range map[string]int{
 		"devices": 45, "topo": 60, "stats": 35, "stats --all": 400, "stats -w --count 1 --interval 1ms": 40,
