@@ -18,6 +18,7 @@ type end struct {
 	at, to   *simHost
 	peer     *end
 	changed  bool
+	atCard   []uint32 // the numbers of its messages that have reached the peer's card
 	writes   []*write // that are not done
 	swallows bool     // the peer's card acknowledges the first notice, and never passes it on
 	tags     int      // unclaimed
@@ -48,7 +49,8 @@ type write struct {
 	failures         int
 	notifying        bool
 	err              error
-	started, done    int // steps
+	started, done    int    // steps
+	seq              uint32 // of its notice
 	sent             bool
 	arrivals         int
 }
@@ -135,7 +137,13 @@ func (e *end) advance() bool {
 
 func (e *end) post(m wire.Message) {
 	m, _ = wire.DecodeMessage(m.Encode(new([wire.MessageSize]byte)))
+	if m.Kind == wire.Notice {
+		e.world.writes[m.Tag-1].seq = m.Seq
+	}
 	e.carry(e.at, e.to, func() bool {
+		if m.Kind.Numbered() && !slices.Contains(e.atCard, m.Seq) {
+			e.atCard = append(e.atCard, m.Seq)
+		}
 		if !e.swallows || m.Kind != wire.Notice || m.Tag != 1 {
 			e.to.do(func() { e.peer.receive(m) })
 		}
@@ -237,6 +245,9 @@ func (w *write) Fail(err error) {
 }
 
 func (w *write) Notified() {
+	for seq := range w.seq + 1 { // or the sender could exit, and leave a gap before it
+		w.from.check(slices.Contains(w.from.atCard, seq), "a notice was reported as sent while a message was missing")
+	}
 	w.sent = true
 	w.proceed()
 }

@@ -24,7 +24,7 @@ func TestTheSimulationFindsPlantedBugs(t *testing.T) {
 		"a peer that is gone is not reset": {
 			"owner.go", "l.resetDue = true", "", "after its writer was reported gone|through a closed lease"},
 		"a notice counts as sent before an earlier message does": {
-			"channel.go", "\tif i != l.head {\n", "\tif l.outbox[i].call.notified(); i != l.head {\n", "reported as sent was dropped"},
+			"channel.go", "\tif i != l.head {\n", "\tif l.outbox[i].call.notified(); i != l.head {\n", "reported as sent while a message was missing"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			source, err := os.ReadFile(bug.file)
