@@ -2,7 +2,6 @@ package efa
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
@@ -18,8 +17,9 @@ type CompChannel struct {
 	events *eventFile
 	// lostCQ says that a CQ closed after the device was lost. libibverbs still counts
 	// that one as on the channel, and would refuse to free it.
-	lostCQ atomic.Bool
-	event  *cqEvent
+	lostCQ     atomic.Bool
+	event      *cqEvent
+	idleWaiter atomic.Pointer[channelWaiter]
 }
 
 // cqEvent holds the results of ibv_get_cq_event. Only one waiter reads at a time.
@@ -65,31 +65,32 @@ func (ch *CompChannel) FD() int {
 // returns that CQ (ibv_get_cq_event). Call Notify again and then Poll until the CQ is
 // empty, which it may be at once.
 func (ch *CompChannel) Next(ctx context.Context) (*CQ, error) {
-	w := channelWaiters.Get().(*channelWaiter)
-	w.channel = orClosed(ch)
-	err := w.channel.res.await(ctx, "wait on completion channel", w.channel.events, w.try)
+	ch = orClosed(ch)
+	w := ch.idleWaiter.Swap(nil)
+	if w == nil {
+		w = ch.newWaiter()
+	}
+	err := ch.res.await(ctx, "wait on completion channel", ch.events, w.try)
 	cq := w.woken
-	w.channel = nil
 	w.woken = nil
-	channelWaiters.Put(w)
+	ch.idleWaiter.Store(w)
 	return cq, err
 }
 
 // channelWaiter is the state of one Next. It is reused, so that an event allocates nothing.
 type channelWaiter struct {
-	channel *CompChannel
-	woken   *CQ
-	try     func() (bool, error)
+	woken *CQ
+	try   func() (bool, error)
 }
 
-var channelWaiters = sync.Pool{New: func() any {
+func (ch *CompChannel) newWaiter() *channelWaiter {
 	w := new(channelWaiter)
 	w.try = func() (_ bool, err error) {
-		w.woken, err = w.channel.take()
+		w.woken, err = ch.take()
 		return w.woken != nil, err
 	}
 	return w
-}}
+}
 
 // take reads one event, and returns nil if there is none.
 func (ch *CompChannel) take() (*CQ, error) {

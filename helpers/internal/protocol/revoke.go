@@ -6,9 +6,6 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// confirmEach is added to ConfirmTime for each revocation that is ahead in the channel.
-const confirmEach = 50 * time.Microsecond
-
 // revoker closes leases and regions at the peer.
 type revoker struct {
 	lastLease uint64
@@ -16,6 +13,8 @@ type revoker struct {
 	// confirmations has the revocations with MustConfirm, from the oldest that still waits.
 	confirmations     []confirmation
 	firstConfirmation uint64 // how many came before those
+	// patientUntil holds off the deadlines while the peer works through more than a window of them.
+	patientUntil time.Duration
 
 	// What is due goes out before the next target. A peer with no target can do no harm, so
 	// nothing piles up for one that has died.
@@ -46,8 +45,7 @@ func (l *Link) revoke(kind wire.Kind, r wire.Range, done func(error)) {
 		l.fence(l.inUse(), done)
 	case l.exposed():
 		l.send(wire.Message{Kind: kind, Flags: wire.MustConfirm, Range: r})
-		patience := ConfirmTime + time.Duration(len(l.confirmations))*confirmEach
-		l.confirmations = append(l.confirmations, confirmation{l.host.now + patience, done})
+		l.confirmations = append(l.confirmations, confirmation{l.host.now + ConfirmTime, done})
 		l.driver.Changed()
 	case kind == wire.RevokeLeases:
 		l.leasesDue.add(r)
@@ -59,6 +57,9 @@ func (l *Link) revoke(kind wire.Kind, r wire.Range, done func(error)) {
 }
 
 func (l *Link) handleRevoked(m *wire.Message) {
+	if len(l.confirmations) > Window {
+		l.patientUntil = l.host.now + ConfirmTime
+	}
 	if i := m.Count - l.firstConfirmation; i < uint64(len(l.confirmations)) {
 		l.endConfirmation(int(i), l.asked)
 	}
@@ -78,7 +79,7 @@ func (l *Link) endConfirmation(i int, generations []wire.Generation) {
 }
 
 func (l *Link) expireConfirmations() {
-	for len(l.confirmations) > 0 && l.host.now >= l.confirmations[0].deadline {
+	for len(l.confirmations) > 0 && l.host.now >= max(l.confirmations[0].deadline, l.patientUntil) {
 		l.endConfirmation(0, l.inUse())
 	}
 }
