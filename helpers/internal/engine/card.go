@@ -113,16 +113,20 @@ func addressOf(qp *efa.QP) (wire.QP, error) {
 // Close frees what open made, even if open failed. No command or poller may be running.
 func (c *card) Close() error {
 	c.engine.mu.Lock()
-	queues := c.queues()
+	queues := slices.Collect(c.queues)
 	c.engine.mu.Unlock()
 	return errors.Join(CloseAll(queues), c.channel.Close(), c.targets.Close(), c.receiver.Close(), c.pd.Close())
 }
 
-func (c *card) queues() []*sendQueue {
-	if c.current == nil {
-		return slices.Clone(c.retired)
+func (c *card) queues(yield func(*sendQueue) bool) {
+	for _, q := range c.retired {
+		if !yield(q) {
+			return
+		}
 	}
-	return append(slices.Clone(c.retired), c.current)
+	if c.current != nil {
+		yield(c.current)
+	}
 }
 
 // has reports whether the device and the loaded rdma-core can start a read or a write.
@@ -162,13 +166,12 @@ func (c *card) excuseWaitingPaths() {
 	if c.oldestFinished == 0 {
 		return
 	}
-	queues := c.queues()
-	for _, q := range queues {
+	for q := range c.queues {
 		for b := range q.inFlightBatches {
 			b.path.excused = true
 		}
 	}
-	for _, q := range queues {
+	for q := range c.queues {
 		for b := range q.inFlightBatches {
 			b.path.excused = b.path.excused && b.number > c.oldestFinished
 		}

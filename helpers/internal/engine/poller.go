@@ -137,7 +137,7 @@ func (c *card) relayEvents() {
 		e.mu.Lock()
 		defer e.unlock()
 		if !e.closing {
-			for _, q := range c.queues() {
+			for q := range c.queues {
 				q.breakDown(err)
 			}
 		}

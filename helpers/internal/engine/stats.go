@@ -27,7 +27,7 @@ func (e *Engine) Counts() []Counts {
 	all := make([]Counts, len(e.cards))
 	for i, c := range e.cards {
 		all[i] = c.counts
-		for _, q := range c.queues() {
+		for q := range c.queues {
 			all[i][InFlight] += int64(q.inFlight)
 		}
 	}
