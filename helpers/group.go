@@ -81,7 +81,7 @@ func OpenGroup(ctx context.Context, cfg GroupConfig) (Group, error) {
 	}
 	var store *groupStore
 	if settings.rank == 0 {
-		store, err = hostGroup(settings)
+		store, err = hostGroup(ctx, settings)
 	} else {
 		store, err = dialGroup(ctx, settings)
 	}

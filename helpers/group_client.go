@@ -226,7 +226,7 @@ func dialGroup(ctx context.Context, s groupSettings) (*groupStore, error) {
 func dialGroupOnce(ctx context.Context, s groupSettings, config *tls.Config) (*groupStore, error) {
 	ctx, cancel := context.WithTimeout(ctx, admissionTime)
 	defer cancel()
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", s.address.String())
+	raw, err := s.address.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}

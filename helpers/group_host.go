@@ -46,7 +46,7 @@ type groupHost struct {
 }
 
 // hostGroup returns rank 0's store.
-func hostGroup(s groupSettings) (*groupStore, error) {
+func hostGroup(ctx context.Context, s groupSettings) (*groupStore, error) {
 	closing, beginClosing := context.WithCancelCause(context.Background())
 	h := &groupHost{groupSettings: s, table: newGroupTable(), closing: closing}
 	store := newGroupStore(s)
@@ -66,7 +66,7 @@ func hostGroup(s groupSettings) (*groupStore, error) {
 	if s.size == 1 {
 		return store, nil
 	}
-	if err := h.listen(); err != nil {
+	if err := h.listen(ctx); err != nil {
 		return nil, err
 	}
 	store.addr = h.listener.Addr()
@@ -76,7 +76,7 @@ func hostGroup(s groupSettings) (*groupStore, error) {
 
 // listen takes every address of this host when it is given a name. A host's own name often
 // resolves to loopback there, or in a new pod to nothing yet.
-func (h *groupHost) listen() (err error) {
+func (h *groupHost) listen(ctx context.Context) (err error) {
 	h.config, err = groupTLS(h.key)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (h *groupHost) listen() (err error) {
 	if _, err := netip.ParseAddr(address.Host); err != nil && !strings.EqualFold(address.Host, "localhost") {
 		address.Host = ""
 	}
-	h.listener, err = address.Listen()
+	h.listener, err = address.Listen(ctx)
 	if err != nil {
 		return fmt.Errorf("%w; rank 0 needs an address of its own host, and a free port", err)
 	}

@@ -72,15 +72,20 @@ func TestGroupPassesTheStoreSuite(t *testing.T) {
 }
 
 func TestGroupNoticesAFrozenRankZeroByItsTimeout(t *testing.T) {
-	t.Parallel()
-	cfg := groupConfig(0, 2, anyPort)
-	cfg.Timeout = shortGroupTimeout
-	relay := grouptest.NewRelay(t, openGroup(t, cfg).Addr().String())
-	g := openGroup(t, groupConfig(1, 2, relay.Addr()))
-	relay.Freeze()
-	err := gatherError(t, g, 0)
-	require.ErrorIs(t, err, helpers.ErrRankSilent)
-	require.ErrorContains(t, err, "rank 0 was silent for 1s")
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		cfg := groupConfig(0, 2, anyPort)
+		cfg.Timeout = 0
+		relay := grouptest.NewRelay(t, openGroup(t, cfg).Addr().String())
+		g := openGroup(t, groupConfig(1, 2, relay.Addr()))
+		relay.Freeze()
+		frozen := time.Now()
+
+		err := gatherError(t, g, 0)
+
+		require.ErrorIs(t, err, helpers.ErrRankSilent)
+		require.ErrorContains(t, err, "rank 0 was silent for 5s")
+		require.WithinRange(t, time.Now(), frozen.Add(5*time.Second), frozen.Add(7*time.Second))
+	})
 }
 
 func TestGroupRemembersARankThatLeftBeforeAnyCall(t *testing.T) {

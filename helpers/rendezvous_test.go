@@ -32,7 +32,7 @@ func ExampleAllGather() {
 	// Output: [{node0}] <nil>
 }
 
-func gatherError[T any](t *testing.T, g helpers.Group, value T) error {
+func gatherError[T any](t testing.TB, g helpers.Group, value T) error {
 	_, err := helpers.AllGather(efatest.Context(t), g, value)
 	return err
 }

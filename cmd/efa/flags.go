@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -133,9 +134,9 @@ func parseListenAddress(text string) (string, error) {
 }
 
 // listenAt takes what parseListenAddress has read.
-func listenAt(text string) (net.Listener, error) {
+func listenAt(ctx context.Context, text string) (net.Listener, error) {
 	address, _ := launcher.ParseAddress(text)
-	listener, err := address.Listen()
+	listener, err := address.Listen(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w; give --listen an address of this host and a free port", err)
 	}

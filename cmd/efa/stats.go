@@ -65,7 +65,7 @@ func (o *statsOptions) run(ctx context.Context, out *output) error {
 	case err != nil:
 		return err
 	case o.listen != "":
-		listener, err := listenAt(o.listen)
+		listener, err := listenAt(ctx, o.listen)
 		if err != nil {
 			return err
 		}

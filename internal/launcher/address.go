@@ -48,12 +48,3 @@ func (a Address) String() string {
 	}
 	return net.JoinHostPort(a.Host, a.Port)
 }
-
-// Listen opens a TCP listener at a.
-func (a Address) Listen() (net.Listener, error) {
-	network := "tcp"
-	if ip, err := netip.ParseAddr(a.Host); err == nil && ip.Is4() {
-		network = "tcp4" // or 0.0.0.0 would take IPv6 too
-	}
-	return net.Listen(network, a.String())
-}

@@ -7,11 +7,12 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/efa-go/verbs/internal/launcher"
 	"github.com/efa-go/verbs/internal/test/efatest"
 )
 
-// Relay stands between a rank and its store, on loopback, so that a test can make the rank look
-// dead or frozen, and see what crosses the network.
+// Relay stands between a rank and its store, on loopback or in memory, so that a test can make the
+// rank look dead or frozen, and see what crosses the network.
 type Relay struct {
 	listener net.Listener
 
@@ -23,7 +24,9 @@ type Relay struct {
 
 // NewRelay passes connections on to target until the test ends.
 func NewRelay(t testing.TB, target string) *Relay {
-	r := &Relay{listener: efatest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)}
+	ctx, address := t.Context(), efatest.Must(launcher.ParseAddress(target))(t)
+	anyPort := launcher.Address{Host: "127.0.0.1", Port: "0"}
+	r := &Relay{listener: efatest.Must(anyPort.Listen(ctx))(t)}
 	t.Cleanup(r.Cut)
 	go func() {
 		for {
@@ -31,7 +34,7 @@ func NewRelay(t testing.TB, target string) *Relay {
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", target)
+			far, err := address.Dial(ctx)
 			if err != nil {
 				_ = near.Close()
 				continue

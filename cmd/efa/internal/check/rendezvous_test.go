@@ -15,19 +15,23 @@ import (
 )
 
 func TestMissingRanksAreNamedAndTheRestJudged(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 8, 2)
-	c.absent = map[int]bool{3: true, 4: true, 6: true}
-	c.speed = map[cardID]Rate{{7, 0}: 0}
-	c.Wait = 2 * time.Second
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		c := newCluster(t, 8, 2)
+		c.absent = map[int]bool{3: true, 4: true, 6: true}
+		c.speed = map[cardID]Rate{{7, 0}: 0}
+		c.Wait = 20 * time.Second
+		start := time.Now()
 
-	require.Equal(t, []string{"3  missing", "4  missing", "6  missing", "7 efa_0 failed"}, suspects(c.run(t)))
-	require.Contains(t, c.report.Text(80), "ranks 3-4, 6: did not join within 2s")
+		require.Equal(t, []string{"3  missing", "4  missing", "6  missing", "7 efa_0 failed"}, suspects(c.run(t)))
+		require.Equal(t, "ranks 3-4, 6", c.late)
+		require.Contains(t, c.report.Text(80), "ranks 3-4, 6: did not join within 20s")
+		require.Equal(t, c.Wait, time.Since(start))
+	})
 }
 
 // misbehave has rank 3 of 8 go through a relay, and calls f with each of its answers. Its cards
 // fail, and efa_0 of rank 7 is slow.
-func misbehave(t *testing.T, timeout time.Duration, f func(*grouptest.Relay, request, *answer)) *cluster {
+func misbehave(t testing.TB, timeout time.Duration, f func(*grouptest.Relay, request, *answer)) *cluster {
 	c := newCluster(t, 8, 2)
 	c.absent = map[int]bool{3: true}
 	c.speed = map[cardID]Rate{{3, 0}: 0, {7, 0}: 0.3}
@@ -45,8 +49,7 @@ func misbehave(t *testing.T, timeout time.Duration, f func(*grouptest.Relay, req
 	return c
 }
 
-func TestARankThatDiesOrHangsIsNamedAndNotItsPartner(t *testing.T) {
-	t.Parallel()
+func TestARankThatDiesIsNamedAndNotItsPartner(t *testing.T) {
 	c := misbehave(t, efatest.Patience, func(relay *grouptest.Relay, r request, _ *answer) {
 		if r.Order.Kind == perf.Finish {
 			relay.Cut()
@@ -54,10 +57,14 @@ func TestARankThatDiesOrHangsIsNamedAndNotItsPartner(t *testing.T) {
 	})
 	require.Equal(t, []string{"3  died", "7 efa_0 slow"}, suspects(c.report))
 	require.ErrorIs(t, c.errs[3], helpers.ErrRankLeft)
+}
 
-	c = misbehave(t, time.Second, func(*grouptest.Relay, request, *answer) { time.Sleep(3500 * time.Millisecond) })
-	require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(c.report))
-	require.ErrorContains(t, c.errs[3], "this rank hung in round 1")
+func TestARankThatHangsIsNamedAndNotItsPartner(t *testing.T) {
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		c := misbehave(t, time.Second, func(*grouptest.Relay, request, *answer) { time.Sleep(3500 * time.Millisecond) })
+		require.Equal(t, []string{"3  hung", "7 efa_0 slow"}, suspects(c.report))
+		require.ErrorContains(t, c.errs[3], "this rank hung in round 1")
+	})
 }
 
 func TestImpossibleResultsAreRefused(t *testing.T) {
@@ -93,25 +100,27 @@ func TestRankZeroSeesAsManyMessagesHoweverLongARoundIs(t *testing.T) {
 }
 
 func TestARankMayTakeLongToFindItsCards(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 2, 1)
-	c.Timeout = 2 * time.Second
-	c.offered = func(rank int, _ *offer) { time.Sleep(time.Duration(rank) * (c.Timeout + time.Second/2)) }
-	require.True(t, c.run(t).Passed)
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		c := newCluster(t, 2, 1)
+		c.Timeout = 2 * time.Second
+		c.offered = func(rank int, _ *offer) { time.Sleep(time.Duration(rank) * (c.Timeout + time.Second/2)) }
+		require.True(t, c.run(t).Passed)
+	})
 }
 
 func TestTheRestAreJudgedWhenRankZeroHangsOnItsCards(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 4, 1)
-	c.Wait = 3 * time.Second
-	c.Timeout = 3 * time.Second
-	c.speed = map[cardID]Rate{{2, 0}: 0}
-	c.offered = func(rank int, _ *offer) {
-		if rank == 0 {
-			<-t.Context().Done()
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		c := newCluster(t, 4, 1)
+		c.Wait = 3 * time.Second
+		c.Timeout = 3 * time.Second
+		c.speed = map[cardID]Rate{{2, 0}: 0}
+		c.offered = func(rank int, _ *offer) {
+			if rank == 0 {
+				<-t.Context().Done()
+			}
 		}
-	}
-	require.Equal(t, []string{"0  missing", "2 efa_0 failed"}, suspects(c.run(t)))
+		require.Equal(t, []string{"0  missing", "2 efa_0 failed"}, suspects(c.run(t)))
+	})
 }
 
 func TestRanksThatDoNotBelongAreToldWhy(t *testing.T) {
@@ -137,19 +146,20 @@ func TestRanksThatDoNotBelongAreToldWhy(t *testing.T) {
 }
 
 func TestARankThatComesLateIsToldSo(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 2, 1)
-	c.absent = map[int]bool{1: true}
-	c.Wait = 2 * time.Second
-	c.measured = func(context.Context, int, assignment, []outcome) {
-		config := c.configOf(1)
-		config.Wait = efatest.Patience
-		if c.errs[1] == nil {
-			_, c.errs[1] = Run(t.Context(), config)
+	grouptest.InVirtualTime(t, func(t testing.TB) {
+		c := newCluster(t, 2, 1)
+		c.absent = map[int]bool{1: true}
+		c.Wait = 2 * time.Second
+		c.measured = func(context.Context, int, assignment, []outcome) {
+			config := c.configOf(1)
+			config.Wait = efatest.Patience
+			if c.errs[1] == nil {
+				_, c.errs[1] = Run(t.Context(), config)
+			}
 		}
-	}
-	require.Equal(t, []string{"1  missing"}, suspects(c.run(t)))
-	require.ErrorContains(t, c.errs[1], "has begun without this rank")
+		require.Equal(t, []string{"1  missing"}, suspects(c.run(t)))
+		require.ErrorContains(t, c.errs[1], "has begun without this rank")
+	})
 }
 
 func TestARankMayRestartBeforeTheFirstRound(t *testing.T) {

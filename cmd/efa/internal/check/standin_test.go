@@ -18,8 +18,8 @@ import (
 
 const fullSpeed Rate = 12.5e9
 
-// cluster is a job whose ranks are goroutines, which meet over loopback TCP and make their
-// figures up.
+// cluster is a job whose ranks are goroutines, which meet over loopback TCP or in virtual time, and
+// make their figures up.
 type cluster struct {
 	Config
 	cards int
@@ -35,6 +35,7 @@ type cluster struct {
 
 	group    helpers.Group
 	round    atomic.Int64
+	late     string
 	report   *Report
 	others   sync.WaitGroup
 	verdicts []Verdict
@@ -49,12 +50,12 @@ func newCluster(t testing.TB, ranks, cards int) *cluster {
 	c.MinPercent = 70
 	c.Duration = time.Millisecond
 	c.Timeout = efatest.Patience
-	c.group = efatest.Own(c.openGroup(context.Background()))(t)
+	c.group = efatest.Own(c.openGroup(t.Context()))(t)
 	c.Rendezvous = fmt.Sprint(c.group.Addr())
 	return c
 }
 
-func (*cluster) Waiting(string)              {}
+func (c *cluster) Waiting(ranks string)      { c.late = ranks }
 func (c *cluster) RoundStarted(round, _ int) { c.round.Store(int64(round)) }
 func (c *cluster) Judged(r *Report)          { c.report = r }
 
