@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,13 +15,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+type destConfig struct {
+	path  string
+	force bool
+	// run is the same for all ranks of one broadcast, and random.
+	run uint32
+}
+
 // dest makes DEST a copy of a manifest's source. Each file is written under a hidden name
 // of its own, and renamed when it is whole and synced. So ranks that share a DEST never
 // write to one file.
 type dest struct {
 	*manifest
-	root  *os.Root
-	force bool
+	destConfig
+	root *os.Root
 	// topMode is the mode that DEST gets, if it is a folder.
 	topMode fs.FileMode
 	// linkedFolders has the link by which each such folder is reached. Only prepare changes it.
@@ -43,22 +49,9 @@ type dest struct {
 	finishingTurn turns
 }
 
-// placeOf returns where the top entry goes. As with cp, a file goes into a folder.
-func placeOf(path string, top entry) (folder, name string) {
-	info, err := os.Stat(path)
-	if top.Mode.IsDir() || strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
-		return path, top.Path
-	}
-	folder, name = filepath.Split(path)
-	if folder == "" {
-		folder = "."
-	}
-	return folder, name
-}
-
 // openDest makes the folders. It fails at once for what is plainly in the way.
-func openDest(ctx context.Context, path string, m *manifest, force bool) (*dest, error) {
-	folder, name := placeOf(path, m.entries[0])
+func openDest(ctx context.Context, cfg destConfig, m *manifest) (*dest, error) {
+	folder, name := placeOf(cfg.path, m.entries[0])
 	if !m.isFolder() {
 		top := m.entries[0]
 		top.Path = name
@@ -77,8 +70,8 @@ func openDest(ctx context.Context, path string, m *manifest, force bool) (*dest,
 	}
 	d := &dest{
 		manifest:      m,
+		destConfig:    cfg,
 		root:          root,
-		force:         force,
 		linkedFolders: map[string]string{},
 		open:          map[int]*file{},
 		finishingTurn: make(turns, 2*ioWorkers),
@@ -90,55 +83,6 @@ func openDest(ctx context.Context, path string, m *manifest, force bool) (*dest,
 		return nil, err
 	}
 	return d, nil
-}
-
-// makeTop makes a folder and those above it. A copy stays private until it has its source's mode.
-func makeTop(folder string, isCopy bool) error {
-	path := strings.TrimRight(folder, "/")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if target, err := os.Readlink(path); err == nil {
-			return fmt.Errorf("%q is a link to %q, which does not exist; make that folder, or remove the link", path, target)
-		}
-	}
-	if !isCopy {
-		return os.MkdirAll(folder, 0o777)
-	}
-	if above, _ := filepath.Split(path); above != "" {
-		if err := os.MkdirAll(above, 0o777); err != nil {
-			return err
-		}
-	}
-	return os.MkdirAll(folder, 0o700)
-}
-
-// chooseTopMode leaves its mode to a DEST that holds other things too, such as a home folder.
-func (d *dest) chooseTopMode() error {
-	top, err := d.root.Open(".")
-	if err != nil {
-		return err
-	}
-	defer top.Close()
-	names, err := top.Readdirnames(0)
-	if err != nil {
-		return err
-	}
-	others := map[string]bool{}
-	for _, name := range slices.DeleteFunc(names, hiddenName.MatchString) {
-		others[name] = true
-	}
-	for _, e := range d.entries {
-		delete(others, e.Path)
-	}
-	d.topMode = d.entries[0].Mode
-	if len(others) == 0 {
-		return nil
-	}
-	info, err := top.Stat()
-	if err != nil {
-		return err
-	}
-	d.topMode = info.Mode()
-	return nil
 }
 
 // locate returns the place of an entry's Path, for messages.

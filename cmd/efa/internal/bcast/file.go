@@ -208,14 +208,50 @@ func (f *file) finish() error {
 	if err := f.hidden.Sync(); err != nil {
 		return err
 	}
-	if err := f.checkNewcomer(); err != nil {
+	return f.takeName()
+}
+
+// takeName moves the hidden file to its place. Without force it first tries a hard link, which
+// unlike a rename fails if another file has taken the name meanwhile.
+func (f *file) takeName() error {
+	d := f.dest
+	if d.force {
+		return f.rename()
+	}
+	link := func() error { return d.root.Link(f.hiddenPath, f.Path) }
+	if d.inFolderOf(f.Path, link) == nil {
+		return f.discardHidden()
+	}
+	newcomer, err := d.openOld(f.entry)
+	if err != nil {
 		return err
 	}
+	if newcomer == nil { // the file system has no hard links
+		return f.rename()
+	}
+	f.old = newcomer
+	if err := f.requireOldEqual(); err != nil {
+		return err
+	}
+	if err := f.discardHidden(); err != nil {
+		return err
+	}
+	return f.keepOld()
+}
+
+func (f *file) rename() error {
+	d := f.dest
 	if err := d.inFolderOf(f.Path, func() error { return d.root.Rename(f.hiddenPath, f.Path) }); err != nil {
 		return err
 	}
 	d.hidden.Delete(f.hiddenPath)
 	return nil
+}
+
+// discardHidden closes the file first, since NFS would give an open one yet another name.
+func (f *file) discardHidden() error {
+	f.hidden.Close()
+	return f.dest.remove(f.hiddenPath)
 }
 
 func (f *file) keepOld() error {
@@ -228,24 +264,15 @@ func (f *file) keepOld() error {
 	return f.old.Sync()
 }
 
-// checkNewcomer fails if a different file has taken the name meanwhile. An equal one is
-// that of another rank with the same DEST.
-func (f *file) checkNewcomer() error {
-	if f.dest.force {
-		return nil
-	}
-	other, err := f.dest.openOld(f.entry)
-	if other == nil {
-		return err
-	}
-	defer other.close()
+// requireOldEqual compares a file that has appeared meanwhile. An equal one is that of another rank with the same DEST.
+func (f *file) requireOldEqual() error {
 	buf := make([]byte, min(f.Size, compareSize))
 	for offset := int64(0); offset < f.Size; offset += compareSize {
 		data := buf[:min(f.Size-offset, compareSize)]
 		if _, err := f.hidden.ReadAt(data, offset); err != nil {
 			return err
 		}
-		if !holds(other, data, offset) {
+		if !holds(f.old, data, offset) {
 			return f.dest.differs(f.entry)
 		}
 	}

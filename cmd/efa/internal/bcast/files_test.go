@@ -32,7 +32,12 @@ type pipe struct {
 func newPipe(ctx context.Context, t testing.TB, src, path string, force bool) *pipe {
 	t.Helper()
 	e := efatest.Must(newEncoder(efatest.Must(scan(ctx, src))(t), 1<<20, 8))(t)
-	d := newDecoder(e.format, func(m *manifest) (*dest, error) { return openDest(ctx, path, m, force) })
+	return pipeFrom(ctx, t, e, Config{Dest: path, Force: force})
+}
+
+// pipeFrom is one more rank of e's broadcast.
+func pipeFrom(ctx context.Context, t testing.TB, e *encoder, cfg Config) *pipe {
+	d := newDecoder(e.format, func(m *manifest) (*dest, error) { return openDest(ctx, cfg.dest(e.format), m) })
 	t.Cleanup(d.close)
 	return &pipe{encoder: e, decoder: d, ctx: ctx}
 }
@@ -124,7 +129,7 @@ func TestAFolderArrivesAsItIs(t *testing.T) {
 	require.True(t, efatest.Must(os.Lstat(dest+"/model.safetensors"))(t).Mode().IsRegular())
 
 	local := tempDir(t)
-	require.NoError(t, copyLocal(t.Context(), efatest.Must(scan(t.Context(), src+"/"))(t), local, false, 64<<10))
+	require.NoError(t, copyLocal(t.Context(), efatest.Must(scan(t.Context(), src+"/"))(t), destConfig{path: local}, 64<<10))
 	treetest.RequireCopy(t, src, local)
 }
 

@@ -3,24 +3,32 @@ package bcast
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 )
 
 // A file is written under a hidden name, and locked meanwhile. One that is not locked was
-// left by a process that was killed.
+// left by a process that was killed. The name also tells the run, since a lock on a shared file
+// system may not show on other hosts.
 const hiddenPrefix = ".efa-bcast-"
 
-var hiddenName = regexp.MustCompile("^" + regexp.QuoteMeta(hiddenPrefix) + "[A-Z2-7]{26,}$")
+var hiddenName = regexp.MustCompile("^" + regexp.QuoteMeta(hiddenPrefix) + "[0-9a-f]{8}-[A-Z2-7]{26,}$")
+
+// runPrefix begins the hidden names of this broadcast, on every rank.
+func (d *dest) runPrefix() string { return fmt.Sprintf("%s%08x-", hiddenPrefix, d.run) }
 
 // createHidden returns a new file beside an entry's place, and its path.
 func (d *dest) createHidden(e entry) (created *os.File, path string, err error) {
 	d.creating.RLock()
 	defer d.creating.RUnlock()
 	for d.ctx.Err() == nil {
-		path = filepath.Join(filepath.Dir(e.Path), hiddenPrefix+rand.Text())
+		path = filepath.Join(filepath.Dir(e.Path), d.runPrefix()+rand.Text())
 		err = d.inFolderOf(path, func() (err error) {
 			created, err = d.root.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 			return err
@@ -34,7 +42,7 @@ func (d *dest) createHidden(e entry) (created *os.File, path string, err error) 
 			d.hidden.Store(path, nil)
 			return created, path, nil
 		}
-		created.Close() // another rank took it for abandoned before it was locked
+		created.Close() // another run took it for abandoned before it was locked
 	}
 	return nil, "", context.Cause(d.ctx)
 }
@@ -44,13 +52,18 @@ func (d *dest) removeHidden() {
 	d.creating.Lock()
 	defer d.creating.Unlock()
 	for key := range d.hidden.Range {
-		d.remove(key.(string))
+		_ = d.remove(key.(string))
 	}
-	d.hidden.Clear()
 }
 
-func (d *dest) remove(path string) {
-	_ = d.inFolderOf(path, func() error { return d.root.Remove(path) })
+// remove takes a hidden file away, unless another run has.
+func (d *dest) remove(path string) error {
+	d.hidden.Delete(path)
+	err := d.inFolderOf(path, func() error { return d.root.Remove(path) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // removeAbandoned frees the space that killed runs have left in a folder, as far as it can.
@@ -62,7 +75,7 @@ func (d *dest) removeAbandoned(folder string) {
 	defer dir.Close()
 	names, _ := dir.Readdirnames(0)
 	for _, name := range names {
-		if !hiddenName.MatchString(name) {
+		if !hiddenName.MatchString(name) || strings.HasPrefix(name, d.runPrefix()) {
 			continue
 		}
 		path := filepath.Join(folder, name)
@@ -72,7 +85,7 @@ func (d *dest) removeAbandoned(folder string) {
 			continue
 		}
 		if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
-			d.remove(path)
+			_ = d.remove(path)
 		}
 		file.Close()
 	}

@@ -6,8 +6,8 @@ const localBuffer = 1 << 20
 
 // copyLocal is rank 0's own copy, which reads the source by itself, so that a slow disk
 // here holds up no other rank. Its buffers take memory bytes at most.
-func copyLocal(ctx context.Context, s *source, path string, force bool, memory int64) error {
-	d, err := openDest(ctx, path, &s.manifest, force)
+func copyLocal(ctx context.Context, s *source, cfg destConfig, memory int64) error {
+	d, err := openDest(ctx, cfg, &s.manifest)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/efa-go/verbs/internal/test/efatest"
 	"github.com/efa-go/verbs/internal/test/treetest"
@@ -103,4 +104,30 @@ func TestADestThatIsADanglingLinkIsNamed(t *testing.T) {
 	dest := t.TempDir() + "/model"
 	require.NoError(t, os.Symlink("unmounted", dest))
 	require.ErrorContains(t, send(t, large(t, 1), dest+"/", true), `is a link to "unmounted", which does not exist`)
+}
+
+// Nothing else opens the folder above DEST, so an open stands for the sync, which leaves no trace.
+func TestTheFolderAboveANewDestIsSynced(t *testing.T) {
+	src, above := large(t, 1), t.TempDir()
+	events := efatest.Must(unix.InotifyInit1(unix.IN_NONBLOCK))(t)
+	defer unix.Close(events)
+	efatest.Must(unix.InotifyAddWatch(events, above, unix.IN_OPEN))(t)
+
+	require.NoError(t, send(t, src, above+"/new/model", false))
+
+	withoutName := make([]byte, unix.SizeofInotifyEvent)
+	_, err := unix.Read(events, withoutName)
+	require.NoError(t, err, "the first event is of the folder itself")
+}
+
+func TestADestMayGoIntoAFolderThatCannotBeRead(t *testing.T) {
+	if !efatest.IsChild(t) {
+		efatest.Run(t, efatest.Child(t))
+		return
+	}
+	dropPrivilege(t)
+	src, dropBox := large(t, 1), tempDir(t)
+	require.NoError(t, os.Chmod(dropBox, 0o300))
+	require.NoError(t, send(t, src, dropBox+"/model", false))
+	treetest.RequireCopy(t, src, dropBox+"/model")
 }

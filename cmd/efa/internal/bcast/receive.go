@@ -27,12 +27,16 @@ func Receive(ctx context.Context, g helpers.Group, cfg Config) (_ Contents, err 
 		_ = greet(ctx, g, greeting{Host: cfg.Host, Failure: err.Error()}) // else rank 0 says that this one left
 		return Contents{}, err
 	}
-	d := newDecoder(f, func(m *manifest) (*dest, error) { return openDest(ctx, cfg.Dest, m, cfg.Force) })
+	d := newDecoder(f, func(m *manifest) (*dest, error) { return openDest(ctx, cfg.dest(f), m) })
 	defer d.close()
 	if err := r.broadcast(ctx, g, d.stream(), helpers.BroadcastConfig{}); err != nil {
 		return Contents{}, err
 	}
 	return d.dest.contents(), nil
+}
+
+func (cfg Config) dest(f format) destConfig {
+	return destConfig{path: cfg.Dest, force: cfg.Force, run: f.Salt}
 }
 
 // prepare returns only once rank 0 listens to the greetings, or has gone.

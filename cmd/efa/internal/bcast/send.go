@@ -146,7 +146,7 @@ func (s *sender) send(ctx context.Context) (failed map[int]error, err error) {
 	var localErr error
 	var local sync.WaitGroup
 	if s.localMemory > 0 {
-		local.Go(func() { localErr = copyLocal(ctx, s.encoder.source, s.Dest, s.Force, s.localMemory) })
+		local.Go(func() { localErr = copyLocal(ctx, s.encoder.source, s.dest(s.encoder.format), s.localMemory) })
 	}
 	failed = map[int]error{}
 	err = s.ring.broadcast(ctx, s.group, s.encoder.stream(), helpers.BroadcastConfig{Wait: s.Wait, Progress: s.note})

@@ -1,0 +1,72 @@
+package bcast
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/efa-go/verbs/internal/test/efatest"
+	"github.com/efa-go/verbs/internal/test/treetest"
+)
+
+func TestOfTwoFilesThatRaceForANameOneIsRefused(t *testing.T) {
+	folder := t.TempDir()
+	m := &manifest{}
+	m.add(entry{Path: ".", Mode: os.ModeDir | 0o700})
+	d := efatest.Must(openDest(t.Context(), destConfig{path: folder}, m))(t)
+	defer d.close()
+	for round := range 500 {
+		var rivals [2]*file
+		for i := range rivals {
+			f := &file{entry: entry{Path: fmt.Sprint(round), Size: 1}, dest: d}
+			efatest.Must(f.write([]byte{byte(i)}, 0))(t)
+			rivals[i] = f
+		}
+		var errs [2]error
+		var racing sync.WaitGroup
+		for i, f := range rivals {
+			racing.Go(func() {
+				defer f.close()
+				errs[i] = f.takeName()
+			})
+		}
+		racing.Wait()
+
+		winner := efatest.Must(os.ReadFile(fmt.Sprint(folder, "/", round)))(t)[0]
+		require.NoError(t, errs[winner])
+		require.ErrorContains(t, errs[1-winner], "add --force")
+	}
+}
+
+func TestAnEqualFileThatAppearsMeanwhileStays(t *testing.T) {
+	src, dest := large(t, 1), t.TempDir()
+	p := newPipe(t.Context(), t, src, dest, false)
+	require.NoError(t, p.move(0, p.half()))
+	treetest.Write(t, dest+"/weights", efatest.Pattern(1, 400_000))
+	theirs := efatest.Must(os.Stat(dest + "/weights"))(t)
+
+	require.NoError(t, p.finish(p.half()))
+
+	treetest.RequireCopy(t, src, dest)
+	require.True(t, os.SameFile(theirs, efatest.Must(os.Stat(dest+"/weights"))(t)))
+}
+
+// Lustre with localflock and NFS with nolock show a lock only on the host that holds it.
+func TestALateRankSparesTheFilesOfOneWhoseLocksItCannotSee(t *testing.T) {
+	src, dest := large(t, 1), t.TempDir()
+	early := newPipe(t.Context(), t, src, dest, false)
+	require.NoError(t, early.move(0, early.half()))
+	for _, f := range early.decoder.dest.open {
+		require.NoError(t, syscall.Flock(int(f.hidden.Fd()), syscall.LOCK_UN))
+	}
+	late := pipeFrom(t.Context(), t, early.encoder, Config{Dest: dest})
+
+	require.NoError(t, errors.Join(late.finish(0), early.finish(early.half())))
+
+	treetest.RequireCopy(t, src, dest)
+}
