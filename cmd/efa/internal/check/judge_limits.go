@@ -97,7 +97,7 @@ func (p *plan) shortfall(c *card, t *trial) *fault {
 // positions being slower is no design, nor is one that only a single host shows.
 func (p *plan) setReferences(k *kind) {
 	for _, c := range k.cards {
-		c.reference = k.reference()
+		c.reference = max(k.reference(), p.borrowedReference(k))
 	}
 	positions := make([][]*card, k.mostOnARank)
 	var shifted []*card // of hosts that lack a card, whose positions mean nothing
@@ -132,6 +132,25 @@ func (p *plan) setReferences(k *kind) {
 			c.reference = min(c.reference, fastest)
 		}
 	}
+}
+
+// borrowedReference is for the only card of its kind. If all the others are the same hardware on
+// slower links, it should keep up with the slowest kind of them. Otherwise the result is 0.
+func (p *plan) borrowedReference(k *kind) Rate {
+	if len(k.cards) > 1 || len(p.kinds) == 1 {
+		return 0
+	}
+	var references []Rate
+	for _, other := range p.kinds {
+		switch {
+		case other == k:
+		case other.hardware != k.hardware || other.linkGbps > k.linkGbps:
+			return 0
+		default:
+			references = append(references, other.reference())
+		}
+	}
+	return slices.Min(references)
 }
 
 func fastestOf(cards []*card) (rate Rate) {

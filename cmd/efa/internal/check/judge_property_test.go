@@ -268,6 +268,7 @@ func TestRareClusters(t *testing.T) {
 	for what, seed := range map[string]uint64{
 		"a flaky card spoils each pair of its kind, on one host": 11924,
 		"a flaky card spoils each pair of its kind":              41084,
+		"the only card of its kind is slow":                      23835,
 		"only retests are fast":                                  35264,
 		"only the cards of a host in another zone work":          54854,
 	} {
