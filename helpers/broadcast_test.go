@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"github.com/efa-go/verbs/efasim"
 	"github.com/efa-go/verbs/helpers"
 	"github.com/efa-go/verbs/internal/test/efatest"
+	"github.com/efa-go/verbs/internal/test/grouptest"
 )
 
 const receiverAccess = efa.AccessLocalWrite | efa.AccessRemoteRead
@@ -343,4 +345,36 @@ func TestTheRootsFailureReachesTheReceivers(t *testing.T) {
 	errs := broadcastAll(efatest.Context(t), members, helpers.BroadcastConfig{Wait: time.Hour})
 	require.ErrorIs(t, errs[0], efa.ErrClosed)
 	require.ErrorContains(t, errs[1], "the root failed: broadcast: region 0")
+}
+
+// keyRecorder notes the first part of each key that is put.
+type keyRecorder struct {
+	helpers.Store
+	prefixes *sync.Map
+}
+
+func (r keyRecorder) Put(ctx context.Context, key string, value []byte) error {
+	prefix, _, _ := strings.Cut(key, "/")
+	r.prefixes.Store(prefix+"/", nil)
+	return r.Store.Put(ctx, key, value)
+}
+
+func TestTheStoresContractNamesEachPrefixInUse(t *testing.T) {
+	members, prefixes := newMembers(t, 2, 100), new(sync.Map)
+	for _, m := range members {
+		m.group.Store = keyRecorder{m.group.Store, prefixes}
+	}
+	requireBroadcast(t, members, 0, 1)
+	grouptest.Each([]helpers.Group{members[0].group, members[1].group}, func(g helpers.Group) {
+		assert.NoError(t, gatherError(t, g, 0))
+	})
+
+	source := string(efatest.Must(os.ReadFile("group_store.go"))(t))
+	contract, _, _ := strings.Cut(source, "type Store interface")
+	count := 0
+	for prefix := range prefixes.Range {
+		require.Contains(t, contract, fmt.Sprintf("%q", prefix))
+		count++
+	}
+	require.Equal(t, 3, count)
 }

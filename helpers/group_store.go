@@ -10,7 +10,7 @@ import (
 
 // Store is one process's handle on a set of keys that all ranks of a job share, and no other
 // job. [OpenGroup] has one at rank 0, and package helpers/etcdstore one on etcd. Keys that
-// begin with "rank/", "gather/" or "bcast/" are this package's.
+// begin with "rank/", "gather/" or "broadcast/" are this package's.
 type Store interface {
 	// Put sets a key, which then belongs to this handle until it is deleted or the process
 	// leaves. If it belongs to another live process, the error matches fs.ErrExist.
