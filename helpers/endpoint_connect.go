@@ -69,19 +69,18 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 		return nil, fmt.Errorf("%s: %w", op, err)
 	}
 	in := make([]byte, len(out))
-	read, written := make(chan error, 1), make(chan error, 1)
-	go func() {
+	written := startIO(func() error {
 		_, err := conn.Write(out)
-		written <- err
-	}()
-	go func() {
+		return err
+	})
+	read := startIO(func() error {
 		n, err := io.ReadFull(conn, in)
 		if err != nil {
-			err = fmt.Errorf("the other side sent %d of %d bytes; check that it makes the same call: %w", n, len(in), err)
+			return fmt.Errorf("the other side sent %d of %d bytes; check that it makes the same call: %w", n, len(in), err)
 		}
-		read <- err
-	}()
-	for _, result := range []chan error{read, written} { // after a failure, the caller's Close ends the other goroutine
+		return nil
+	})
+	for _, result := range []<-chan error{read, written} { // after a failure, the caller's Close ends the other goroutine
 		select {
 		case err := <-result:
 			if err != nil {
@@ -92,4 +91,19 @@ func swap(ctx context.Context, op string, conn net.Conn, out []byte) ([]byte, er
 		}
 	}
 	return in, nil
+}
+
+// startIO runs a read or a write of the caller's conn on a new goroutine. It turns a panic into the
+// result, since the caller could not recover from one there. The usual cause is a nil *net.TCPConn.
+func startIO(call func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				result <- invalid("use connection", "it is nil or broken; check the error of the Dial or Accept that made it (panic: %v)", cause)
+			}
+		}()
+		result <- call()
+	}()
+	return result
 }

@@ -2,6 +2,7 @@ package helpers_test
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/hex"
 	"errors"
 	"io"
@@ -70,6 +71,20 @@ func TestExchangeRefusesBadRecords(t *testing.T) {
 	requireInvalid(t, errorOf(helpers.Exchange(noContext, unused, someEndpoint)), "is nil")
 	requireInvalid(t, errorOf(helpers.Exchange(ctx, nil, someEndpoint)), "is nil")
 	require.Empty(t, heard())
+}
+
+// A Dial that fails returns a nil pointer, which is not a nil net.Conn.
+func TestTheConnOfAFailedDialIsAnError(t *testing.T) {
+	ctx := efatest.Context(t)
+	node := efatest.NewNode(t, efatest.Config{})
+	h := openHost(t, helpers.TransportConfig{}, nearDevices)
+	var tcp *net.TCPConn
+	var secure *tls.Conn
+	for _, conn := range []net.Conn{tcp, secure, tunnel{tcp}, tunnel{}} {
+		requireInvalid(t, errorOf(helpers.Exchange(ctx, conn, someEndpoint)), "check the error of the Dial")
+		requireInvalid(t, errorOf(helpers.Connect(ctx, conn, node.QP)), "check the error of the Dial")
+		requireInvalid(t, errorOf(h.Connect(ctx, conn)), "check the error of the Dial")
+	}
 }
 
 // tunnel has no deadlines, like a connection through SSH.
