@@ -1,6 +1,7 @@
 package helpers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ func Exchange(ctx context.Context, conn net.Conn, local EndpointInfo) (remote En
 // qp must be prepared. Each way go the 24 bytes of [Exchange] and then the byte 6; a
 // failure leaves conn as it does there.
 func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
+	const op = "connect"
 	local, err := LocalEndpointInfo(qp)
 	if err != nil {
 		return nil, err
@@ -39,25 +41,29 @@ func Connect(ctx context.Context, conn net.Conn, qp *efa.QP) (*Peer, error) {
 		return nil, err
 	}
 	peer, err := remote.Peer(qp.PD())
-	if err = confirm(ctx, "connect", conn, err); err != nil {
+	theirs, err := confirm(ctx, op, conn, readinessOf(err), err)
+	if err == nil && theirs != ready {
+		err = unconfirmed(op)
+	}
+	if err != nil {
 		return nil, errors.Join(err, peer.Close())
 	}
 	return peer, nil
 }
 
-// confirm ends a handshake: each side tells the other in one byte whether it holds its
-// address handles. failure is why this side does not, or nil.
-func confirm(ctx context.Context, op string, conn net.Conn, failure error) error {
-	if failure != nil {
-		// Tell the other side, so that it does not wait. failure matters more than an error here.
-		_, _ = swap(ctx, op, conn, []byte{byte(unready)})
-		return failure
+// confirm ends a handshake: each side tells the other in one byte whether it holds its address
+// handles. If this side does not, failure says why, and is the result. The byte goes even then, so
+// that the other side does not wait.
+func confirm(ctx context.Context, op string, conn net.Conn, ours readiness, failure error) (theirs readiness, err error) {
+	answer, err := swap(ctx, op, conn, []byte{byte(ours)})
+	if err = cmp.Or(failure, err); err != nil {
+		return unready, err
 	}
-	answer, err := swap(ctx, op, conn, []byte{byte(ready)})
-	if err == nil && readiness(answer[0]) != ready {
-		return invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
-	}
-	return err
+	return readiness(answer[0]), nil
+}
+
+func unconfirmed(op string) error {
+	return invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
 }
 
 // swap writes out while it reads as many bytes, so that it works on a conn with no buffer.

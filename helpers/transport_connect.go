@@ -46,32 +46,27 @@ func (t *transport) connect(ctx context.Context, conn net.Conn) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	link, linkErr := t.linkTo(op, offer, record)
-	ours := readinessOf(linkErr, link)
-	answer, err := swap(ctx, op, conn, []byte{byte(ours)})
+	link, err := t.linkTo(op, offer, record)
+	ours := readinessOf(err, link)
+	theirs, err := confirm(ctx, op, conn, ours, err)
 	switch {
-	case linkErr != nil:
-		return nil, linkErr
 	case err != nil:
 		return nil, errors.Join(err, link.Close())
-	}
-	theirs := readiness(answer[0])
-	if !theirs.hasLinks() {
-		err := invalid(op, "the other side could not make an address handle for this host, or did not call Connect; see its error")
-		return nil, errors.Join(err, link.state.Discard())
+	case !theirs.hasLinks():
+		return nil, errors.Join(unconfirmed(op), link.state.Discard())
 	}
 	link.open(ours, theirs)
 	return link, nil
 }
 
-// readiness ends a handshake in which both sides made an offer.
+// readiness is the last byte of a handshake. It says whether its sender holds its address handles.
 type readiness uint8
 
 const (
 	unready readiness = 0
 	ready   readiness = 6
-	// readyOnceGreeted says that the side's offer lacked news of closed regions. Its peers
-	// must not start before its greeting, which follows that news.
+	// readyOnceGreeted says that the sender has revoked regions since it made its offer. Its peers
+	// must not start before its Hello, which comes after those revocations.
 	readyOnceGreeted readiness = 7
 )
 
