@@ -7,6 +7,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/efa-go/verbs/helpers/internal/fifo"
 )
 
 // conn is a net.Conn. This file has its methods for callers, close.go its Close, and protocol.go
@@ -45,8 +47,8 @@ type conn struct {
 	mustSend  bool // an open, or the answer to an open or a probe
 	mustProbe bool
 
-	readyLink   connLink // in peer.ready
-	backlogLink connLink // in listener.backlog
+	readyNode   fifo.Node[conn] // in peer.ready
+	backlogNode fifo.Node[conn] // in listener.backlog
 
 	inFlight    int  // sends that hold a buffer
 	undelivered int  // messages with bytes that have not reached the peer's card

@@ -3,11 +3,13 @@ package srdnet
 import (
 	"net"
 	"sync"
+
+	"github.com/efa-go/verbs/helpers/internal/fifo"
 )
 
 type listener struct {
 	e       *endpoint
-	backlog connList
+	backlog fifo.List[conn]
 	arrival sync.Cond
 	err     error // why it is closed
 }
@@ -38,8 +40,8 @@ func (l *listener) Accept() (net.Conn, error) {
 	l.e.mu.Lock()
 	defer l.e.unlock()
 	for l.err == nil {
-		if l.backlog.len > 0 {
-			return l.backlog.pop(), nil
+		if l.backlog.Len() > 0 {
+			return l.backlog.Pop(), nil
 		}
 		l.arrival.Wait()
 	}
@@ -57,8 +59,8 @@ func (l *listener) Close() error {
 
 func (l *listener) close(err error) {
 	l.err = err
-	for l.backlog.len > 0 {
-		c := l.backlog.pop()
+	for l.backlog.Len() > 0 {
+		c := l.backlog.Pop()
 		c.abort(err)
 		c.close()
 	}

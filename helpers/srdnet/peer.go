@@ -1,6 +1,9 @@
 package srdnet
 
-import "github.com/efa-go/verbs/efa"
+import (
+	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/fifo"
+)
 
 // These limit the resets that wait to be sent, to one peer and to all. Past a limit, a new
 // reset is dropped, and its peer finds out by its next probe or times out.
@@ -15,7 +18,7 @@ type peer struct {
 	handle *handle // nil once only sends in flight are left
 	conns  int
 
-	ready     connList // connections with a message to send, served round robin
+	ready     fifo.List[conn] // connections with a message to send, served round robin
 	resets    queue[reset]
 	scheduled bool // in sender.ready
 

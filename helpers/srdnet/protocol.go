@@ -142,8 +142,8 @@ func (c *conn) update() {
 	case c.e.closed() && !c.owesPeer():
 		c.abort(net.ErrClosed)
 	case c.hasMessage():
-		if !c.readyLink.listed() {
-			c.peer.ready.push(c, &c.readyLink)
+		if !c.readyNode.Listed() {
+			c.peer.ready.Push(c, &c.readyNode)
 			c.e.schedule(c.peer)
 		}
 	case !c.closed || !c.finAcked || c.inFlight > 0:
@@ -181,15 +181,13 @@ func (c *conn) fail(err error) {
 	if c.owesPeer() {
 		e.losses.add(c)
 	}
-	if c.readyLink.listed() {
-		c.peer.ready.remove(&c.readyLink)
-	}
+	c.peer.ready.Remove(&c.readyNode)
 	c.peer.conns--
 	e.releaseIfUnused(c.peer)
 	c.unblock()
 	e.released.Broadcast()
-	if c.backlogLink.listed() && !c.in.readable() && !c.in.complete() { // it has nothing for Accept
-		e.listener.backlog.remove(&c.backlogLink)
+	if c.backlogNode.Listed() && !c.in.readable() && !c.in.complete() { // it has nothing for Accept
+		e.listener.backlog.Remove(&c.backlogNode)
 		c.close()
 	}
 }

@@ -125,7 +125,7 @@ func (e *endpoint) receiveOpen(h *header, source addr) {
 	}
 	e.opens.connected[h.from] = true
 	c.receive(&header{from: h.from, maxMessage: h.maxMessage, limit: h.limit}, nil)
-	e.listener.backlog.push(c, &c.backlogLink)
+	e.listener.backlog.Push(c, &c.backlogNode)
 	e.listener.arrival.Signal()
 }
 
@@ -138,7 +138,7 @@ func (e *endpoint) refusal(open *header) reason {
 		return reasonInstance
 	case e.listener == nil:
 		return reasonNoListener
-	case e.listener.backlog.len >= e.cfg.Backlog:
+	case e.listener.backlog.Len() >= e.cfg.Backlog:
 		return reasonBacklog
 	case e.openConns >= e.cfg.MaxConns:
 		return reasonMaxConns

@@ -76,7 +76,7 @@ func (e *endpoint) flush() {
 	}
 	for e.ready.len() > 0 {
 		switch p := e.ready.pop(); {
-		case p.resets.len()+p.ready.len == 0:
+		case p.resets.len()+p.ready.Len() == 0:
 			p.scheduled = false
 		case !e.mayTakeBuffer(p):
 			e.blocked.push(p)
@@ -106,7 +106,7 @@ func (e *endpoint) sendNext(p *peer) {
 		e.addToBatch(s)
 		return
 	}
-	c := p.ready.pop()
+	c := p.ready.Pop()
 	if !c.hasMessage() { // its Write has ended, as on a deadline
 		return
 	}

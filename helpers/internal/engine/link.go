@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/efa-go/verbs/helpers/internal/fifo"
 	"github.com/efa-go/verbs/helpers/internal/protocol"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
@@ -26,7 +27,7 @@ type Link struct {
 	messagesAt int  // the path that messages prefer
 	pace       linkPace
 
-	chunkQueue queue                  // the transfers that wait for room to post their chunks
+	chunkQueue fifo.List[Transfer]    // the transfers that wait for room to post their chunks
 	unfinished int                    // transfers that are not done
 	live       int                    // how many of them have not been aborted
 	failing    map[*Transfer]struct{} // those of them that avoid a path

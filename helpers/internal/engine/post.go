@@ -16,7 +16,7 @@ func (l *Link) postQueued() {
 
 func (l *Link) offerChunks(mustMove bool) {
 	paths := l.usable()
-	for full := 0; full < len(paths) && l.chunkQueue.len > 0; {
+	for full := 0; full < len(paths) && l.chunkQueue.Len() > 0; {
 		l.nextPath++
 		if paths[l.nextPath%uint(len(paths))].postBatch(mustMove) {
 			full = 0
@@ -31,11 +31,11 @@ func (p *path) refill() {
 	l := p.link
 	p.sampleIfDue()
 	if p.index < len(l.usable()) {
-		for l.chunkQueue.len > 0 && p.postBatch(false) {
+		for l.chunkQueue.Len() > 0 && p.postBatch(false) {
 			continue
 		}
 	}
-	if l.chunkQueue.len > 0 && p.requests == 0 { // a slow path leaves the rest to the others
+	if l.chunkQueue.Len() > 0 && p.requests == 0 { // a slow path leaves the rest to the others
 		l.markChanged()
 	}
 }
@@ -50,10 +50,7 @@ func (p *path) postBatch(mustMove bool) bool {
 	if allowed.requests == 0 {
 		return false
 	}
-	t := l.chunkQueue.first
-	for t != nil && !t.mayUse(p) {
-		t = t.next
-	}
+	t := p.nextTransfer()
 	if t == nil {
 		return false
 	}
@@ -91,6 +88,16 @@ func (p *path) postBatch(mustMove bool) bool {
 	return true
 }
 
+// nextTransfer returns the first queued transfer that may use p, or nil.
+func (p *path) nextTransfer() *Transfer {
+	for t := range p.link.chunkQueue.All {
+		if t.mayUse(p) {
+			return t
+		}
+	}
+	return nil
+}
+
 // posted counts requests as in flight on p, and sends t to the back of its queue.
 func (t *Transfer) posted(p *path, requests, bytes int) {
 	l := t.link
@@ -104,11 +111,9 @@ func (t *Transfer) posted(p *path, requests, bytes int) {
 	t.chunks = max(0, t.chunks-requests)
 	t.queued -= bytes
 	l.pace.queued -= bytes
-	if t.queued == 0 || t.next != nil {
-		l.chunkQueue.remove(t)
-	}
-	if t.queued > 0 && t.queue == nil {
-		l.chunkQueue.push(t)
+	l.chunkQueue.Remove(&t.node)
+	if t.queued > 0 {
+		l.chunkQueue.Push(t, &t.node)
 	}
 }
 

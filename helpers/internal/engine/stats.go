@@ -33,7 +33,7 @@ func (e *Engine) Counts() []Counts {
 	}
 	for _, l := range e.active {
 		queued := 0
-		for t := l.chunkQueue.first; t != nil; t = t.next {
+		for t := range l.chunkQueue.All {
 			queued += max(t.chunks, 1)
 		}
 		for i, p := range l.paths[:l.paired] {

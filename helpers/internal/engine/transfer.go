@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/efa-go/verbs/efa"
+	"github.com/efa-go/verbs/helpers/internal/fifo"
 	"github.com/efa-go/verbs/helpers/internal/protocol"
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
@@ -48,8 +49,7 @@ type Transfer struct {
 	inFlight                  int
 	failedOn                  []*path // the paths that have failed it since its last success
 
-	queue      *queue // the one that it waits in, or nil
-	prev, next *Transfer
+	node fifo.Node[Transfer] // in link.chunkQueue
 
 	notifying bool // all bytes have arrived, and only the notice is left
 	delivered bool // the peer has the notice
@@ -134,8 +134,8 @@ func (t *Transfer) enqueue(bytes int) {
 	l := t.link
 	t.queued += bytes
 	l.pace.queued += bytes
-	if t.queue == nil && bytes > 0 {
-		l.chunkQueue.push(t)
+	if !t.node.Listed() && bytes > 0 {
+		l.chunkQueue.Push(t, &t.node)
 	}
 	l.markChanged()
 }
@@ -144,7 +144,7 @@ func (t *Transfer) enqueue(bytes int) {
 func (t *Transfer) proceed() {
 	l := t.link
 	switch {
-	case t.inFlight > 0 || t.queue != nil || t.ended:
+	case t.inFlight > 0 || t.node.Listed() || t.ended:
 	case t.err == nil && t.spec.Tag != 0 && !t.notifying:
 		t.notifying = true
 		l.protocol.Rest(&t.call)
@@ -252,7 +252,7 @@ func (t *Transfer) abort(err error) {
 	l.live--
 	l.pace.queued -= t.queued
 	t.queued = 0
-	t.queue.remove(t)
+	l.chunkQueue.Remove(&t.node)
 	t.proceed()
 }
 
