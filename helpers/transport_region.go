@@ -272,7 +272,7 @@ func (r *Region) Flush(ctx context.Context) error {
 
 // Close closes the region's leases, and deregisters the memory, on all devices concurrently.
 // Transfers that still use it fail, a peer's with [ErrRevoked], and nothing lands in it afterwards.
-// It frees the memory of Alloc.
+// It waits for any Flush under way, and frees the memory of Alloc.
 func (r *Region) Close() (err error) {
 	if r.isZero() {
 		return nil

@@ -126,6 +126,34 @@ func TestFlushWaitsForEveryDevice(t *testing.T) {
 	require.NoError(t, h.region.Flush(efatest.Context(t)), "what came through a device that has failed is long there")
 }
 
+// pausingContext holds up the call that asks for its deadline, as the scheduler might.
+type pausingContext struct {
+	context.Context
+	asked chan struct{}
+	pause time.Duration
+}
+
+func (c pausingContext) Deadline() (time.Time, bool) {
+	close(c.asked)
+	time.Sleep(c.pause)
+	return c.Context.Deadline()
+}
+
+// A device's first flush makes an address handle, which would keep the device from closing.
+func TestCloseDuringAFlushFreesTheDevices(t *testing.T) {
+	for i := range scaled(40) {
+		pause := time.Duration(i) * 250 * time.Microsecond
+		h := openHost(t, trickle, nearDevices)
+		h.register(t, make([]byte, 1), fullAccess)
+		ctx := pausingContext{efatest.Context(t), make(chan struct{}), pause}
+		flushed := background(func() error { return h.region.Flush(ctx) })
+		<-ctx.asked
+		require.NoError(t, h.region.Close())
+		require.NoError(t, h.Close())
+		require.NoError(t, <-flushed)
+	}
+}
+
 func TestARemoteRegionTravelsAsJSON(t *testing.T) {
 	h := openHost(t, trickle, nearDevices)
 	h.register(t, make([]byte, 1), fullAccess)

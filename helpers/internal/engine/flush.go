@@ -106,6 +106,13 @@ func (e *Engine) afterFlush(f func(error)) {
 
 // Flush returns once the writes that the cards have acknowledged are visible in m.
 func (m *Memory) Flush(ctx context.Context) error {
+	if !m.closing.TryRLock() {
+		return errRegionClosed
+	}
+	defer m.closing.RUnlock()
+	if m.Closed() {
+		return errRegionClosed
+	}
 	m.engine.readThrough(ctx, math.MaxUint64, []*Memory{m})
 	if err := ctx.Err(); err != nil || m.gpu == nil {
 		return err

@@ -26,8 +26,11 @@ type Memory struct {
 	gpu       gpuflush.Context // nil for host memory
 	published atomic.Bool      // a record of it exists that no lease covers
 	closed    atomic.Bool
-	closing   sync.Mutex          // makes a second Close wait for the first
 	leases    map[*Lease]struct{} // guarded by the Engine's lock
+
+	// closing makes Close wait for an earlier Close, and for any Flush. A Flush may make an address
+	// handle, and only an open region keeps the Engine from closing meanwhile.
+	closing sync.RWMutex
 }
 
 // regions keeps a closed region's record from reaching later memory. A card reuses keys, so
