@@ -129,11 +129,15 @@ func (p *path) messageSucceeded(b *batch) {
 	}
 }
 
-// checkLinkIsKnown follows a message with a probe, now and then. A card acknowledges messages for
-// a link that its process has closed, and only a probe says where to send the refusal.
+// checkLinkIsKnown sends a probe after a Hello, and now and then after a notice. A card acknowledges
+// messages for a link that its process has closed, and only a probe says where to send the refusal.
 func (p *path) checkLinkIsKnown(sent wire.Kind) {
-	l, now := p.link, p.card.engine.now()
-	if sent == wire.Hello || sent == wire.Notice && now-l.checkedAt >= protocol.HeartbeatInterval {
+	if sent != wire.Hello && sent != wire.Notice {
+		return
+	}
+	l := p.link
+	now := l.engine.now()
+	if sent == wire.Hello || now-l.checkedAt >= protocol.HeartbeatInterval {
 		l.checkedAt = now
 		p.probe()
 	}
