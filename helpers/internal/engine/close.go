@@ -69,8 +69,8 @@ func (l *Link) beginClose() {
 		return
 	}
 	l.closed = true
-	l.end(ErrLinkClosed)
-	l.mailbox.failWaiters(ErrLinkClosed, never)
+	l.end(errLinkClosed)
+	l.mailbox.failWaiters(errLinkClosed, never)
 	l.expectAnswer()
 	l.lingers = !l.protocol.Close(func(err error) {
 		l.fenced = true

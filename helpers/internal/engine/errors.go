@@ -8,15 +8,15 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/protocol"
 )
 
-// See package protocol for the first four.
+// See package protocol for the first three.
 var (
 	ErrPeerGone   = protocol.ErrPeerGone
 	ErrPeerClosed = protocol.ErrPeerClosed
 	ErrRevoked    = protocol.ErrRevoked
-	ErrLinkClosed = protocol.ErrLinkClosed
 	// ErrStopped ends a transfer that Stop was called on.
 	ErrStopped = errors.New("the transfer was stopped")
 
+	errLinkClosed   = protocol.ErrLinkClosed
 	errRegionClosed = fmt.Errorf("the local Region was closed: %w", efa.ErrClosed)
 	errNoTarget     = errors.New("the peer's device has no QP to take reads and writes; it may have failed, or have none to spare")
 )

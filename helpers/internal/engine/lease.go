@@ -7,11 +7,11 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// MaxLeases is the most open leases of one link. It bounds what the peer must remember.
-const MaxLeases = 1 << 16
+// maxLeases is the most open leases of one link. It bounds what the peer must remember.
+const maxLeases = 1 << 16
 
 var errTooManyLeases = fmt.Errorf("%w: the Link has %d open leases, which is the limit; close each when its request ends",
-	syscall.ENOBUFS, MaxLeases)
+	syscall.ENOBUFS, maxLeases)
 
 // Lease lends a region to one link's peer.
 type Lease struct {
@@ -29,12 +29,12 @@ func (l *Link) Lease(m *Memory) (*Lease, error) {
 	defer l.engine.mu.Unlock()
 	switch {
 	case l.closed:
-		return nil, ErrLinkClosed
+		return nil, errLinkClosed
 	case l.peerClosed != nil:
 		return nil, l.peerClosed
 	case m.Closed():
 		return nil, errRegionClosed
-	case len(l.leases) >= MaxLeases:
+	case len(l.leases) >= maxLeases:
 		return nil, errTooManyLeases
 	}
 	lease := &Lease{link: l, memory: m, number: l.protocol.NewLease(), closed: make(chan struct{})}

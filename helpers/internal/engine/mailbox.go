@@ -152,7 +152,7 @@ func (l *Link) claimOrWait(tag uint64) (*waiter, uint64, error) {
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()
 	if l.closed {
-		return nil, 0, ErrLinkClosed
+		return nil, 0, errLinkClosed
 	}
 	if got := l.mailbox.claim(tag); got != 0 {
 		return nil, got, nil

@@ -110,7 +110,7 @@ func (t *Transfer) start(err error) {
 	l := t.link
 	l.unfinished++
 	if l.closed {
-		err = ErrLinkClosed
+		err = errLinkClosed
 	}
 	if err == nil {
 		err = l.protocol.Begin(&t.call)

@@ -14,8 +14,8 @@ const (
 	maxEarly = 1 << 20
 )
 
-// NoPath stands for the path of a message that has not been posted.
-const NoPath = -1
+// noPath stands for the path of a message that has not been posted.
+const noPath = -1
 
 // channel delivers numbered messages in order, once each. The card says whether a message
 // arrived, so the process acknowledges none.
@@ -66,24 +66,24 @@ func (l *Link) sendFor(call *Call, m wire.Message) {
 	}
 	m.Seq = l.nextSeq
 	l.nextSeq++
-	l.outbox = append(l.outbox, outgoing{message: m, path: NoPath, call: call})
+	l.outbox = append(l.outbox, outgoing{message: m, path: noPath, call: call})
 	l.driver.Changed()
 }
 
 // HasMessage reports whether a message waits to be posted, and which path it had best avoid.
 func (c *channel) HasMessage() (avoid int, ok bool) {
 	if !c.reachable {
-		return NoPath, false
+		return noPath, false
 	}
 	if c.heartbeatDue || c.aliveDue {
-		return NoPath, true
+		return noPath, true
 	}
 	for ; c.unposted < c.windowEnd(); c.unposted++ {
 		if o := &c.outbox[c.unposted]; !o.posted {
 			return o.path, true
 		}
 	}
-	return NoPath, false
+	return noPath, false
 }
 
 // TakeMessage returns the message that HasMessage has just found, for the driver to post on path.
@@ -127,7 +127,7 @@ func (l *Link) repeat(i int) {
 
 func (l *Link) repeatOverdue() {
 	for i := l.head; i < l.windowEnd(); i++ {
-		if o := &l.outbox[i]; o.posted && !o.delivered && l.host.now-o.postedAt >= RepeatTime {
+		if o := &l.outbox[i]; o.posted && !o.delivered && l.host.now-o.postedAt >= repeatTime {
 			l.repeat(i)
 		}
 	}
@@ -207,7 +207,7 @@ func (l *Link) noteAcknowledged(seq uint32) {
 // checkMissing ends the link if a card has failed with a message in it. The peer has forgotten
 // that message, so no later one could ever be handled.
 func (l *Link) checkMissing() {
-	if l.missing && l.host.now-l.missingSince-AnswerTime >= l.host.timeout {
+	if l.missing && l.host.now-l.missingSince-answerTime >= l.host.timeout {
 		l.missing = false
 		l.stopAndReport(errMessageLost)
 	}

@@ -56,7 +56,7 @@ func (l *Link) sendClose() {
 	}
 	l.send(wire.Message{Kind: wire.Close, Count: l.noticesTaken, Written: l.takeWritten()})
 	l.closeSent = true
-	l.closeBy = l.host.now + ConfirmTime
+	l.closeBy = l.host.now + confirmTime
 }
 
 func (l *Link) handleClose(m *wire.Message) {

@@ -8,7 +8,7 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// simTags stands in for MaxTags, so that mailboxes fill.
+// simTags stands in for maxTags, so that mailboxes fill.
 const simTags = 5
 
 // end drives a Link as the engine does, and keeps what the guarantees are checked against.
@@ -80,7 +80,7 @@ func (w *world) connect(a, b *simHost) {
 func (e *end) needsTick() bool { return e.NeedsTick() || e.watchedSince != 0 && !e.Over() }
 
 func (e *end) Changed()                 { e.changed = true }
-func (e *end) UnclaimedTags() int       { return MaxTags - simTags + e.tags }
+func (e *end) UnclaimedTags() int       { return maxTags - simTags + e.tags }
 func (e *end) Written(wire.CardSet)     {}
 func (e *end) Answered(int, wire.Flags) {}
 

@@ -23,7 +23,7 @@ var (
 		syscall.ECONNRESET)
 	errMessageLost = fmt.Errorf("a device of this host has failed with a message of the link in it, so %w; make a new Link", ErrPeerGone)
 	errPeerFull    = fmt.Errorf("%w: the peer holds %d tags that nobody has waited for; try again when it has called Wait or Next for some",
-		syscall.ENOBUFS, MaxTags)
+		syscall.ENOBUFS, maxTags)
 	errPeerCannotFence = errors.New("a card of the peer refused to fence a write that failed, which may still land; " +
 		"only closing the Region at the peer makes its memory safe")
 )

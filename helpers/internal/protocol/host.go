@@ -20,17 +20,17 @@ import (
 )
 
 const (
-	// RepeatTime is how long a message may be in flight before it is sent on another path.
-	RepeatTime = 200 * time.Millisecond
+	// repeatTime is how long a message may be in flight before it is sent on another path.
+	repeatTime = 200 * time.Millisecond
 	// HeartbeatInterval is the time between heartbeats, while something waits for the peer.
 	HeartbeatInterval = 500 * time.Millisecond
-	// AnswerTime is added to the time-out of a silent process. It covers two heartbeats.
-	AnswerTime = time.Second
-	// ConfirmTime is how long a peer may take to confirm a close before it is fenced.
-	ConfirmTime = 500 * time.Millisecond
-	// FenceInterval is the least time between two fences of a card, so that other peers'
+	// answerTime is added to the time-out of a silent process. It covers two heartbeats.
+	answerTime = time.Second
+	// confirmTime is how long a peer may take to confirm a close before it is fenced.
+	confirmTime = 500 * time.Millisecond
+	// fenceInterval is the least time between two fences of a card, so that other peers'
 	// requests finish however many peers fail.
-	FenceInterval = 500 * time.Millisecond
+	fenceInterval = 500 * time.Millisecond
 	// LastWordsTime lets a message arrive that the peer sent just before it went.
 	LastWordsTime = 250 * time.Millisecond
 )
@@ -102,7 +102,7 @@ func (h *Host) Tick(elapsed time.Duration) {
 	for i := range h.cards {
 		if c := &h.cards[i]; c.justFenced {
 			c.justFenced = false
-			c.nextFence = h.now + FenceInterval
+			c.nextFence = h.now + fenceInterval
 		}
 		h.startFence(i)
 	}

@@ -53,7 +53,7 @@ type Link struct {
 func (h *Host) NewLink(driver Driver, offer Offer, peer []wire.Card) *Link {
 	l := &Link{host: h, driver: driver, index: len(h.links)}
 	h.links = append(h.links, l)
-	l.credit = MaxTags
+	l.credit = maxTags
 	l.regionsDue = slices.Clone(h.revokedRegions)
 	l.requests = make([]request, len(h.cards))
 	l.asked = make([]wire.Generation, len(h.cards))
@@ -176,7 +176,7 @@ func (l *Link) Tick(elapsed time.Duration, watched, mute bool) {
 		l.unanswered = 0
 	}
 	if !watched && !awaitsAnswer && l.notifying == 0 {
-		l.silence = min(l.silence, l.host.timeout) // the next wait gives the peer AnswerTime
+		l.silence = min(l.silence, l.host.timeout) // the next wait gives the peer answerTime
 		return
 	}
 	l.sinceHeartbeat += elapsed
@@ -195,11 +195,11 @@ func (l *Link) checkSilence() {
 	case !l.reachable && l.silence >= timeout:
 		l.silence = 0
 		l.gone(fmt.Errorf("the peer has not called Offer.Finish for %v, so %w: %w", timeout, ErrPeerGone, os.ErrDeadlineExceeded))
-	case l.silence-AnswerTime >= timeout:
+	case l.silence-answerTime >= timeout:
 		l.silence = timeout
 		l.gone(fmt.Errorf("the peer's process has not answered for %v, so %w; check that it runs, or raise TransportConfig.Timeout: %w",
 			timeout, ErrPeerGone, os.ErrDeadlineExceeded))
-	case (l.unanswered-AnswerTime)/2 >= timeout:
+	case (l.unanswered-answerTime)/2 >= timeout:
 		l.unanswered = 0
 		l.failCalls(fmt.Errorf("the peer runs, and has left a request unanswered for twice %v; check its cards: %w", timeout, os.ErrDeadlineExceeded))
 	}

@@ -187,7 +187,7 @@ var errCommand = errors.New("the card refuses")
 
 func (h *simHost) Fence(card int) {
 	now := h.world.now
-	h.check(h.lastFence[card] == 0 || now-h.lastFence[card] >= FenceInterval, "two fences %v apart", now-h.lastFence[card])
+	h.check(h.lastFence[card] == 0 || now-h.lastFence[card] >= fenceInterval, "two fences %v apart", now-h.lastFence[card])
 	h.lastFence[card] = now
 	h.counts["fences"]++
 	h.later(h.upTo(5*time.Millisecond), func() {

@@ -6,8 +6,8 @@ import (
 	"github.com/efa-go/verbs/helpers/internal/wire"
 )
 
-// MaxTags is the most different tags that wait to be taken at one end of a link.
-const MaxTags = 1 << 16
+// maxTags is the most different tags that wait to be taken at one end of a link.
+const maxTags = 1 << 16
 
 // notices is a link's flow control. The receiver grants credit for as many notices as it has
 // room for new tags, so it never has to drop one.
@@ -70,7 +70,7 @@ func (l *Link) askForCredit() {
 }
 
 func (l *Link) grantCredit() {
-	room := max(MaxTags-l.driver.UnclaimedTags(), 0)
+	room := max(maxTags-l.driver.UnclaimedTags(), 0)
 	l.send(wire.Message{Kind: wire.Credit, Count: l.noticesTaken + uint64(room)})
 }
 

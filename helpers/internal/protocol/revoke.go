@@ -45,7 +45,7 @@ func (l *Link) revoke(kind wire.Kind, r wire.Range, done func(error)) {
 		l.fence(l.inUse(), done)
 	case l.exposed():
 		l.send(wire.Message{Kind: kind, Flags: wire.MustConfirm, Range: r})
-		l.confirmations = append(l.confirmations, confirmation{l.host.now + ConfirmTime, done})
+		l.confirmations = append(l.confirmations, confirmation{l.host.now + confirmTime, done})
 		l.driver.Changed()
 	case kind == wire.RevokeLeases:
 		l.leasesDue.add(r)
@@ -58,7 +58,7 @@ func (l *Link) revoke(kind wire.Kind, r wire.Range, done func(error)) {
 
 func (l *Link) handleRevoked(m *wire.Message) {
 	if len(l.confirmations) > Window {
-		l.patientUntil = l.host.now + ConfirmTime
+		l.patientUntil = l.host.now + confirmTime
 	}
 	if i := m.Count - l.firstConfirmation; i < uint64(len(l.confirmations)) {
 		l.endConfirmation(int(i), l.asked)

@@ -22,7 +22,7 @@ var (
 
 // The times that docs/transfers.md promises.
 const (
-	closeBound  = ConfirmTime + FenceInterval + 4*simTick
+	closeBound  = confirmTime + fenceInterval + 4*simTick
 	frozenBound = 2*simTimeout + 2*time.Second
 	atOnce      = 10 * time.Millisecond
 )

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Version is that of the records and of the messages. All hosts of a job have the same.
-	Version = 3
+	// version is that of the records and of the messages. All hosts of a job have the same.
+	version = 3
 	// MaxDevices is the most devices that a record describes.
 	MaxDevices = 64
 	// HeaderSize covers a record's magic, its version and its number of devices.
@@ -36,7 +36,7 @@ type format struct {
 }
 
 func (f *format) header(devices int) []byte {
-	return append([]byte(f.magic), Version, byte(devices))
+	return append([]byte(f.magic), version, byte(devices))
 }
 
 func (f *format) parseHeader(record []byte) (devices int, err error) {
@@ -44,10 +44,11 @@ func (f *format) parseHeader(record []byte) (devices int, err error) {
 		return 0, f.invalid("the record starts with %q, not with %q, a version and a count; the other side must use %s",
 			record[:min(len(record), HeaderSize)], f.magic, f.source)
 	}
-	version, devices := record[4], int(record[5])
+	theirs := record[4]
+	devices = int(record[5])
 	switch {
-	case version != Version:
-		return 0, f.invalid("the record has version %d, and this library has %d; upgrade all hosts of the job together", version, Version)
+	case theirs != version:
+		return 0, f.invalid("the record has version %d, and this library has %d; upgrade all hosts of the job together", theirs, version)
 	case devices < 1 || devices > MaxDevices:
 		return 0, f.invalid("the record counts %d devices, not 1 to %d; it is corrupt", devices, MaxDevices)
 	}
