@@ -97,9 +97,10 @@ func (e *EndpointInfo) UnmarshalText(text []byte) error {
 	}
 	got := EndpointInfo{GID: gid}
 	for i, field := range []*uint32{&got.QPN, &got.QKey} {
-		digits, base := strings.ToLower(strings.TrimSpace(parts[1+i])), 10
-		if hex, ok := strings.CutPrefix(digits, "0x"); ok {
-			digits, base = hex, 16
+		digits, isHex := strings.CutPrefix(strings.ToLower(strings.TrimSpace(parts[1+i])), "0x")
+		base := 10
+		if isHex {
+			base = 16
 		}
 		n, err := strconv.ParseUint(digits, base, 32)
 		if err != nil {

@@ -20,7 +20,9 @@ type Number interface {
 // are the slice's address and its size in bytes.
 func RegSlice[T Number](pd *efa.PD, elements []T, access efa.AccessFlags) (*efa.MR, error) {
 	var element T
-	return pd.RegMR(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(elements))), len(elements)*int(unsafe.Sizeof(element))), access)
+	start := (*byte)(unsafe.Pointer(unsafe.SliceData(elements)))
+	size := len(elements) * int(unsafe.Sizeof(element))
+	return pd.RegMR(unsafe.Slice(start, size), access)
 }
 
 // Buffer is registered memory outside the Go heap, which only its Close frees.

@@ -139,22 +139,22 @@ func (t *transport) open(names []string, cfg TransportConfig) error {
 // newEngine fills in the defaults, and checks the values against the devices' limits.
 func (cfg TransportConfig) newEngine(maxChunk, maxDepth int) (*engine.Engine, error) {
 	const op = opOpenTransport
-	r := &engine.Engine{Direct: cfg.Direct, Logger: cfg.Logger}
-	r.ChunkSize = cmp.Or(cfg.ChunkSize, min(defaultChunkSize, maxChunk, cmp.Or(cfg.MaxInFlight, maxChunk)))
-	r.QueueDepth = cmp.Or(cfg.QueueDepth, min(defaultQueueDepth, maxDepth))
-	r.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
-	r.MaxInFlight = cmp.Or(cfg.MaxInFlight, max(defaultMaxInFlight, 2*r.ChunkSize, r.ChunkSize))
+	e := &engine.Engine{Direct: cfg.Direct, Logger: cfg.Logger}
+	e.ChunkSize = cmp.Or(cfg.ChunkSize, min(defaultChunkSize, maxChunk, cmp.Or(cfg.MaxInFlight, maxChunk)))
+	e.QueueDepth = cmp.Or(cfg.QueueDepth, min(defaultQueueDepth, maxDepth))
+	e.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	e.MaxInFlight = cmp.Or(cfg.MaxInFlight, max(defaultMaxInFlight, 2*e.ChunkSize))
 	switch {
 	case cfg.MaxInFlight < 0 || cfg.Timeout < 0:
 		return nil, invalid(op, "MaxInFlight is %d and Timeout %v; neither may be negative, and 0 is the default", cfg.MaxInFlight, cfg.Timeout)
-	case r.QueueDepth < 0 || r.QueueDepth > maxDepth:
-		return nil, invalid(op, "QueueDepth is %d; use 1 to %d, the devices' limit", r.QueueDepth, maxDepth)
-	case r.ChunkSize < 0 || r.ChunkSize > maxChunk:
-		return nil, invalid(op, "ChunkSize is %d; use 1 to %d, the devices' limit", r.ChunkSize, maxChunk)
-	case r.MaxInFlight < r.ChunkSize:
-		return nil, invalid(op, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", r.MaxInFlight, r.ChunkSize)
+	case e.QueueDepth < 0 || e.QueueDepth > maxDepth:
+		return nil, invalid(op, "QueueDepth is %d; use 1 to %d, the devices' limit", e.QueueDepth, maxDepth)
+	case e.ChunkSize < 0 || e.ChunkSize > maxChunk:
+		return nil, invalid(op, "ChunkSize is %d; use 1 to %d, the devices' limit", e.ChunkSize, maxChunk)
+	case e.MaxInFlight < e.ChunkSize:
+		return nil, invalid(op, "MaxInFlight is %d, less than one chunk of %d; raise it, or lower ChunkSize", e.MaxInFlight, e.ChunkSize)
 	}
-	return r, nil
+	return e, nil
 }
 
 // use returns the state of t if that is open, and adds regions to its count of open Regions.

@@ -35,11 +35,12 @@ func (t *transport) join(ctx context.Context, g Group) ([]*Link, error) {
 		links = append(links, link)
 	}
 	all, gatherErr := AllGather(ctx, g, readinessOf(err, links...))
-	if rank := slices.IndexFunc(all, func(r readiness) bool { return !r.hasLinks() }); err == nil && rank >= 0 {
-		err = invalid(op, "rank %d could not make its address handles; see its error", rank)
+	failed := slices.IndexFunc(all, func(r readiness) bool { return !r.hasLinks() })
+	if err == nil && failed >= 0 {
+		err = invalid(op, "rank %d could not make its address handles; see its error", failed)
 	}
 	switch {
-	case err != nil: // so no rank uses its links
+	case err != nil: // every rank hears of it, so none uses its links
 		for _, link := range links {
 			err = errors.Join(err, link.state.Discard())
 		}

@@ -53,8 +53,9 @@ func (c *conn) close() {
 	c.update()
 }
 
-// awaitDelivery counts any arrival at the peer as progress, since its connections take turns. It
-// waits in steps, so that a pause of this process uses up only one.
+// awaitDelivery returns when c owes its peer nothing, or after closePatience without progress. Any
+// send that reaches the peer counts as progress, since its connections take turns. The wait is in
+// steps, so that a pause of this process uses up only one of them.
 func (c *conn) awaitDelivery() {
 	const steps = 10
 	var step deadline
@@ -79,8 +80,8 @@ func (c *conn) owesPeer() bool {
 	return !c.finAcked && c.undelivered > 0 || c.fin && c.lacksEnd()
 }
 
-// lacksEnd reports whether the peer's card may not have the end, unless the program knows that
-// already or it harms nobody.
+// lacksEnd reports whether the peer's card may not have the end of the stream. It is false if a call
+// has reported the failure already, or if the peer has left and cannot be waiting for the end.
 func (c *conn) lacksEnd() bool {
 	harmless := c.peerFinished() || c.peerLeft() && c.sent == 0
 	return !c.finAcked && !c.finArrived && !c.reported && !harmless

@@ -20,21 +20,19 @@ const (
 // An error is a *net.OpError. It matches syscall.ECONNREFUSED if the peer is gone, does not
 // listen or is at a limit, and syscall.ETIMEDOUT if it is silent for Config.Timeout.
 func (ep *Endpoint) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	failure := &net.OpError{Op: "dial", Net: networkName, Err: checkNetwork(network)}
-	if failure.Err != nil {
-		return nil, failure
+	if err := checkNetwork(network); err != nil {
+		return nil, &net.OpError{Op: "dial", Net: networkName, Err: err}
 	}
 	to, err := parseAddress(address)
-	if err == nil {
-		remote := addr{to, listenerURLPort}
-		var c *conn
-		if c, err = ep.orClosed().dial(ctx, remote); err == nil {
-			return c, nil
-		}
-		failure.Addr = remote
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: networkName, Err: err}
 	}
-	failure.Err = err
-	return nil, failure
+	remote := addr{to, listenerURLPort}
+	c, err := ep.orClosed().dial(ctx, remote)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: networkName, Addr: remote, Err: err}
+	}
+	return c, nil
 }
 
 func (e *endpoint) dial(ctx context.Context, remote addr) (*conn, error) {

@@ -146,7 +146,7 @@ func (c *conn) update() {
 			c.peer.ready.Push(c, &c.readyNode)
 			c.e.schedule(c.peer)
 		}
-	case !c.closed || !c.finAcked || c.inFlight > 0:
+	case !c.closed || !c.finAcked || c.inFlight > 0: // it is still in use
 	case c.discarded: // send a reset, since the peer's Write may be waiting for a window
 		c.abort(net.ErrClosed)
 	default:

@@ -106,7 +106,8 @@ func (r *reassembly) store(offset uint64, data []byte) {
 			*p = pagePool.Get().(*page)
 		}
 		n := copy((*p)[offset%pageSize:], data)
-		offset, data = offset+uint64(n), data[n:]
+		offset += uint64(n)
+		data = data[n:]
 	}
 }
 

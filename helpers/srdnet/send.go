@@ -75,7 +75,8 @@ func (e *endpoint) flush() {
 		return
 	}
 	for e.ready.len() > 0 {
-		switch p := e.ready.pop(); {
+		p := e.ready.pop()
+		switch {
 		case p.resets.len()+p.ready.Len() == 0:
 			p.scheduled = false
 		case !e.mayTakeBuffer(p):

@@ -46,8 +46,8 @@ type card struct {
 	// These count the paths that have transfers' requests in flight and are not stalled, and their bytes.
 	busyPaths, bytes int
 
-	posts          uint64 // batches so far, which number them
-	oldestFinished uint64 // the least number of those that had a success since the last tick, or zero
+	posts          uint64 // the number of the latest batch
+	oldestFinished uint64 // the lowest number of a batch that had a success since the last tick, or zero
 	counts         Counts
 }
 

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// closer is a Link's way from Close to the release of its address handles.
+// closer is the state of a Link from Close until its address handles are released.
 type closer struct {
 	once   sync.Once
 	closed bool

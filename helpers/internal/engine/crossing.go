@@ -33,17 +33,18 @@ func (x *crossing) kind() wire.Kind {
 	return wire.CrossRequest
 }
 
-// addCrossings gives each card a path to the next of the peer's that it is not paired with.
+// addCrossings gives each card a path to the next of the peer's devices that it is not paired with.
 func (l *Link) addCrossings() {
 	l.crossed = true
 	remotes := len(l.peer.Cards)
 	for _, paired := range l.paths[:min(l.paired, len(l.engine.cards))] {
 		for step := 1; step < remotes; step++ {
 			remote := (paired.remote + step) % remotes
-			if p := l.findPath(paired.card, remote); p == nil {
-				l.addCrossing(paired.card, remote)
-				break
-			} else if p.crossing != nil {
+			p := l.findPath(paired.card, remote)
+			if p == nil {
+				p = l.addCrossing(paired.card, remote)
+			}
+			if p.crossing != nil {
 				break
 			}
 		}

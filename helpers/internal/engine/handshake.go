@@ -85,7 +85,7 @@ func (e *Engine) addLink(l *Link, offer *Offer) error {
 	return nil
 }
 
-// Outdated reports whether the peer must wait to be greeted, because l's offer lacked some news.
+// Outdated reports whether the peer must wait to be greeted, because regions were revoked after l's offer.
 func (l *Link) Outdated() bool { return l.protocol.Outdated() }
 
 // Open says that the peer's end of l exists. With greet, that end waits for a message from

@@ -54,7 +54,9 @@ func (l *Link) healthChanged(p *path, was health) {
 		p.failedAt = 0
 		// A paired path that is back takes the crossings out of use. A transfer that has
 		// failed on every paired path is then left with none.
-		l.checkTransfers = l.checkTransfers || was == down && p.crossing == nil && len(l.paths) > l.paired
+		if was == down && p.crossing == nil && len(l.paths) > l.paired {
+			l.checkTransfers = true
+		}
 	}
 	l.pace.stale = true
 	l.markChanged()
@@ -113,8 +115,7 @@ func (l *Link) cancelStranded() {
 }
 
 // probeUnhealthy probes each path that is not up, once its nextProbe has come. If a call waits
-// and no path is up, it does not wait to probe one that is not known to have failed since the
-// latest call started.
+// and no path is up, a path whose last known failure is older than the latest call is probed at once.
 func (l *Link) probeUnhealthy(now instant, callWaits bool) {
 	paths := l.usable()
 	urgent := callWaits && !slices.ContainsFunc(paths, func(p *path) bool { return p.health == up })
@@ -174,10 +175,12 @@ func (l *Link) checkGone(now instant) {
 	if by < l.allDownSince {
 		return
 	}
-	switch err := l.failure(); {
+	err := l.failure()
+	doneWaits := l.err == nil && l.watchedSince != 0 && l.watchedSince <= by
+	switch {
 	case !errors.Is(err, ErrPeerGone):
 		l.mailbox.failWaiters(err, by)
-	case l.mailbox.waitsSince(by) || l.err == nil && l.watchedSince != 0 && l.watchedSince <= by:
+	case l.mailbox.waitsSince(by) || doneWaits:
 		l.reportGone(err, by)
 	}
 }

@@ -38,15 +38,14 @@ func (m *mailbox) put(tag uint64) {
 			return
 		}
 	}
-	switch element := m.unclaimed[tag]; {
-	case element != nil:
+	if element := m.unclaimed[tag]; element != nil {
 		element.Value.(*unclaimedTag).count++
-	case m.unclaimed == nil:
-		m.unclaimed = map[uint64]*list.Element{}
-		fallthrough
-	default:
-		m.unclaimed[tag] = m.arrivals.PushBack(&unclaimedTag{tag, 1})
+		return
 	}
+	if m.unclaimed == nil {
+		m.unclaimed = map[uint64]*list.Element{}
+	}
+	m.unclaimed[tag] = m.arrivals.PushBack(&unclaimedTag{tag, 1})
 }
 
 // claim uses up a notice with tag and returns its tag, or returns zero if there is none.

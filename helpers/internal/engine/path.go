@@ -214,7 +214,7 @@ func (p *path) targetAnswered(flags wire.Flags) {
 	switch {
 	case flags&wire.HasTarget == 0:
 		p.fail(noTarget, errNoTarget, p.link.engine.now())
-	case refusal == nil || flags&wire.WasLive == 0:
+	case refusal == nil || flags&wire.WasLive == 0: // nothing was refused, or a fence explains it
 	case p.unexplained == 0:
 		p.unexplained++
 		p.requestFailed(refused, refusal)
@@ -241,7 +241,9 @@ func (p *path) tick(now instant, elapsed time.Duration) {
 	if !p.stalled && p.silence >= e.stallTime {
 		p.setStalled(true)
 		// Probe the other paths now, so that a silent host takes one Timeout to detect, and not one for each path.
-		p.link.probeOthers = p.link.probeOthers || p.health != down
+		if p.health != down {
+			p.link.probeOthers = true
+		}
 	}
 	if p.silence >= e.Timeout {
 		p.fail(noAnswer, fmt.Errorf("nothing completed for %v; check the link and the peer, or raise TransportConfig.Timeout: %w",

@@ -127,21 +127,25 @@ func (p *poller) sleep() bool {
 
 // relayEvents wakes the poller for each event of c's channel, until that closes or fails.
 func (c *card) relayEvents() {
-	e := c.engine
 	for {
-		_, err := c.channel.Next(context.Background())
-		if err == nil {
-			e.poller.wake()
-			continue
+		if _, err := c.channel.Next(context.Background()); err != nil {
+			c.channelEnded(err)
+			return
 		}
-		e.mu.Lock()
-		defer e.unlock()
-		if !e.closing {
-			for q := range c.queues {
-				q.breakDown(err)
-			}
-		}
+		c.engine.poller.wake()
+	}
+}
+
+// channelEnded gives up c's queues, unless the Engine's Close is what ended the channel.
+func (c *card) channelEnded(err error) {
+	e := c.engine
+	e.mu.Lock()
+	defer e.unlock()
+	if e.closing {
 		return
+	}
+	for q := range c.queues {
+		q.breakDown(err)
 	}
 }
 
@@ -182,7 +186,9 @@ func (q *sendQueue) pollBriefly() {
 		if n == 0 && err == nil && time.Since(start) < spinTime {
 			continue
 		}
-		if e := q.card.engine; q.reap(q.wcs[:n], err) {
+		more := q.reap(q.wcs[:n], err)
+		if more {
+			e := q.card.engine
 			e.mu.Lock()
 			e.poller.hand(q)
 			e.mu.Unlock()

@@ -146,7 +146,9 @@ func (t *Transfer) fillRetry(b *batch, allowed allowance) int {
 	case c.len <= allowed.most:
 		t.retries = t.retries[:last]
 	case allowed.mayCut:
-		c, t.retries[last] = c.cut(allowed.most)
+		head, tail := c.cut(allowed.most)
+		c = head
+		t.retries[last] = tail
 	default:
 		return 0
 	}

@@ -78,7 +78,8 @@ func (l *Link) Start(ctx context.Context, spec *Spec, segments *Segments) *Trans
 		t.chunks = segments.chunks
 		t.oneMREach = len(spec.Local.MRs[0]) == 1 && len(spec.Remote.Remotes) == spec.Remote.Devices
 	}
-	e, err := l.engine, ctx.Err()
+	e := l.engine
+	err := ctx.Err()
 	e.mu.Lock()
 	t.start(err)
 	var toPoll *sendQueue
@@ -172,7 +173,7 @@ func (t *Transfer) Notified() {
 	t.proceed()
 }
 
-// conclude does what t's result promises, and then makes it final.
+// conclude makes t's result final, after the fence and the flush that the result may promise.
 func (t *Transfer) conclude() {
 	l := t.link
 	t.ended = true

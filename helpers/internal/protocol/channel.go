@@ -175,7 +175,7 @@ func (c *channel) compact() {
 
 func (l *Link) receiveNumbered(m *wire.Message) {
 	if ahead := m.Seq - l.expected; ahead != 0 {
-		if ahead < maxEarly { // a repeat wraps to far more
+		if ahead < maxEarly { // for a repeat of a handled message, ahead wraps to far more
 			l.keepEarly(m)
 			l.noteAcknowledged(m.Seq - Window + 1)
 		}

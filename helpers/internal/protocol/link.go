@@ -78,7 +78,7 @@ func (l *Link) Remove() {
 }
 
 // Outdated reports whether regions were revoked between the offer and NewLink. The peer must
-// then wait for Hello, which comes after the news.
+// then wait for Hello, which comes after those revocations.
 func (l *Link) Outdated() bool { return l.outdated }
 
 // Open says that the peer's end exists. With greet, that end waits for Hello.

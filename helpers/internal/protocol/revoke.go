@@ -10,7 +10,7 @@ import (
 type revoker struct {
 	lastLease uint64
 
-	// confirmations has the revocations with MustConfirm, from the oldest that still waits.
+	// confirmations has the revocations with MustConfirm, starting at the oldest that still waits.
 	confirmations     []confirmation
 	firstConfirmation uint64 // how many came before those
 	// patientUntil holds off the deadlines while the peer works through more than a window of them.
@@ -109,8 +109,8 @@ func (l *Link) sendReset() {
 	}
 }
 
-// sendResetIfIdle sends a reset as early as it can without piling up, since it fails all that
-// the peer starts before it arrives.
+// sendResetIfIdle sends a reset that is due once no other message is pending, so that resets do not
+// pile up for a dead peer. It should go early: it fails all that the peer starts before it arrives.
 func (l *Link) sendResetIfIdle() {
 	if len(l.pending()) == 0 {
 		l.sendReset()
