@@ -39,6 +39,11 @@ func (p *plan) assess() {
 	for _, k := range p.kinds {
 		p.setReferences(k)
 	}
+	for _, k := range p.kinds {
+		if len(k.cards) == 1 {
+			p.borrowReference(k.cards[0])
+		}
+	}
 	for _, t := range p.trials {
 		p.replay(t)
 	}

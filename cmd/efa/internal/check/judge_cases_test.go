@@ -202,3 +202,24 @@ func TestHostsThatLackACardAreNamedEvenIfTheyAreMost(t *testing.T) {
 	m.members[1].Type = "a larger instance"
 	require.True(t, m.run().Passed)
 }
+
+func TestTheOnlyCardOfItsKindIsHeldToThoseOnSlowerLinks(t *testing.T) {
+	m := newModel(4, 1)
+	m.info(3, 0).LinkGbps = 2 * modelGbps
+	require.True(t, m.run().Passed)
+
+	m.card(3, 0).speed /= 3
+	r := m.run()
+	require.Equal(t, []string{"3 efa_0 slow"}, suspects(r))
+	require.Contains(t, r.Suspects[0].Reason, "33% of the cards on slower links")
+
+	m.info(3, 0).Kind = "part 0xefa0"
+	require.True(t, m.run().Passed, "other hardware may be slower")
+}
+
+func TestTheOnlyCardOfItsKindMayBeInAPositionThatIsSlowerByDesign(t *testing.T) {
+	m := newModel(4, 4)
+	m.eachCard(func(id cardID) bool { return id.Card >= 2 }, func(c *modelCard, _ *cardInfo) { c.speed /= 2 })
+	m.info(1, 2).LinkGbps = 2 * modelGbps
+	require.Empty(t, suspects(m.run()))
+}

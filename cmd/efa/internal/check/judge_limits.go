@@ -82,6 +82,8 @@ func (p *plan) shortfall(c *card, t *trial) *fault {
 	switch floor := p.floor(c.kind); {
 	case !t.complete():
 		return &fault{Slow, fmt.Sprint("too slow to finish a round in ", p.roundLimit()), ""}
+	case p.belowPercent(t.rate, c.reference) && c.reference > c.kind.reference():
+		return &fault{Slow, fmt.Sprintf("%s, %d%% of the cards on slower links", speed, t.rate.percentOf(c.reference)), ""}
 	case p.belowPercent(t.rate, c.reference):
 		return &fault{Slow, fmt.Sprintf("%s, %d%% of the best", speed, t.rate.percentOf(c.reference)), ""}
 	case t.rate < p.MinBandwidth:
@@ -97,7 +99,7 @@ func (p *plan) shortfall(c *card, t *trial) *fault {
 // positions being slower is no design, nor is one that only a single host shows.
 func (p *plan) setReferences(k *kind) {
 	for _, c := range k.cards {
-		c.reference = max(k.reference(), p.borrowedReference(k))
+		c.reference = k.reference()
 	}
 	positions := make([][]*card, k.mostOnARank)
 	var shifted []*card // of hosts that lack a card, whose positions mean nothing
@@ -134,23 +136,22 @@ func (p *plan) setReferences(k *kind) {
 	}
 }
 
-// borrowedReference is for the only card of its kind. If all the others are the same hardware on
-// slower links, it should keep up with the slowest kind of them. Otherwise the result is 0.
-func (p *plan) borrowedReference(k *kind) Rate {
-	if len(k.cards) > 1 || len(p.kinds) == 1 {
-		return 0
-	}
+// borrowReference is for the only card of its kind. If all the others are the same hardware on
+// slower links, it is held to the least that one of them is.
+func (p *plan) borrowReference(c *card) {
 	var references []Rate
-	for _, other := range p.kinds {
+	for _, other := range p.usable {
 		switch {
-		case other == k:
-		case other.hardware != k.hardware || other.linkGbps > k.linkGbps:
-			return 0
+		case other == c:
+		case other.kind.hardware != c.kind.hardware || other.LinkGbps > c.LinkGbps:
+			return
 		default:
-			references = append(references, other.reference())
+			references = append(references, other.reference)
 		}
 	}
-	return slices.Min(references)
+	if len(references) > 0 {
+		c.reference = max(c.reference, slices.Min(references))
+	}
 }
 
 func fastestOf(cards []*card) (rate Rate) {
