@@ -23,12 +23,14 @@ type destConfig struct {
 }
 
 // dest makes DEST a copy of a manifest's source. Each file is written under a hidden name
-// of its own, and renamed when it is whole and synced. So ranks that share a DEST never
-// write to one file.
+// of its own, and gets its real one when it is whole and synced. So ranks that share a DEST
+// never write to one file.
 type dest struct {
 	*manifest
 	destConfig
 	root *os.Root
+	// link is root.Link, unless a test plays a file system without hard links.
+	link func(from, to string) error
 	// topMode is the mode that DEST gets, if it is a folder.
 	topMode fs.FileMode
 	// linkedFolders has the link by which each such folder is reached. Only prepare changes it.
@@ -58,10 +60,11 @@ func openDest(ctx context.Context, cfg destConfig, m *manifest) (*dest, error) {
 		m = &manifest{}
 		m.add(top)
 	}
-	if info, err := os.Stat(folder); err == nil && !info.IsDir() {
-		return nil, fmt.Errorf("%q is %s, where a folder must go; remove it", folder, describe(info.Mode()))
+	mode := fs.ModePerm
+	if m.isFolder() {
+		mode = 0o700 // a copy stays private until it has its source's mode
 	}
-	if err := makeTop(folder, m.isFolder()); err != nil {
+	if err := makeTop(folder, mode); err != nil {
 		return nil, quotePath(err)
 	}
 	root, err := os.OpenRoot(folder)
@@ -72,6 +75,7 @@ func openDest(ctx context.Context, cfg destConfig, m *manifest) (*dest, error) {
 		manifest:      m,
 		destConfig:    cfg,
 		root:          root,
+		link:          root.Link,
 		linkedFolders: map[string]string{},
 		open:          map[int]*file{},
 		finishingTurn: make(turns, 2*ioWorkers),
@@ -180,7 +184,7 @@ func (d *dest) inFolderOf(path string, change func() error) error {
 	const tries = 8
 	err := change()
 	for range tries {
-		if !errors.Is(err, fs.ErrPermission) || !d.isFolder() {
+		if !errors.Is(err, syscall.EACCES) || !d.isFolder() {
 			break
 		}
 		folder := filepath.Dir(path)

@@ -218,15 +218,17 @@ func (f *file) takeName() error {
 	if d.force {
 		return f.rename()
 	}
-	link := func() error { return d.root.Link(f.hiddenPath, f.Path) }
-	if d.inFolderOf(f.Path, link) == nil {
+	linkErr := d.inFolderOf(f.Path, func() error { return d.link(f.hiddenPath, f.Path) })
+	if linkErr == nil {
 		return f.discardHidden()
 	}
 	newcomer, err := d.openOld(f.entry)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if newcomer == nil { // the file system has no hard links
+	case newcomer == nil && errors.Is(linkErr, fs.ErrExist): // it has gone again, or NFS does not show it yet
+		return d.differs(f.entry)
+	case newcomer == nil: // the file system has no hard links
 		return f.rename()
 	}
 	f.old = newcomer
@@ -264,7 +266,7 @@ func (f *file) keepOld() error {
 	return f.old.Sync()
 }
 
-// requireOldEqual compares a file that has appeared meanwhile. An equal one is that of another rank with the same DEST.
+// requireOldEqual compares a file that has appeared meanwhile. Another rank with the same DEST makes an equal one.
 func (f *file) requireOldEqual() error {
 	buf := make([]byte, min(f.Size, compareSize))
 	for offset := int64(0); offset < f.Size; offset += compareSize {

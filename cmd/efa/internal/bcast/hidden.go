@@ -14,8 +14,8 @@ import (
 )
 
 // A file is written under a hidden name, and locked meanwhile. One that is not locked was
-// left by a process that was killed. The name also tells the run, since a lock on a shared file
-// system may not show on other hosts.
+// left by a process that was killed. A run never removes those with its own id, since a lock on a
+// shared file system may not show on other hosts.
 const hiddenPrefix = ".efa-bcast-"
 
 var hiddenName = regexp.MustCompile("^" + regexp.QuoteMeta(hiddenPrefix) + "[0-9a-f]{8}-[A-Z2-7]{26,}$")

@@ -108,16 +108,40 @@ func TestADestThatIsADanglingLinkIsNamed(t *testing.T) {
 
 // Nothing else opens the folder above DEST, so an open stands for the sync, which leaves no trace.
 func TestTheFolderAboveANewDestIsSynced(t *testing.T) {
-	src, above := large(t, 1), t.TempDir()
-	events := efatest.Must(unix.InotifyInit1(unix.IN_NONBLOCK))(t)
-	defer unix.Close(events)
-	efatest.Must(unix.InotifyAddWatch(events, above, unix.IN_OPEN))(t)
+	src := large(t, 1)
+	for _, below := range []string{"/model", "/new/model"} {
+		above := t.TempDir()
+		events := efatest.Must(unix.InotifyInit1(unix.IN_NONBLOCK))(t)
+		efatest.Must(unix.InotifyAddWatch(events, above, unix.IN_OPEN))(t)
 
-	require.NoError(t, send(t, src, above+"/new/model", false))
+		require.NoError(t, send(t, src, above+below, false))
 
-	withoutName := make([]byte, unix.SizeofInotifyEvent)
-	_, err := unix.Read(events, withoutName)
-	require.NoError(t, err, "the first event is of the folder itself")
+		withoutName := make([]byte, unix.SizeofInotifyEvent)
+		_, err := unix.Read(events, withoutName)
+		require.NoError(t, errors.Join(err, unix.Close(events)), "the first event is of the folder itself")
+	}
+}
+
+func TestWhatIsInTheWayAboveDestIsNamed(t *testing.T) {
+	src := large(t, 1)
+	t.Chdir(t.TempDir())
+	treetest.Write(t, "./file", nil)
+	require.NoError(t, os.Symlink("nowhere", "dangling"))
+	for _, below := range []string{"/", "/sub", "/sub/model"} {
+		for _, what := range []string{src, src + "/weights"} {
+			require.ErrorContains(t, send(t, what, "file"+below, false), `"file" is a file, where a folder must go`)
+			require.ErrorContains(t, send(t, what, "dangling"+below, false), `"dangling" is a link to "nowhere"`)
+		}
+	}
+}
+
+func TestADestThatEndsInDotsIsAFolder(t *testing.T) {
+	src := large(t, 1)
+	for _, below := range []string{"/new/.", "/new/sub/.."} {
+		above := t.TempDir()
+		require.NoError(t, send(t, src+"/weights", above+below, false))
+		require.FileExists(t, above+"/new/weights")
+	}
 }
 
 func TestADestMayGoIntoAFolderThatCannotBeRead(t *testing.T) {

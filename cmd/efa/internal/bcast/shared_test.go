@@ -70,3 +70,27 @@ func TestALateRankSparesTheFilesOfOneWhoseLocksItCannotSee(t *testing.T) {
 
 	treetest.RequireCopy(t, src, dest)
 }
+
+func TestAFileSystemWithoutHardLinks(t *testing.T) {
+	src := large(t, 1)
+	finish := func(dest string, meanwhile func()) error {
+		p := newPipe(t.Context(), t, src, dest, false)
+		require.NoError(t, p.move(0, p.half()))
+		links := 0
+		p.decoder.dest.link = func(string, string) error {
+			links++
+			return syscall.EPERM
+		}
+		meanwhile()
+		err := p.finish(p.half())
+		require.Equal(t, 1, links)
+		return err
+	}
+	dest := t.TempDir()
+	require.NoError(t, finish(dest, func() {}))
+	treetest.RequireCopy(t, src, dest)
+
+	dest = t.TempDir()
+	require.ErrorContains(t, finish(dest, func() { treetest.Write(t, dest+"/weights", []byte("theirs")) }), "add --force")
+	require.Equal(t, "theirs", string(efatest.Must(os.ReadFile(dest+"/weights"))(t)))
+}

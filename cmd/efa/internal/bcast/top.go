@@ -9,47 +9,41 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // placeOf returns where the top entry goes. As with cp, a file goes into a folder.
 func placeOf(path string, top entry) (folder, name string) {
+	folder, name = filepath.Split(path)
 	info, err := os.Stat(path)
-	if top.Mode.IsDir() || strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
+	if top.Mode.IsDir() || name == "" || name == "." || name == ".." || err == nil && info.IsDir() {
 		return path, top.Path
 	}
-	folder, name = filepath.Split(path)
-	if folder == "" {
-		folder = "."
-	}
-	return folder, name
+	return cmp.Or(folder, "."), name
 }
 
-// makeTop makes a folder and those above it. A copy stays private until it has its source's mode.
-func makeTop(folder string, isCopy bool) error {
-	path := strings.TrimRight(folder, "/")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if target, err := os.Readlink(path); err == nil {
-			return fmt.Errorf("%q is a link to %q, which does not exist; make that folder, or remove the link", path, target)
-		}
-	}
-	if isCopy {
-		return makeSynced(folder, 0o700)
-	}
-	return makeSynced(folder, 0o777)
-}
-
-// makeSynced makes a folder and those above it, so that a crash loses none. Only the last gets mode.
-func makeSynced(folder string, mode fs.FileMode) error {
-	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) {
+// makeTop makes a folder and those above it, and syncs their names. Only the last gets mode.
+func makeTop(folder string, mode fs.FileMode) error {
+	path := cmp.Or(strings.TrimRight(folder, "/"), folder)
+	info, err := os.Stat(path)
+	switch {
+	case err == nil && info.IsDir():
+		return nil
+	case err == nil:
+		return fmt.Errorf("%q is %s, where a folder must go; remove it", path, describe(info.Mode()))
+	case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
 		return err
 	}
-	above, _ := filepath.Split(strings.TrimRight(folder, "/"))
+	if target, err := os.Readlink(path); err == nil {
+		return fmt.Errorf("%q is a link to %q, which does not exist; make that folder, or remove the link", path, target)
+	}
+	above, _ := filepath.Split(path)
 	if above != "" {
-		if err := makeSynced(above, 0o777); err != nil {
+		if err := makeTop(above, fs.ModePerm); err != nil {
 			return err
 		}
 	}
-	if err := os.MkdirAll(folder, mode); err != nil {
+	if err := os.MkdirAll(path, mode); err != nil {
 		return err
 	}
 	parent, err := os.Open(cmp.Or(above, "."))
