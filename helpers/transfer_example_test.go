@@ -71,23 +71,34 @@ func ExampleTransport() {
 	// Output: "a buffer of any size" <nil> <nil>
 }
 
-// receive has the peer write into memory, and gives up when ctx ends.
-func receive(ctx context.Context, link *helpers.Link, memory *helpers.Region, request *json.Encoder) error {
+// request asks the peer to fill Memory, and then to send Tag.
+type request struct {
+	Memory helpers.RemoteRegion
+	Tag    helpers.Tag
+}
+
+// receive has the peer write into memory, and gives up when ctx ends. Each call on a link needs a new tag.
+func receive(ctx context.Context, link *helpers.Link, memory *helpers.Region, tag helpers.Tag, requests *json.Encoder) error {
 	lease, err := link.Lease(memory)
 	if err != nil {
 		return err
 	}
-	if err = request.Encode(lease.Remote()); err == nil {
-		err = link.Wait(ctx, 1)
+	err = requests.Encode(request{Memory: lease.Remote(), Tag: tag})
+	if err == nil {
+		err = link.Wait(ctx, tag)
 	}
-	return errors.Join(err, lease.Close()) // whatever has happened, the memory is ours again
+	err = errors.Join(err, lease.Close()) // whatever has happened, the memory is ours again
+	if ctx.Err() != nil {
+		_ = link.Wait(ctx, tag) // takes the notice, if it came too late
+	}
+	return err
 }
 
-// serve answers that request.
-func serve(ctx context.Context, link *helpers.Link, data *helpers.Region, request *json.Decoder) error {
-	var remote helpers.RemoteRegion
-	if err := request.Decode(&remote); err != nil {
+// serve answers one request.
+func serve(ctx context.Context, link *helpers.Link, data *helpers.Region, requests *json.Decoder) error {
+	var r request
+	if err := requests.Decode(&r); err != nil {
 		return err
 	}
-	return link.Write(ctx, remote, data, helpers.TransferConfig{Tag: 1})
+	return link.Write(ctx, r.Memory, data, helpers.TransferConfig{Tag: r.Tag})
 }
