@@ -329,7 +329,7 @@ func BenchmarkBesideSilentLinks(b *testing.B) {
 				cancel()
 				calls.Wait()
 
-				other := efatest.NewNode(b, efatest.Config{Device: "efa_30", CQ: efa.CQConfig{Entries: 8192}})
+				other := efatest.NewNode(b, efatest.Config{Device: "efa_30", CQ: efa.CQConfig{Entries: 100 * 256}})
 				to, qps := other.Resolve(efatest.NewNode(b, efatest.Config{Device: "efa_31"})), []*efa.QP{}
 				for ; held > 0; held -= 4096 {
 					qps = append(qps, other.NewQP(efa.QPConfig{MaxSendWR: 4096}))
