@@ -61,7 +61,6 @@ type heldWrite struct {
 }
 
 func newHeldWrite(t *testing.T) *heldWrite {
-	needsWrite(t)
 	w := &heldWrite{link: newLink(t), buf: slice(t, alloc(t, 1, 3*pageSize), pageSize+1, 1000), fresh: efatest.Pattern(2, 1000)}
 	holdGPUWrites(t)
 	w.old = fill(t, w.buf, 1)
@@ -77,6 +76,7 @@ func readThrough(t *testing.T, n *efatest.Node, buf cuda.Buffer) []byte {
 }
 
 func TestAWriteNeedsItsCardsFlushAndThenCUDAs(t *testing.T) {
+	needsWrite(t)
 	eachEmulatedRoute(t, func(t *testing.T) {
 		w := newHeldWrite(t)
 		otherGPU := alloc(t, 0, 1)
@@ -95,6 +95,7 @@ func TestAWriteNeedsItsCardsFlushAndThenCUDAs(t *testing.T) {
 }
 
 func TestAHeldWriteLandsInTime(t *testing.T) {
+	needsWrite(t)
 	if !onStandIn(t) {
 		return
 	}
@@ -107,6 +108,7 @@ func TestAHeldWriteLandsInTime(t *testing.T) {
 }
 
 func TestAHeldWriteLandsBeforeItsMRCloses(t *testing.T) {
+	needsWrite(t)
 	eachEmulatedRoute(t, func(t *testing.T) {
 		w := newHeldWrite(t)
 		require.NoError(t, w.mr.Close())
