@@ -1,6 +1,7 @@
 package main
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -43,6 +44,9 @@ func TestACardThatDoesNotOpenFailsTheDoctor(t *testing.T) {
 }
 
 func TestACardWithNoDeviceFileIsNotDenied(t *testing.T) {
+	if len(efatest.Must(filepath.Glob("/dev/infiniband/uverbs*"))(t)) > 0 {
+		t.Skip("this host's own device files may have the emulated card's name")
+	}
 	env := threeCards(t, func(p *efasim.Profile) { p.Inaccessible = true })
 	for _, subcommand := range []string{"doctor", "devices", "bw"} {
 		start(t, env, subcommand, "-d", "EFA_2").wait().failedWith(t, "the kernel has efa_2", "pass the device in")
