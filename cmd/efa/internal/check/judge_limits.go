@@ -143,7 +143,7 @@ func (p *plan) borrowReference(c *card) {
 	for _, other := range p.usable {
 		switch {
 		case other == c:
-		case other.kind.hardware != c.kind.hardware || other.LinkGbps > c.LinkGbps:
+		case other.Kind != c.Kind || other.LinkGbps > c.LinkGbps:
 			return
 		default:
 			references = append(references, other.reference)

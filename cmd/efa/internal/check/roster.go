@@ -23,9 +23,7 @@ func (c *card) usable() bool { return c.Error == "" }
 
 // kind is the cards that should be equally fast.
 type kind struct {
-	name string
-	// hardware is the name without the link rate.
-	hardware string
+	name     string
 	linkGbps float64
 	emulated bool
 	cards    []*card
@@ -73,7 +71,7 @@ func newRoster(members []member, expected int) *roster {
 			}
 			name := info.Kind + " at " + strconv.FormatFloat(info.LinkGbps, 'f', -1, 64) + " Gbit/s"
 			if kinds[name] == nil {
-				kinds[name] = &kind{name: name, hardware: info.Kind, linkGbps: info.LinkGbps, emulated: info.Emulated}
+				kinds[name] = &kind{name: name, linkGbps: info.LinkGbps, emulated: info.Emulated}
 				r.kinds = append(r.kinds, kinds[name])
 			}
 			c.kind = kinds[name]
