@@ -29,8 +29,9 @@ type dest struct {
 	*manifest
 	destConfig
 	root *os.Root
-	// link is root.Link, unless a test plays a file system without hard links.
-	link func(from, to string) error
+	// A test replaces these to play a file system that lacks them.
+	link            func(from, to string) error
+	renameNoReplace func(root *os.Root, from, to string) error
 	// topMode is the mode that DEST gets, if it is a folder.
 	topMode fs.FileMode
 	// linkedFolders has the link by which each such folder is reached. Only prepare changes it.
@@ -72,13 +73,14 @@ func openDest(ctx context.Context, cfg destConfig, m *manifest) (*dest, error) {
 		return nil, quotePath(err)
 	}
 	d := &dest{
-		manifest:      m,
-		destConfig:    cfg,
-		root:          root,
-		link:          root.Link,
-		linkedFolders: map[string]string{},
-		open:          map[int]*file{},
-		finishingTurn: make(turns, 2*ioWorkers),
+		manifest:        m,
+		destConfig:      cfg,
+		root:            root,
+		link:            root.Link,
+		renameNoReplace: renameNoReplace,
+		linkedFolders:   map[string]string{},
+		open:            map[int]*file{},
+		finishingTurn:   make(turns, 2*ioWorkers),
 	}
 	d.ctx, d.fail = context.WithCancelCause(ctx)
 	context.AfterFunc(d.ctx, d.removeHidden)

@@ -211,25 +211,22 @@ func (f *file) finish() error {
 	return f.takeName()
 }
 
-// takeName moves the hidden file to its place. Without force it first tries a hard link, which
-// unlike a rename fails if another file has taken the name meanwhile.
+// takeName moves the hidden file to its place. Only with force does it replace a file that has
+// appeared there meanwhile.
 func (f *file) takeName() error {
 	d := f.dest
 	if d.force {
-		return f.rename()
+		return f.renameBy(d.root.Rename)
 	}
-	linkErr := d.inFolderOf(f.Path, func() error { return d.link(f.hiddenPath, f.Path) })
-	if linkErr == nil {
-		return f.discardHidden()
+	if err := f.takeFreeName(); !errors.Is(err, fs.ErrExist) {
+		return err
 	}
 	newcomer, err := d.openOld(f.entry)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case newcomer == nil && errors.Is(linkErr, fs.ErrExist): // it has gone again, or NFS does not show it yet
+	}
+	if newcomer == nil { // it has gone again, or NFS does not show it yet
 		return d.differs(f.entry)
-	case newcomer == nil: // the file system has no hard links
-		return f.rename()
 	}
 	f.old = newcomer
 	if err := f.requireOldEqual(); err != nil {
@@ -241,9 +238,29 @@ func (f *file) takeName() error {
 	return f.keepOld()
 }
 
-func (f *file) rename() error {
+// takeFreeName fails with fs.ErrExist if the name is taken. NFS can do that only by a hard link, and
+// a file system without those only by a rename.
+func (f *file) takeFreeName() error {
 	d := f.dest
-	if err := d.inFolderOf(f.Path, func() error { return d.root.Rename(f.hiddenPath, f.Path) }); err != nil {
+	linkErr := d.inFolderOf(f.Path, func() error { return d.link(f.hiddenPath, f.Path) })
+	if linkErr == nil {
+		return f.discardHidden()
+	}
+	if errors.Is(linkErr, fs.ErrExist) {
+		return linkErr
+	}
+	err := f.renameBy(func(from, to string) error { return d.renameNoReplace(d.root, from, to) })
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		cause, _ := errors.AsType[syscall.Errno](linkErr)
+		return fmt.Errorf("%q could replace a file that appears meanwhile, since its file system refuses a hard link (%s) "+
+			"and has no safe rename; add --force to allow that", d.locate(f.Path), cause.Error())
+	}
+	return err
+}
+
+func (f *file) renameBy(rename func(from, to string) error) error {
+	d := f.dest
+	if err := d.inFolderOf(f.Path, func() error { return rename(f.hiddenPath, f.Path) }); err != nil {
 		return err
 	}
 	d.hidden.Delete(f.hiddenPath)

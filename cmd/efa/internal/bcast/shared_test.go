@@ -14,12 +14,20 @@ import (
 	"github.com/efa-go/verbs/internal/test/treetest"
 )
 
+func noHardLinks(string, string) error { return syscall.EPERM }
+
 func TestOfTwoFilesThatRaceForANameOneIsRefused(t *testing.T) {
+	t.Run("with hard links", func(t *testing.T) { raceForNames(t, func(*dest) {}) })
+	t.Run("without", func(t *testing.T) { raceForNames(t, func(d *dest) { d.link = noHardLinks }) })
+}
+
+func raceForNames(t *testing.T, change func(*dest)) {
 	folder := t.TempDir()
 	m := &manifest{}
 	m.add(entry{Path: ".", Mode: os.ModeDir | 0o700})
 	d := efatest.Must(openDest(t.Context(), destConfig{path: folder}, m))(t)
 	defer d.close()
+	change(d)
 	for round := range 500 {
 		var rivals [2]*file
 		for i := range rivals {
@@ -93,4 +101,20 @@ func TestAFileSystemWithoutHardLinks(t *testing.T) {
 	dest = t.TempDir()
 	require.ErrorContains(t, finish(dest, func() { treetest.Write(t, dest+"/weights", []byte("theirs")) }), "add --force")
 	require.Equal(t, "theirs", string(efatest.Must(os.ReadFile(dest+"/weights"))(t)))
+}
+
+func TestAFileSystemThatCannotGuardANameNeedsForce(t *testing.T) {
+	src, dest := large(t, 1), t.TempDir()
+	finish := func(force bool) error {
+		p := newPipe(t.Context(), t, src, dest, force)
+		require.NoError(t, p.move(0, p.half()))
+		p.decoder.dest.link = noHardLinks
+		p.decoder.dest.renameNoReplace = func(*os.Root, string, string) error { return syscall.EINVAL }
+		return p.finish(p.half())
+	}
+	require.ErrorContains(t, finish(false), "has no safe rename; add --force")
+	require.Empty(t, treetest.Files(t, dest))
+
+	require.NoError(t, finish(true))
+	treetest.RequireCopy(t, src, dest)
 }

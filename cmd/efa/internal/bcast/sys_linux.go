@@ -2,6 +2,7 @@ package bcast
 
 import (
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,4 +14,15 @@ func changeTime(stat *syscall.Stat_t) int64 { return stat.Ctim.Nano() }
 // which also reports any failure.
 func startWriteback(file *os.File, s span) {
 	_ = unix.SyncFileRange(int(file.Fd()), s.offset, s.length, unix.SYNC_FILE_RANGE_WRITE)
+}
+
+// renameNoReplace renames a file within its folder, unless the new name is taken.
+func renameNoReplace(root *os.Root, from, to string) error {
+	folder, err := root.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	fd := int(folder.Fd())
+	return unix.Renameat2(fd, filepath.Base(from), fd, filepath.Base(to), unix.RENAME_NOREPLACE)
 }

@@ -3,6 +3,7 @@
 package bcast
 
 import (
+	"errors"
 	"os"
 	"syscall"
 )
@@ -11,3 +12,5 @@ import (
 
 func changeTime(*syscall.Stat_t) int64 { return 0 }
 func startWriteback(*os.File, span)    {}
+
+func renameNoReplace(*os.Root, string, string) error { return errors.ErrUnsupported }
